@@ -1,0 +1,84 @@
+package state
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"devbox/internal/ui"
+)
+
+const (
+	lockPoll = 20 * time.Millisecond
+	// lockLimit outlasts any download or provisioning that is still getting somewhere.
+	lockLimit = 2 * time.Hour
+)
+
+// Lock is a named lock between processes and between goroutines. The kernel
+// frees it when its holder dies, so none is ever stale.
+type Lock struct{ path string }
+
+// Lock names a lock. The name must be usable as a file name.
+func (h Home) Lock(name string) Lock { return Lock{filepath.Join(h.Data, "locks", name)} }
+
+// Acquire waits for the lock, telling task who holds it.
+func (l Lock) Acquire(ctx context.Context, task *ui.Task) (release func(), err error) {
+	return l.wait(ctx, task, (*flock.Flock).TryLock)
+}
+
+// Share is Acquire for holders that exclude only those who Acquire.
+func (l Lock) Share(ctx context.Context, task *ui.Task) (release func(), err error) {
+	return l.wait(ctx, task, (*flock.Flock).TryRLock)
+}
+
+// Try takes the lock if it is free. If it is not, release is nil.
+func (l Lock) Try() (release func(), err error) { return l.try((*flock.Flock).TryLock) }
+
+func (l Lock) wait(ctx context.Context, task *ui.Task, take func(*flock.Flock) (bool, error)) (func(), error) {
+	if release, err := l.try(take); release != nil || err != nil {
+		return release, err
+	}
+	wait := task.Wait("waiting for " + l.holder())
+	defer wait.End()
+	for start := time.Now(); time.Since(start) < lockLimit; wait.Set("waiting for " + l.holder()) {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(lockPoll):
+		}
+		if release, err := l.try(take); release != nil || err != nil {
+			return release, err
+		}
+	}
+	return nil, ui.Errorf("%s has held a lock for %s", l.holder(), lockLimit).WithHint("let that command finish, or end it.")
+}
+
+func (l Lock) try(take func(*flock.Flock) (bool, error)) (func(), error) {
+	if err := os.MkdirAll(filepath.Dir(l.path), 0o700); err != nil {
+		return nil, err
+	}
+	file := flock.New(l.path)
+	if got, err := take(file); !got {
+		return nil, err
+	}
+	// Only the process id is noted: a command line may hold a secret in --var.
+	_ = os.WriteFile(l.path, fmt.Appendf(nil, "%d\n", os.Getpid()), 0o600)
+	return func() { _ = file.Unlock() }, nil
+}
+
+func (l Lock) holder() string {
+	data, _ := os.ReadFile(l.path)
+	switch pid := strings.TrimSpace(string(data)); pid {
+	case "":
+		return "another devbox command"
+	case fmt.Sprint(os.Getpid()):
+		return "a step shared with another machine"
+	default:
+		return "another devbox command, process " + pid
+	}
+}

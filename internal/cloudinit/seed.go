@@ -1,0 +1,124 @@
+// Package cloudinit builds the seed that tells a guest's cloud-init who it is.
+package cloudinit
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/kdomanski/iso9660"
+	"go.yaml.in/yaml/v3"
+
+	"devbox/internal/state"
+)
+
+// Seed is everything that devbox tells cloud-init.
+type Seed struct {
+	// InstanceID must stay the same for a machine's life: a new one makes cloud-init start over.
+	InstanceID string
+	Hostname   string
+	// User is made with passwordless sudo and AuthorizedKey. Empty leaves the box's login and host keys alone.
+	User          string
+	AuthorizedKey string
+	HostKey       state.Key
+	// Script runs as root, before the user's own runcmd.
+	Script string
+	NICs   []NIC
+	Extra  UserConfig
+}
+
+// NIC is an interface for cloud-init to configure.
+type NIC struct {
+	state.NIC
+	MAC string
+}
+
+type cloudConfig struct {
+	Hostname       string      `yaml:"hostname"`
+	FQDN           string      `yaml:"fqdn"`
+	PreferFQDN     bool        `yaml:"prefer_fqdn_over_hostname"`
+	ManageEtcHosts bool        `yaml:"manage_etc_hosts"`
+	Users          []user      `yaml:"users,omitempty"`
+	PasswordLogin  *bool       `yaml:"ssh_pwauth,omitempty"`
+	HostKeys       *hostKeys   `yaml:"ssh_keys,omitempty"`
+	DeleteHostKeys bool        `yaml:"ssh_deletekeys"`
+	Commands       [][3]string `yaml:"runcmd,omitempty"`
+
+	// The rest switches off work that only slows a first boot.
+	Locale   bool `yaml:"locale"`
+	GrubDpkg struct {
+		Enabled bool `yaml:"enabled"`
+	} `yaml:"grub_dpkg"`
+	SSH struct {
+		EmitKeys bool `yaml:"emit_keys_to_console"`
+	} `yaml:"ssh"`
+	NoFingerprints bool `yaml:"no_ssh_fingerprints"`
+}
+
+type user struct {
+	Name  string `yaml:"name"`
+	Shell string `yaml:"shell"`
+	Sudo  string `yaml:"sudo"`
+	// No password matches "*". Locking would write "!", and then an sshd without PAM refuses keys too.
+	Password string   `yaml:"hashed_passwd"`
+	Lock     bool     `yaml:"lock_passwd"`
+	Keys     []string `yaml:"ssh_authorized_keys"`
+}
+
+type hostKeys struct {
+	Private string `yaml:"ed25519_private"`
+	Public  string `yaml:"ed25519_public"`
+}
+
+// UserData is devbox's cloud-config with the user's merged in.
+func (s Seed) UserData() ([]byte, error) {
+	short, _, qualified := strings.Cut(s.Hostname, ".")
+	config := cloudConfig{Hostname: short, FQDN: s.Hostname, PreferFQDN: qualified, NoFingerprints: true}
+	if s.User != "" {
+		config.Users = []user{{
+			Name: s.User, Shell: "/bin/sh", Sudo: "ALL=(ALL) NOPASSWD:ALL", Password: "*",
+			Keys: append([]string{s.AuthorizedKey}, s.Extra.authorizedKeys()...),
+		}}
+		config.PasswordLogin, config.DeleteHostKeys = new(false), true
+		config.HostKeys = &hostKeys{s.HostKey.Private, s.HostKey.Public}
+	}
+	if s.Script != "" {
+		config.Commands = [][3]string{{"sh", "-c", s.Script}}
+	}
+	var ours yaml.Node
+	if err := ours.Encode(config); err != nil {
+		return nil, err
+	}
+	text, err := yaml.Marshal(s.Extra.over(&ours))
+	return append([]byte(header+"\n"), text...), err
+}
+
+// MetaData names the instance.
+func (s Seed) MetaData() ([]byte, error) {
+	return yaml.Marshal(struct {
+		InstanceID string `yaml:"instance-id"`
+		Hostname   string `yaml:"local-hostname"`
+	}{s.InstanceID, s.Hostname})
+}
+
+// ISO is the seed as a NoCloud disk. It holds a private key.
+func (s Seed) ISO() ([]byte, error) {
+	writer, err := iso9660.NewWriter()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = writer.Cleanup() }()
+	for name, render := range map[string]func() ([]byte, error){
+		"user-data": s.UserData, "meta-data": s.MetaData, "network-config": s.NetworkConfig,
+	} {
+		text, err := render()
+		if err == nil {
+			err = writer.AddFile(bytes.NewReader(text), name)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	var image bytes.Buffer
+	err = writer.WriteTo(&image, "cidata")
+	return image.Bytes(), err
+}

@@ -1,0 +1,114 @@
+package guest
+
+import (
+	"regexp"
+	"strings"
+)
+
+// stage is how far a boot has come.
+type stage int
+
+const (
+	inFirmware stage = iota
+	inKernel
+	inServices
+	inCloudInit
+	atSSH
+)
+
+func (s stage) String() string {
+	return [...]string{"the firmware and boot loader", "the kernel", "system services", "cloud-init", "SSH"}[s]
+}
+
+var (
+	kernelLine     = regexp.MustCompile(`(?m)Linux version \d|^\[ *\d+\.\d{6}\] `)
+	servicesLine   = regexp.MustCompile(`systemd\[1\]|\[  OK  \]|OpenRC|Welcome to [^G]`)
+	cloudInitLine  = regexp.MustCompile(`Cloud-init v\. `)
+	cloudInitEnded = regexp.MustCompile(`Cloud-init v\. \S+ finished`)
+	loginPrompt    = regexp.MustCompile(`\S login: `)
+	biosBanner     = regexp.MustCompile(`SeaBIOS \(version`)
+)
+
+// reading is what a console shows of a boot.
+type reading struct {
+	stage     stage
+	cloudInit bool // cloud-init has printed something
+	settled   bool // the boot has run its course
+	fault     *bootFault
+}
+
+// bootFault is a console message after which no boot goes on.
+type bootFault struct {
+	sign        *regexp.Regexp
+	cause, hint string
+}
+
+const (
+	moreMemory    = "raise memory in the Devfile, then run `devbox rebuild`."
+	checkTheImage = "check that the box is a whole, bootable image for this architecture."
+)
+
+var bootFaults = []bootFault{
+	{
+		regexp.MustCompile(`System is deadlocked on memory|Out of memory and no killable|error: out of memory|Initramfs unpacking failed: write error`),
+		"the guest has too little memory to boot", moreMemory,
+	},
+	{
+		regexp.MustCompile(`does not support x86-64-v\d`),
+		"the guest needs a newer CPU model", "leave cpu_model out of the Devfile, then run `devbox rebuild`.",
+	},
+	{
+		regexp.MustCompile(`Kernel panic - not syncing`),
+		"the guest's kernel panicked", "too little memory is the usual cause; otherwise " + checkTheImage,
+	},
+	{
+		regexp.MustCompile(`No bootable device`),
+		"the BIOS found no bootable disk", `if the box needs UEFI, set firmware = "uefi" and run ` + "`devbox rebuild`; otherwise " + checkTheImage,
+	},
+	{
+		regexp.MustCompile(`No bootable option or device|UEFI Interactive Shell|Start PXE over IPv`),
+		"the UEFI firmware found no bootable disk", `if the box needs BIOS, set firmware = "bios" and run ` + "`devbox rebuild`; otherwise " + checkTheImage,
+	},
+	{regexp.MustCompile(`grub rescue>|Minimal BASH-like line editing`), "the boot loader found no system to start", checkTheImage},
+	{
+		regexp.MustCompile(`You are in emergency mode|\(initramfs\) |Entering emergency mode`),
+		"the guest could not mount its file systems, and stopped in an emergency shell", "`devbox console` attaches to that shell.",
+	},
+}
+
+var bootLoop = bootFault{cause: "the guest keeps resetting before its kernel starts", hint: "too little memory is the usual cause; " + moreMemory}
+
+// loopAfter is the number of starts of the firmware, with no kernel, that makes a loop.
+const loopAfter = 4
+
+func readConsole(text string) reading {
+	var r reading
+	starts := biosBanner.FindAllStringIndex(text, -1)
+	if len(starts) >= loopAfter && !kernelLine.MatchString(text[starts[len(starts)-loopAfter][0]:]) {
+		r.fault = &bootLoop
+	}
+	for i, fault := range bootFaults {
+		if fault.sign.MatchString(text) {
+			r.fault = &bootFaults[i]
+			break
+		}
+	}
+	// The guest may have rebooted: only its latest boot tells the stage.
+	text = text[max(0, strings.LastIndex(text, "Linux version ")):]
+	r.cloudInit = cloudInitLine.MatchString(text)
+	r.settled = cloudInitEnded.MatchString(text) || !r.cloudInit && loginPrompt.MatchString(text)
+	switch {
+	case r.settled:
+		r.stage = atSSH
+	case r.cloudInit:
+		r.stage = inCloudInit
+	case servicesLine.MatchString(text):
+		r.stage = inServices
+	case kernelLine.MatchString(text):
+		r.stage = inKernel
+	}
+	return r
+}
+
+// ReachedServices reports whether a console shows that the kernel has handed over to the system.
+func ReachedServices(console string) bool { return readConsole(console).stage >= inServices }

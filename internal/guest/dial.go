@@ -1,0 +1,262 @@
+package guest
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Target is a guest's SSH server, and what logs in to it.
+type Target struct {
+	Host  string
+	Port  int
+	Proxy []string // a command whose input and output lead to Host
+	User  string
+
+	Keys     []string // paths of private keys, tried in order
+	Password string
+	// KnownHosts is the file of pinned host keys.
+	KnownHosts string
+	// PinFirst accepts and pins whatever host key answers, if none is pinned yet.
+	PinFirst bool
+}
+
+// TargetOf is the machine's login once first contact is over.
+func TargetOf(m *state.Machine) Target {
+	return Target{
+		Host: m.Login.Host, Port: m.Login.Port, Proxy: m.Login.Proxy, User: m.Login.User,
+		Keys: []string{m.KeyPath()}, KnownHosts: m.KnownHostsPath(),
+	}
+}
+
+var (
+	// ErrNoAnswer means that no SSH server spoke.
+	ErrNoAnswer = errors.New("no SSH server answers")
+	// ErrRefused means that the server is there but did not let the user in.
+	ErrRefused = errors.New("the SSH server refuses the login")
+	// ErrHostKey means that the server is not the one that was pinned.
+	ErrHostKey = errors.New("the guest's host key has changed")
+)
+
+const (
+	handshakeLimit = time.Minute
+	keepaliveEvery = 15 * time.Second
+	// keepaliveLimit is generous, because an emulated guest under load can be very slow.
+	keepaliveLimit = 2 * time.Minute
+)
+
+// Conn is a login to a guest.
+type Conn struct {
+	client *ssh.Client
+	closed chan struct{}
+}
+
+// Dial makes one attempt to log in, and gives the server patience to say its first word.
+func Dial(ctx context.Context, t Target, patience time.Duration) (*Conn, error) {
+	check := hostCheck{target: t}
+	config, err := check.clientConfig()
+	if err != nil {
+		return nil, err
+	}
+	link, err := t.open(ctx, patience)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
+	_ = link.SetDeadline(time.Now().Add(handshakeLimit))
+	conn, channels, requests, err := ssh.NewClientConn(link, t.address(), config)
+	if err != nil {
+		_ = link.Close()
+		return nil, check.explain(ctx, err)
+	}
+	_ = link.SetDeadline(time.Time{})
+	c := &Conn{client: ssh.NewClient(conn, channels, requests), closed: make(chan struct{})}
+	go func() { _ = c.client.Wait(); close(c.closed) }()
+	go c.keepAlive()
+	if len(check.pinned) == 0 {
+		if err := Pin(t.KnownHosts, check.seen); err != nil {
+			c.Close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// Answers reports whether an SSH server is listening. OpenSSH counts each
+// success against the caller, so stop asking after the first.
+func (t Target) Answers(ctx context.Context, patience time.Duration) bool {
+	link, err := t.open(ctx, patience)
+	if err == nil {
+		_ = link.Close()
+	}
+	return err == nil
+}
+
+func (t Target) address() string { return net.JoinHostPort(t.Host, strconv.Itoa(t.Port)) }
+
+// open returns a link on which the server has begun to speak. A forwarded port
+// accepts connections long before the guest listens.
+func (t Target) open(ctx context.Context, patience time.Duration) (net.Conn, error) {
+	var link net.Conn
+	var err error
+	if len(t.Proxy) > 0 {
+		patience += proxyPatience
+		link, err = DialCommand(t.Proxy)
+	} else {
+		link, err = (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", t.address())
+	}
+	if err == nil {
+		defer context.AfterFunc(ctx, func() { _ = link.Close() })()
+		_ = link.SetDeadline(time.Now().Add(patience))
+		reader := bufio.NewReader(link)
+		if _, err = reader.Peek(1); err == nil {
+			return peekedConn{link, reader}, nil
+		}
+		_ = link.Close()
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return nil, fmt.Errorf("%w at %s", ErrNoAnswer, t.address())
+}
+
+type peekedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+// hostCheck verifies one connection's host key, and remembers how far it came.
+type hostCheck struct {
+	target Target
+	pinned []ssh.PublicKey
+	seen   string
+}
+
+func (h *hostCheck) clientConfig() (config *ssh.ClientConfig, err error) {
+	t := h.target
+	if h.pinned, err = readPins(t.KnownHosts); err != nil {
+		return nil, err
+	}
+	if len(h.pinned) == 0 && !t.PinFirst {
+		return nil, ui.Errorf("%s pins no host key", t.KnownHosts).WithHint("restore that file, or run `devbox rebuild`.")
+	}
+	config = &ssh.ClientConfig{User: t.User, HostKeyCallback: h.verify}
+	// Post-quantum exchanges cost an emulated guest most of a second.
+	config.KeyExchanges = []string{ssh.KeyExchangeCurve25519, ssh.KeyExchangeECDHP256, ssh.KeyExchangeDH14SHA256}
+	// Ask for the pinned type: sshd may have keys of other types that it prefers.
+	config.HostKeyAlgorithms = []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoRSASHA512}
+	if len(h.pinned) > 0 && h.pinned[0].Type() != ssh.KeyAlgoED25519 {
+		config.HostKeyAlgorithms = slices.DeleteFunc(config.HostKeyAlgorithms, func(a string) bool { return a == ssh.KeyAlgoED25519 })
+	}
+	var signers []ssh.Signer
+	for _, path := range t.Keys {
+		signer, err := ReadKey(path)
+		if err != nil {
+			return nil, err
+		}
+		signers = append(signers, signer)
+	}
+	config.Auth = []ssh.AuthMethod{ssh.PublicKeys(signers...)}
+	if t.Password != "" {
+		config.Auth = append(config.Auth, ssh.Password(t.Password),
+			ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
+				return slices.Repeat([]string{t.Password}, len(questions)), nil
+			}))
+	}
+	return config, nil
+}
+
+func (h *hostCheck) verify(_ string, _ net.Addr, key ssh.PublicKey) error {
+	h.seen = state.PublicText(key)
+	if len(h.pinned) == 0 || slices.ContainsFunc(h.pinned, func(p ssh.PublicKey) bool { return state.PublicText(p) == h.seen }) {
+		return nil
+	}
+	return ErrHostKey
+}
+
+func (h *hostCheck) explain(ctx context.Context, err error) error {
+	mismatch, _ := errors.AsType[*ssh.AlgorithmNegotiationError](err)
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, ErrHostKey), mismatch != nil && mismatch.What == "host key":
+		return ui.Errorf("%w", ErrHostKey).WithHint(
+			"if you changed it yourself, write `* %s` as the only line of %s. `devbox rebuild` makes a new machine.", h.seen, h.target.KnownHosts)
+	case h.seen != "":
+		return fmt.Errorf("%w of user %s", ErrRefused, h.target.User)
+	}
+	return fmt.Errorf("%w at %s: %w", ErrNoAnswer, h.target.address(), err)
+}
+
+// ReadKey loads a private key that has no passphrase.
+func ReadKey(path string) (ssh.Signer, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := ssh.ParsePrivateKey(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a private key that works without a passphrase: %w", path, err)
+	}
+	return signer, nil
+}
+
+// Pin makes these the only host keys accepted. The file serves one machine, so
+// its lines match any address, and a forward may move.
+func Pin(knownHosts string, publicKeys ...string) error {
+	var text []byte
+	for _, key := range publicKeys {
+		text = fmt.Appendf(text, "* %s\n", key)
+	}
+	return state.WriteFile(knownHosts, text, 0o600)
+}
+
+func readPins(knownHosts string) ([]ssh.PublicKey, error) {
+	rest, err := os.ReadFile(knownHosts)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var keys []ssh.PublicKey
+	for len(rest) > 0 {
+		var key ssh.PublicKey
+		if _, _, key, _, rest, _ = ssh.ParseKnownHosts(rest); key != nil {
+			keys = append(keys, key)
+		}
+	}
+	return keys, nil
+}
+
+// keepAlive ends a connection whose other end has gone without a word.
+func (c *Conn) keepAlive() {
+	for {
+		select {
+		case <-c.closed:
+			return
+		case <-time.After(keepaliveEvery):
+		}
+		limit := time.AfterFunc(keepaliveLimit, c.Close)
+		_, _, _ = c.client.SendRequest("keepalive@openssh.com", true, nil)
+		limit.Stop()
+	}
+}
+
+// Close ends the login. A nil Conn is already closed.
+func (c *Conn) Close() {
+	if c != nil {
+		_ = c.client.Close()
+	}
+}

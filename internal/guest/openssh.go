@@ -1,0 +1,200 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Option is one OpenSSH setting, with its value already quoted for OpenSSH.
+type Option struct{ Name, Value string }
+
+// Options make OpenSSH log in as Dial does: with one key, and a verified host key.
+func (t Target) Options() []Option {
+	options := []Option{
+		{"HostName", t.Host},
+		{"Port", strconv.Itoa(t.Port)},
+		{"User", t.User},
+		{"IdentityFile", QuotePath(t.Keys[0])},
+		{"IdentitiesOnly", "yes"},
+		{"UserKnownHostsFile", QuotePath(t.KnownHosts)},
+		{"GlobalKnownHostsFile", "/dev/null"},
+		{"StrictHostKeyChecking", "yes"},
+		{"UpdateHostKeys", "no"},
+		{"PreferredAuthentications", "publickey"},
+		// Post-quantum exchanges cost an emulated guest most of a second.
+		{"KexAlgorithms", "curve25519-sha256,ecdh-sha2-nistp256,diffie-hellman-group14-sha256"},
+		{"ServerAliveInterval", "15"},
+		{"ServerAliveCountMax", "8"},
+		{"LogLevel", "ERROR"},
+	}
+	if len(t.Proxy) > 0 {
+		options = append(options, Option{"ProxyCommand", strings.ReplaceAll(Words(t.Proxy...), "%", "%%")})
+	}
+	return options
+}
+
+// QuotePath writes a path as OpenSSH's configuration needs it.
+func QuotePath(path string) string {
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, `%`, `%%`).Replace(path) + `"`
+}
+
+// Flags turns options into a command line.
+func Flags(options []Option) []string {
+	var flags []string
+	for _, o := range options {
+		flags = append(flags, "-o", o.Name+"="+o.Value)
+	}
+	return flags
+}
+
+// HostBlock is an entry for ~/.ssh/config.
+func HostBlock(names []string, options []Option) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "Host %s\n", strings.Join(names, " "))
+	for _, o := range options {
+		fmt.Fprintf(&b, "  %s %s\n", o.Name, o.Value)
+	}
+	return b.String()
+}
+
+// FindOpenSSH returns the path of the ssh command.
+func FindOpenSSH() (string, error) {
+	path, err := exec.LookPath("ssh")
+	if err != nil {
+		return "", ui.Errorf("OpenSSH's ssh command is not installed").WithHint("run `devbox doctor` for the package to install.")
+	}
+	return path, nil
+}
+
+// Shared is the connection that OpenSSH keeps open between commands for one machine.
+type Shared struct{ socket string }
+
+// sharedIdle is how long an unused shared connection stays open.
+const sharedIdle = "10m"
+
+// SharedOf names the machine's shared connection. A rebuilt machine has a new stamp, and so never meets the old one.
+func SharedOf(m *state.Machine) (Shared, error) {
+	dir, err := state.SocketDir()
+	return Shared{filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine)}, err
+}
+
+// AnsiblePath is the ControlPath for Ansible's own connections, which Close ends too.
+func (s Shared) AnsiblePath() string { return s.socket + "-%r" }
+
+// Alive reports whether the connection is open.
+func (s Shared) Alive() bool {
+	conn, err := net.DialTimeout("unix", s.socket, time.Second)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+// Open logs in and leaves the connection open in the background.
+func (s Shared) Open(ctx context.Context, t Target, forwardAgent bool) error {
+	ssh, err := FindOpenSSH()
+	if err != nil {
+		return err
+	}
+	// The master outlives this process, so it must hold none of its pipes.
+	log, err := os.CreateTemp(filepath.Dir(s.socket), "log")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	_ = os.Remove(log.Name())
+	command := exec.CommandContext(ctx, ssh, t.arguments(forwardAgent, []Option{
+		{"ControlMaster", "auto"}, {"ControlPath", s.socket}, {"ControlPersist", sharedIdle},
+		{"ConnectTimeout", "10"}, {"BatchMode", "yes"},
+	}, "-N", "-f")...)
+	command.Stderr, command.Dir = log, "/"
+	if err := command.Run(); err != nil {
+		said, _ := io.ReadAll(io.NewSectionReader(log, 0, tailSize))
+		return fmt.Errorf("ssh: %s (%w)", ui.LastLines(string(said), 1), err)
+	}
+	return nil
+}
+
+// Close ends the machine's shared connections, and the commands on them. Do it
+// whenever the guest is about to forget them, or its answer to a login changes.
+func (s Shared) Close(ctx context.Context) { s.control(ctx, "exit") }
+
+// Retire lets the commands on the shared connections finish, and makes later ones log in anew.
+func (s Shared) Retire(ctx context.Context) { s.control(ctx, "stop") }
+
+func (s Shared) control(ctx context.Context, verb string) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	sockets, _ := filepath.Glob(s.socket + "*")
+	for _, socket := range sockets {
+		_ = exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", socket, "-O", verb, "guest").Run()
+		_ = os.Remove(socket)
+	}
+}
+
+// arguments ignores the user's own configuration, whose `Host *` could redirect or break the login.
+func (t Target) arguments(forwardAgent bool, more []Option, flags ...string) []string {
+	if forwardAgent {
+		flags = append(flags, "-A")
+	}
+	arguments := append([]string{"-F", "/dev/null"}, Flags(append(t.Options(), more...))...)
+	return append(append(arguments, flags...), "--", t.Host)
+}
+
+// Session is a shell, or one command, run through OpenSSH on the user's streams.
+type Session struct {
+	Target       Target
+	Command      string  // empty for a shell
+	Shared       *Shared // used if it is open
+	Terminal     bool
+	ForwardAgent bool
+}
+
+// Run returns an *ExitError with the command's status, or with 255 if ssh could not connect.
+func (s Session) Run(ctx context.Context, u *ui.UI) error {
+	ssh, err := FindOpenSSH()
+	if err != nil {
+		return err
+	}
+	options := []Option{{"ConnectTimeout", "30"}}
+	if s.Shared != nil {
+		options = append(options, Option{"ControlPath", s.Shared.socket})
+	}
+	flag := "-T"
+	if s.Terminal {
+		flag = "-t"
+	}
+	arguments := s.Target.arguments(s.ForwardAgent, options, flag)
+	if s.Command != "" {
+		arguments = append(arguments, s.Command)
+	}
+	return Attach(exec.CommandContext(ctx, ssh, arguments...), u)
+}
+
+// Attach runs a command, made with a context, on the user's streams. Its failure is an *ExitError.
+func Attach(command *exec.Cmd, u *ui.UI) error {
+	command.Stdin, command.Stdout, command.Stderr = u.In, u.Out, u.Err
+	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) } // so that it restores the terminal
+	command.WaitDelay = time.Second
+	err := command.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return &ExitError{Status: exit.ExitCode() & 0xff}
+	}
+	return err
+}

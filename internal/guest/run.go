@@ -1,0 +1,154 @@
+// Package guest does things in a guest over SSH: log in, wait for a boot, run
+// scripts, and set up OpenSSH to do the same. Its scripts need only POSIX sh,
+// tar, and sudo or doas.
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"devbox/internal/ui"
+)
+
+// Command is a shell script to run in a guest.
+type Command struct {
+	// Script is POSIX sh text, under 64 KiB. It shows in the guest's process
+	// list, as Args do. If it is empty, the shell reads its script from Stdin.
+	Script         string
+	Args           []string // $1 and on, word for word
+	Root           bool     // through sudo or doas
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// Runner runs commands in a guest. A status other than zero gives an *ExitError.
+type Runner interface {
+	Run(ctx context.Context, c Command) error
+}
+
+// ExitError is a command's failure.
+type ExitError struct {
+	Status int
+	Stderr string // its last lines, if the command had no Stderr
+}
+
+func (e *ExitError) Error() string {
+	if e.Stderr == "" {
+		return fmt.Sprintf("exit status %d", e.Status)
+	}
+	return fmt.Sprintf("%s (exit status %d)", e.Stderr, e.Status)
+}
+
+// ErrLost means that the connection ended before the command did.
+var ErrLost = errors.New("the SSH connection was lost")
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_@+:,./-]+$`)
+
+// Quote makes one shell word of any text. Backslashes stand outside the
+// quotes, so that a login shell of fish reads the same word as sh.
+func Quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + quoter.Replace(word) + "'"
+}
+
+var quoter = strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`)
+
+// Words quotes each word, and joins them into a command line.
+func Words(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = Quote(word)
+	}
+	return strings.Join(quoted, " ")
+}
+
+// asRoot runs its arguments as root.
+const asRoot = `command -v sudo >/dev/null && exec sudo -n "$@"; command -v doas >/dev/null && exec doas -n "$@"; ` +
+	`[ "$(id -u)" = 0 ] && exec "$@"; echo "the guest has neither sudo nor doas" >&2; exit 126`
+
+// Line is the command line that the guest's login shell is given.
+func (c Command) Line() string {
+	words := []string{"sh", "-c", c.Script, "sh"}
+	if c.Script == "" {
+		words = []string{"sh", "-s", "--"}
+	}
+	if c.Root {
+		words = append([]string{"sh", "-c", asRoot, "sh"}, words...)
+	}
+	return "exec " + Words(append(words, c.Args...)...)
+}
+
+// Run implements Runner.
+func (c *Conn) Run(ctx context.Context, command Command) error {
+	var stderr tail
+	done := make(chan error, 1)
+	started := make(chan *ssh.Session, 1)
+	go func() {
+		session, err := c.client.NewSession()
+		if err != nil {
+			done <- err
+			return
+		}
+		defer func() { _ = session.Close() }()
+		session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, command.Stderr
+		if command.Stderr == nil {
+			session.Stderr = &stderr
+		}
+		started <- session
+		done <- session.Run(command.Line())
+	}()
+	select {
+	case <-ctx.Done():
+		select {
+		case session := <-started:
+			_ = session.Signal(ssh.SIGTERM)
+			_ = session.Close()
+		default:
+		}
+		return context.Cause(ctx)
+	case err := <-done:
+		if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
+			return &ExitError{Status: exit.ExitStatus(), Stderr: stderr.String()}
+		}
+		if _, missing := errors.AsType[*ssh.ExitMissingError](err); missing || errors.Is(err, io.EOF) {
+			return ErrLost
+		}
+		if err != nil && len(started) == 0 {
+			return fmt.Errorf("%w: %w", ErrLost, err)
+		}
+		return err
+	}
+}
+
+// tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+const tailSize = 64 << 10
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text = append(t.text, p...)
+	t.text = t.text[max(0, len(t.text)-tailSize):]
+	return len(p), nil
+}
+
+func (t *tail) all() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return string(t.text)
+}
+
+func (t *tail) String() string { return ui.LastLines(t.all(), 5) }

@@ -1,0 +1,180 @@
+package guest
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Setup is what a guest must know of its surroundings. It lasts through reboots.
+type Setup struct {
+	User   string
+	Hosts  []Host
+	NICs   []Interface
+	Mounts []Share
+	// Owner is the host's user id that the login user takes, so that mounted files are its own. Zero changes nothing.
+	Owner int
+}
+
+// Host is a line of /etc/hosts.
+type Host struct {
+	Address netip.Addr
+	Names   []string
+}
+
+// Interface is a NIC as the guest sees it. The first is named eth1.
+type Interface struct {
+	state.NIC
+	MAC string
+}
+
+// Share is a live mount as the guest sees it.
+type Share struct{ Tag, Path string }
+
+// ShareOf names a mount's device after its place in the guest.
+func ShareOf(m state.Mount) Share {
+	sum := sha256.Sum256([]byte(m.Guest))
+	return Share{Tag: fmt.Sprintf("devbox%x", sum[:6]), Path: m.Guest}
+}
+
+// InterfaceName is the guest's name for the NIC at index i of a Setup.
+func InterfaceName(i int) string { return "eth" + strconv.Itoa(i+1) }
+
+// Digest changes whenever the guest needs Apply again.
+func (s Setup) Digest() string {
+	data, _ := json.Marshal(s) // plain values
+	return fmt.Sprintf("%x", sha256.Sum256(data))
+}
+
+var setupLibraries = []string{"names", "persist", "login"}
+
+func (s Setup) addTo(to *script) *script {
+	hosts := []string{"set_hosts"}
+	for _, h := range s.Hosts {
+		hosts = append(hosts, h.Address.String()+" "+strings.Join(h.Names, " "))
+	}
+	to.call(hosts...)
+	if len(s.NICs)+len(s.Mounts) == 0 {
+		return to.call("nothing_at_boot")
+	}
+	boot := newScript("devices").call("settle_devices")
+	var static []string
+	// Last first: the kernel may have given a later interface the name that an earlier one needs.
+	for i := len(s.NICs) - 1; i >= 0; i-- {
+		nic, address, gateway := s.NICs[i], "", ""
+		if nic.Address.IsValid() {
+			address, static = nic.Address.String(), append(static, "mac:"+nic.MAC)
+		}
+		if nic.Gateway.IsValid() {
+			gateway = nic.Gateway.String()
+		}
+		search := nic.Search
+		if nic.Mode != state.Bridge {
+			search = nil // /etc/hosts has these names
+		}
+		boot.call("nic", InterfaceName(i), nic.MAC, address, gateway, strings.Join(nic.DNS, " "), strings.Join(search, " "))
+	}
+	for _, m := range s.Mounts {
+		boot.call("share", m.Tag, m.Path)
+	}
+	if len(static) > 0 {
+		to.call("unmanage", strings.Join(static, ","))
+	}
+	return to.call("at_boot", boot.String()).call("sh", "/etc/devbox/boot.sh")
+}
+
+// FirstBoot is the script that cloud-init runs before the user's own commands.
+func (s Setup) FirstBoot() string {
+	s.Mounts = nil // they come with Apply, which can explain a failure
+	return s.addTo(newScript(setupLibraries...).call("equip", s.User)).String()
+}
+
+// cannotMount is the status with which the share function gives up.
+const cannotMount = 65
+
+// Apply brings the guest in line. With an Owner, log in again afterwards.
+func (s Setup) Apply(ctx context.Context, r Runner) error {
+	script := s.addTo(newScript(setupLibraries...))
+	if s.Owner != 0 {
+		script.call("match_uid", s.User, strconv.Itoa(s.Owner))
+	}
+	err := script.run(ctx, r, true, "setting up names, interfaces and mounts")
+	if exit, ok := errors.AsType[*ExitError](err); ok && exit.Status == cannotMount {
+		return ui.Errorf("%s: the guest's kernel lacks the driver for what this hypervisor offers (virtiofs on a system daemon, 9p on an older session daemon)", exit.Stderr).
+			WithHint("use type = \"sync\" for this folder, which works in every guest, and run `devbox reload`.")
+	}
+	return err
+}
+
+// LeasedAddress waits for DHCP to give the named interface an address.
+func LeasedAddress(ctx context.Context, r Runner, name string) (netip.Addr, error) {
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
+		out, err := newScript().call("ip", "-o", "-4", "addr", "show", "dev", name).output(ctx, r, false)
+		if err != nil {
+			return netip.Addr{}, err
+		}
+		for _, word := range strings.Fields(out) {
+			if prefix, err := netip.ParsePrefix(word); err == nil && prefix.Addr().IsGlobalUnicast() {
+				return prefix.Addr(), nil
+			}
+		}
+		if err := Sleep(ctx, time.Second); err != nil {
+			return netip.Addr{}, err
+		}
+	}
+	return netip.Addr{}, ui.Errorf("%s got no address from DHCP within a minute", name).
+		WithHint("check the bridge's DHCP server, or give the nic an ip.")
+}
+
+// SetClock steps the guest's clock, which stands still while the guest is saved.
+func SetClock(ctx context.Context, r Runner) error {
+	return newScript().call("set_clock", now()).run(ctx, r, true, "setting the clock")
+}
+
+// now leans a little forward, since the script takes a moment to arrive.
+func now() string { return strconv.FormatInt(time.Now().Add(700*time.Millisecond).Unix(), 10) }
+
+// GrowRoot extends the root partition and file system to the end of the disk.
+func GrowRoot(ctx context.Context, r Runner) error {
+	return newScript("grow").call("grow_root").run(ctx, r, true, "growing the root file system")
+}
+
+// Flush writes the guest's caches to disk.
+func Flush(ctx context.Context, r Runner) error {
+	return newScript().call("sync").run(ctx, r, false, "flushing the disk")
+}
+
+// PowerOff asks the guest's own init to shut down.
+func PowerOff(ctx context.Context, r Runner) error { return power(ctx, r, "poweroff") }
+
+func power(ctx context.Context, r Runner, command string) error {
+	if err := newScript().call(command).run(ctx, r, true, command); !errors.Is(err, ErrLost) {
+		if exit, ok := errors.AsType[*ExitError](err); !ok || exit.Status < 128 { // the shutdown may kill its own messenger
+			return err
+		}
+	}
+	return nil
+}
+
+// Reboot asks the guest to restart and closes the login. It returns the id of the boot that is ending.
+func (c *Conn) Reboot(ctx context.Context) (bootID string, err error) {
+	if bootID, err = c.BootID(ctx); err != nil {
+		return "", err
+	}
+	defer c.Close()
+	return bootID, power(ctx, c, "reboot")
+}
+
+// BootID differs after every boot.
+func (c *Conn) BootID(ctx context.Context) (string, error) {
+	return newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, c, false)
+}

@@ -1,0 +1,71 @@
+package state
+
+import (
+	"crypto/ed25519"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// Key is an Ed25519 key pair in OpenSSH's forms.
+type Key struct {
+	Private string // PEM
+	Public  string // "ssh-ed25519 AAAA…"
+}
+
+// NewKey makes a key that is stored nowhere yet.
+func NewKey() (Key, error) {
+	_, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return Key{}, err
+	}
+	block, err := ssh.MarshalPrivateKey(private, "")
+	if err != nil {
+		return Key{}, err
+	}
+	return parseKey(pem.EncodeToMemory(block))
+}
+
+// EnsureKey returns the key at path, making and saving it first if there is none.
+func EnsureKey(path string) (Key, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		var key Key
+		if key, err = NewKey(); err == nil {
+			err = createOnce(path, []byte(key.Private))
+		}
+		if err == nil {
+			data, err = os.ReadFile(path)
+		}
+	}
+	if err != nil {
+		return Key{}, err
+	}
+	key, err := parseKey(data)
+	if err != nil {
+		return Key{}, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
+	}
+	return key, nil
+}
+
+func parseKey(private []byte) (Key, error) {
+	signer, err := ssh.ParsePrivateKey(private)
+	if err != nil {
+		return Key{}, err
+	}
+	return Key{Private: string(private), Public: PublicText(signer.PublicKey())}, nil
+}
+
+// PublicText writes a public key as in authorized_keys, with no comment or newline.
+func PublicText(key ssh.PublicKey) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
+}
+
+// InsecureKeyPath is the key that all this user's new machines accept until first contact.
+func (h Home) InsecureKeyPath() string { return filepath.Join(h.Data, "insecure_key") }

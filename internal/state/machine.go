@@ -1,0 +1,219 @@
+package state
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// Stamp marks what devbox owns on a hypervisor. Nothing that lacks this installation's stamp is touched.
+type Stamp struct {
+	Installation string `json:"installation"`
+	Project      string `json:"project"`
+	Machine      string `json:"machine"`
+}
+
+// String is safe in any name: hexadecimal digits and two hyphens.
+func (s Stamp) String() string { return s.Installation + "-" + s.Project + "-" + s.Machine }
+
+// Phase is how far a machine's life has come.
+type Phase string
+
+// The phases, in order.
+const (
+	// Creating machines hold nothing of the user's; the next command clears them away.
+	Creating Phase = "creating"
+	// Booting machines exist, but have never been ready.
+	Booting Phase = "booting"
+	// Ready machines have been ready at least once.
+	Ready Phase = "ready"
+	// Destroying machines are partly gone.
+	Destroying Phase = "destroying"
+)
+
+// Machine is the record of one machine. It is saved before anything is created, and removed last.
+type Machine struct {
+	Versioned
+	Name     string `json:"name"`
+	Stamp    Stamp  `json:"stamp"`
+	Provider string `json:"provider"`
+	Endpoint string `json:"endpoint"` // the URI or URL it was made on, with no credentials
+	Phase    Phase  `json:"phase"`
+
+	BoxDigest    string `json:"box_digest,omitempty"`
+	Firmware     string `json:"firmware,omitempty"` // the Devfile's, else the box's
+	HypervisorID string `json:"hypervisor_id,omitempty"`
+	DomainType   string `json:"domain_type,omitempty"`
+	Login        Login  `json:"login"`
+	// HostPorts is where each forward listens now, by port name.
+	HostPorts map[string]int `json:"host_ports,omitempty"`
+	// Leased holds the addresses that DHCP gave, by network name.
+	Leased map[string]netip.Addr `json:"leased,omitempty"`
+
+	Contents
+	Snapshots  []Snapshot `json:"snapshots,omitempty"`
+	Unfinished Unfinished `json:"unfinished,omitzero"`
+	// Private belongs to the provider: see LoadPrivate.
+	Private json.RawMessage `json:"private,omitempty"`
+
+	dir string
+}
+
+// Contents is the part of a record that describes the disk and the hardware, and so travels with a snapshot.
+type Contents struct {
+	Spec Spec `json:"spec"`
+	// Setup is the digest of the names, addresses and mounts last given to the guest.
+	Setup string `json:"setup,omitempty"`
+	// Steps maps each provisioner that has run to the digest of what it ran.
+	Steps map[string]string `json:"steps,omitempty"`
+	// Provisioned is true when the last run left no provisioner pending.
+	Provisioned bool `json:"provisioned"`
+}
+
+// Login is how to reach the guest's SSH server.
+type Login struct {
+	Disabled bool     `json:"disabled,omitempty"`
+	Host     string   `json:"host,omitempty"`
+	Port     int      `json:"port,omitempty"`
+	Proxy    []string `json:"proxy,omitempty"` // a command whose input and output lead to Host
+	User     string   `json:"user"`
+	// Own means that the box brings its login, and may have no cloud-init.
+	Own     bool `json:"own,omitempty"`
+	Vagrant bool `json:"vagrant,omitempty"`
+	// SharedKey is the path of the key to keep using, under insert_key = false.
+	SharedKey string `json:"shared_key,omitempty"`
+	// Secured means that first contact is over: the keys are the final ones.
+	Secured bool `json:"secured"`
+}
+
+// Snapshot is a saved state, and what the record said then.
+type Snapshot struct {
+	Name    string    `json:"name"`
+	Created time.Time `json:"created"`
+	Running bool      `json:"running"`
+	// Complete is false from before the hypervisor is asked to save or delete it until that has succeeded.
+	Complete bool     `json:"complete"`
+	Contents Contents `json:"contents"`
+}
+
+// Unfinished notes work that has begun, so that the next command can finish it.
+type Unfinished struct {
+	Wake    bool   `json:"wake,omitempty"`    // it was started, but not yet seen ready
+	Restore string `json:"restore,omitempty"` // this snapshot is being restored
+	Restart bool   `json:"restart,omitempty"` // package stopped it, and must start it again
+	Grow    bool   `json:"grow,omitempty"`    // its disk is larger than its file system
+}
+
+func (p *Project) machinesDir() string { return filepath.Join(p.home.projectDir(p.ID), "machines") }
+
+// MachineLock guards every change to the named machine, whether or not it exists.
+func (p *Project) MachineLock(name string) Lock { return p.home.Lock("machine-" + p.ID + "-" + name) }
+
+// NewMachine returns a record with a new stamp. It is not yet saved.
+func (p *Project) NewMachine(name string) *Machine {
+	return &Machine{
+		Name:  name,
+		Stamp: Stamp{Installation: p.Installation, Project: p.ID, Machine: NewID()},
+		Phase: Creating,
+		dir:   filepath.Join(p.machinesDir(), name),
+	}
+}
+
+// Machine returns the named machine's record, or nil if there is none.
+func (p *Project) Machine(name string) (*Machine, error) {
+	dir := filepath.Join(p.machinesDir(), name)
+	m, err := readWithSpare[Machine](filepath.Join(dir, "record.json"))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case m.Name != name || !idPattern.MatchString(m.Stamp.Machine):
+		return nil, fmt.Errorf("the record in %s is %w: it does not describe this machine", dir, ErrDamaged)
+	}
+	m.dir = dir
+	return m, nil
+}
+
+// MachineNames lists the machines that may have a record, in order.
+func (p *Project) MachineNames() ([]string, error) {
+	entries, err := os.ReadDir(p.machinesDir())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() && entry.Name()[0] != '.' {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// Save writes the record.
+func (m *Machine) Save() error { return writeWithSpare(m.Path("record.json"), m) }
+
+// Remove deletes the record and the machine's keys, all at once.
+func (m *Machine) Remove() error {
+	bin := filepath.Join(filepath.Dir(m.dir), "."+m.Name)
+	if err := os.RemoveAll(bin); err != nil {
+		return err
+	}
+	if err := os.Rename(m.dir, bin); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(bin)
+}
+
+// Exists reports whether the machine is past creation and not yet being destroyed. A nil record does not exist.
+func (m *Machine) Exists() bool { return m != nil && (m.Phase == Booting || m.Phase == Ready) }
+
+// Path names a file that is private to the machine and removed with it.
+func (m *Machine) Path(name string) string { return filepath.Join(m.dir, name) }
+
+// KeyPath is the private key that logs in once first contact is over.
+func (m *Machine) KeyPath() string {
+	if m.Login.SharedKey != "" {
+		return m.Login.SharedKey
+	}
+	return m.Path("private_key")
+}
+
+// HostKeyPath is the private host key that devbox made for the guest.
+func (m *Machine) HostKeyPath() string { return m.Path("host_key") }
+
+// KnownHostsPath is the file that pins the guest's host key.
+func (m *Machine) KnownHostsPath() string { return m.Path("known_hosts") }
+
+// MAC is the machine's hardware address on a network, the same for all its life.
+func (m *Machine) MAC(network string) string {
+	sum := sha256.Sum256([]byte(m.Stamp.String() + "/" + network))
+	return fmt.Sprintf("52:%02x:%02x:%02x:%02x:%02x", sum[0], sum[1], sum[2], sum[3], sum[4])
+}
+
+// LoadPrivate returns what a provider stored with SavePrivate, or the zero value.
+func LoadPrivate[T any](m *Machine) (T, error) {
+	var value T
+	if len(m.Private) > 0 {
+		if err := json.Unmarshal(m.Private, &value); err != nil {
+			return value, fmt.Errorf("the record of %s is %w: %w", m.Name, ErrDamaged, err)
+		}
+	}
+	return value, nil
+}
+
+// SavePrivate stores a provider's own notes, and saves the record. They share the record's format version.
+func SavePrivate[T any](m *Machine, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	m.Private = data
+	return m.Save()
+}

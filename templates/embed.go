@@ -1,0 +1,21 @@
+// Package templates embeds the starter Devfile and the scripts that run in guests.
+package templates
+
+import "embed"
+
+// Starter is the Devfile that `devbox init` writes.
+//
+//go:embed Devfile.hcl
+var Starter string
+
+//go:embed guest/*.sh
+var guest embed.FS
+
+// Guest returns a library of shell functions from guest/, by its name without the ending.
+func Guest(name string) string {
+	text, err := guest.ReadFile("guest/" + name + ".sh")
+	if err != nil {
+		panic(err) // names are constants
+	}
+	return string(text)
+}

@@ -1,0 +1,191 @@
+package box
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"devbox/internal/ui"
+)
+
+const (
+	maxAttempts  = 4 // in a row that get no further
+	maxRedirects = 10
+	maxText      = 4 << 20 // of a checksum file or Vagrant metadata
+	networkHint  = "check the network and the variables HTTPS_PROXY, HTTP_PROXY and NO_PROXY, then try again."
+)
+
+var (
+	errGone      = errors.New("is not on the server")
+	errRedirects = errors.New("it redirects in a loop")
+	errDowngrade = errors.New("it redirects from HTTPS to HTTP, where nothing would vouch for the answer")
+)
+
+// client fetches from servers that may be slow, flaky or stuck.
+type client struct {
+	transport *http.Transport
+	stall     time.Duration // the longest silence of a server
+	backoff   time.Duration // the first pause between attempts; it doubles
+}
+
+func newClient() *client {
+	return &client{
+		// A checksum is of the file as published, so a Content-Encoding must not be undone.
+		transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true, IdleConnTimeout: time.Minute},
+		stall:     30 * time.Second,
+		backoff:   500 * time.Millisecond,
+	}
+}
+
+// transient marks a fault that another attempt may get past.
+type transient struct {
+	error
+	advanced bool // this attempt got further than any before it
+}
+
+func (t *transient) Unwrap() error { return t.error }
+
+// retry repeats attempt while it fails with a transient fault.
+func (c *client) retry(ctx context.Context, task *ui.Task, attempt func() error) error {
+	for failures := 1; ; failures++ {
+		err := attempt()
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		fault, ok := errors.AsType[*transient](err)
+		if !ok {
+			return err
+		}
+		if fault.advanced {
+			failures = 1
+		}
+		if failures == maxAttempts {
+			return ui.Errorf("%w (tried %d times)", err, maxAttempts).WithHint(networkHint)
+		}
+		pause := c.backoff << (failures - 1)
+		task.Sayf("%s; trying again in %s", ui.Printable(err.Error()), pause)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+type request struct {
+	url      string
+	header   http.Header
+	verified bool // a digest will vouch for the answer, so a mirror may send it over HTTP
+}
+
+func (r request) checkRedirect(next *http.Request, via []*http.Request) error {
+	next.Header.Del("Referer") // it would pass a token in the query to the next server
+	switch {
+	case len(via) > maxRedirects:
+		return errRedirects
+	case !r.verified && via[0].URL.Scheme == "https" && next.URL.Scheme != "https":
+		return errDowngrade
+	}
+	return nil
+}
+
+// get makes one request and passes the answer, whatever its status, to read.
+func (c *client) get(ctx context.Context, r request, read func(*http.Response) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(c.stall, func() { cancel(fmt.Errorf("the server sent nothing for %s", c.stall)) })
+	defer watchdog.Stop()
+	fail := func(err error) error {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		return networkFault(r.url, err)
+	}
+
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, nil)
+	if err != nil {
+		return err
+	}
+	if r.header != nil {
+		req.Header = r.header.Clone()
+	}
+	req.Header.Set("User-Agent", "devbox")
+	req.Header.Set("Accept", "application/json, */*") // a Vagrant registry sends a web page otherwise
+	resp, err := (&http.Client{Transport: c.transport, CheckRedirect: r.checkRedirect}).Do(req)
+	if err != nil {
+		return fail(err)
+	}
+	body := resp.Body
+	defer func() { _ = body.Close() }()
+	resp.Body = io.NopCloser(readerFunc(func(p []byte) (int, error) {
+		// The clock runs only during a read: a slow disk is not the server's fault.
+		watchdog.Reset(c.stall)
+		defer watchdog.Stop()
+		n, err := body.Read(p)
+		if err != nil && !errors.Is(err, io.EOF) {
+			err = fail(err)
+		}
+		return n, err
+	}))
+	return read(resp)
+}
+
+func networkFault(address string, err error) error {
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
+		err = errors.New("the connection closed early, so the file is truncated")
+	}
+	fault := ui.Errorf("%s: %w", public(address), err)
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.WithHint("if the server has a private CA, name its certificate in SSL_CERT_FILE.")
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
+		return fault.WithHint(networkHint)
+	}
+	if errors.Is(err, errRedirects) || errors.Is(err, errDowngrade) {
+		return fault.WithHint("use the file's final address, or give its checksum as sha256:HEX.")
+	}
+	return &transient{error: fault}
+}
+
+// refused is the error for an answer that does not hold the file.
+func refused(address string, resp *http.Response) error {
+	code := resp.StatusCode
+	status := fmt.Sprintf("%d %s", code, http.StatusText(code))
+	fault := ui.Errorf("%s answered %s", public(address), status)
+	switch {
+	case code == http.StatusNotFound || code == http.StatusGone:
+		return ui.Errorf("%s %w (%s)", public(address), errGone, status).
+			WithHint("check the address. If it is the catalog's, upgrade devbox or override it in your own catalog.hcl.")
+	case code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout:
+		return &transient{error: fault}
+	}
+	return fault.WithHint("check the address, and whether the server or a proxy wants a login.")
+}
+
+// text fetches a small file into memory.
+func (c *client) text(ctx context.Context, task *ui.Task, address string) (string, error) {
+	wait := task.Wait("fetching " + ui.Printable(urlFile(address)))
+	defer wait.End()
+	var data []byte
+	err := c.retry(ctx, task, func() error {
+		return c.get(ctx, request{url: address}, func(resp *http.Response) (err error) {
+			if resp.StatusCode != http.StatusOK {
+				return refused(address, resp)
+			}
+			if data, err = io.ReadAll(io.LimitReader(resp.Body, maxText+1)); len(data) > maxText {
+				return ui.Errorf("%s is too large for a checksum file", public(address)).WithHint("name the checksum file, not the image.")
+			}
+			return err
+		})
+	})
+	return string(data), err
+}

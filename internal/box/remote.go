@@ -1,0 +1,181 @@
+package box
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"devbox/internal/ui"
+)
+
+// offer is a file to download, with the digest that Vagrant metadata gives it, if any.
+type offer struct {
+	url    string
+	digest digest
+}
+
+// recent returns the version that was last fetched under the same checksum
+// source, and goes to the network only if there is none.
+func (s *Store) recent(ctx context.Context, task *ui.Task, src source) (record, error) {
+	literal, isLiteral := parseDigest(src.checksum)
+	r, err := s.cached(func(r record) bool {
+		return r.Origin == public(src.origin) && r.For == src.arch && r.URL != "" &&
+			(src.checksum == "" || r.Digests.has(literal) || !isLiteral && r.Checksums == src.checksumFile())
+	})
+	if err != nil {
+		return record{}, err
+	}
+	if r == nil {
+		return s.latest(ctx, task, src, offer{url: src.origin})
+	}
+	r.Pin = cmp.Or(literal, r.Pin)
+	return src.own(*r), nil
+}
+
+// latest returns what upstream serves now. It downloads nothing if the published digest is in the store.
+func (s *Store) latest(ctx context.Context, task *ui.Task, src source, o offer) (r record, err error) {
+	name := urlFile(o.url)
+	var want digest
+	// A checksum is of the box that metadata leads to, so its name must be known first.
+	if src.checksum != "" && !strings.HasSuffix(name, ".json") {
+		if want, err = s.published(ctx, task, src.checksum, name); err != nil {
+			return r, err
+		}
+	}
+	stored, err := s.downloaded(cmp.Or(want, o.digest))
+	if err != nil {
+		return r, err
+	}
+	if stored != nil {
+		return src.ownOffered(*stored, o, want), nil
+	}
+
+	start := time.Now()
+	d, err := s.download(ctx, task, src, o.url, want, o.digest)
+	if err != nil {
+		return r, err
+	}
+	defer d.discardUnless(ctx)
+	if metadata := readVersions(d.path); metadata != nil && o.url == src.origin {
+		if o, err = metadata.newest(src.origin, src.arch); err != nil {
+			return r, err
+		}
+		return s.latest(ctx, task, src, o)
+	}
+	if want, err = s.verify(ctx, task, src, d, want, o.digest); err != nil {
+		return r, err
+	}
+	if r, err = s.unpackFile(ctx, task, src, d.path, d.digests); err != nil {
+		return r, err
+	}
+	task.Took("downloaded "+src.name, start)
+	if want == "" && o.digest == "" {
+		task.Warnf("%s has no checksum, so it is trusted on first use and pinned as %s", src.name, r.Digests[0])
+	}
+	return src.ownOffered(r, o, want), nil
+}
+
+// discardUnless removes a whole download, unless the user interrupted what was being done with it.
+func (d *download) discardUnless(ctx context.Context) {
+	if ctx.Err() == nil {
+		d.discard()
+	}
+}
+
+// ownOffered is own for a download that was checked against want, if that is not empty.
+// The pin takes the publisher's algorithm, so that it can be compared with a checksum file.
+func (src source) ownOffered(r record, o offer, want digest) record {
+	r = src.own(r)
+	listed, _ := parseDigest(string(o.digest))
+	r.URL, r.Pin, r.Checksums = public(o.url), cmp.Or(want, listed, r.Digests[0]), src.checksumFile()
+	return r
+}
+
+// verify checks a download against the source's checksum, which it returns, and against the metadata's.
+func (s *Store) verify(ctx context.Context, task *ui.Task, src source, d *download, want, listed digest) (_ digest, err error) {
+	if err := refuseWebPage(d.path); err != nil {
+		return "", err
+	}
+	if listed != "" {
+		if err := d.digests.verify(listed, public(src.origin)); err != nil {
+			return "", err
+		}
+	}
+	if src.checksum == "" || d.digests.has(want) {
+		return want, nil
+	}
+	// "Latest" may have moved during the download.
+	if want, err = s.published(ctx, task, src.checksum, urlFile(d.url)); err != nil {
+		return "", err
+	}
+	return want, d.digests.verify(want, src.authority())
+}
+
+var errOtherImage = errors.New("now holds another image")
+
+// pinned returns exactly the download that p names. The digest decides, so it
+// may come from the pinned URL or from the one that the catalog gives today.
+func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (record, error) {
+	if r, err := s.downloaded(p.Digest); err != nil {
+		return record{}, err
+	} else if r != nil {
+		return src.ownPinned(*r, p), nil
+	}
+	places := []string{p.URL}
+	if src.kind == KindCatalog && public(src.origin) != p.URL {
+		if places = append(places, src.origin); src.mirror {
+			slices.Reverse(places)
+		}
+	}
+	var tried []string
+	var unreachable error
+	for _, address := range places {
+		r, err := s.pinnedAt(ctx, task, src, p, address)
+		_, flaky := errors.AsType[*transient](err)
+		_, unresolved := errors.AsType[*net.DNSError](err)
+		switch {
+		case err == nil:
+			return src.ownPinned(r, p), nil
+		case errors.Is(err, errGone) || errors.Is(err, errOtherImage):
+			tried = append(tried, err.Error())
+		case flaky || unresolved:
+			unreachable = cmp.Or(unreachable, err)
+		default:
+			return r, err
+		}
+	}
+	if len(tried) == 0 {
+		return record{}, unreachable
+	}
+	if unreachable != nil {
+		tried = append(tried, unreachable.Error())
+	}
+	return record{}, ui.Errorf("upstream has moved on: the image that %s pins (%s) is neither cached nor served", LockFileName, p.Digest.short()).
+		WithDetail(strings.Join(tried, "\n")).
+		WithHint("run `devbox box update` to pin the current image, then commit %s. Existing machines do not change.", LockFileName)
+}
+
+func (s *Store) pinnedAt(ctx context.Context, task *ui.Task, src source, p *pin, address string) (record, error) {
+	start := time.Now()
+	d, err := s.download(ctx, task, src, address, p.Digest, "")
+	if err != nil {
+		return record{}, err
+	}
+	defer d.discardUnless(ctx)
+	if err := refuseWebPage(d.path); err != nil {
+		return record{}, err
+	}
+	if !d.digests.has(p.Digest) {
+		return record{}, fmt.Errorf("checksum mismatch: %s %w (%s)", public(address), errOtherImage, d.digests[0].short())
+	}
+	r, err := s.unpackFile(ctx, task, src, d.path, d.digests)
+	if err == nil {
+		task.Took("downloaded "+src.name, start)
+	}
+	return r, err
+}

@@ -56,10 +56,7 @@ func (s *Store) Add(ctx context.Context, task *ui.Task, name string, ref Ref, re
 		}
 		r = src.describe(r)
 		r.Meta.Arch = cmp.Or(r.Meta.Arch, ref.Arch)
-		if err != nil {
-			return r, about(src.name, err)
-		}
-		return r, nil
+		return r, about(src.name, err)
 	})
 }
 

@@ -2,8 +2,8 @@ package box
 
 import (
 	"context"
-	"crypto/md5"  //nolint:gosec // Vagrant's metadata may offer nothing better.
-	"crypto/sha1" //nolint:gosec // As above.
+	"crypto/md5"
+	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
 	"errors"
@@ -26,6 +26,7 @@ var ErrChecksumSyntax = errors.New("malformed checksum")
 // digest is "ALGORITHM:HEX" in lower case. The empty one matches nothing.
 type digest string
 
+// algorithms includes weak ones, as Vagrant's metadata may offer nothing better.
 var algorithms = map[string]func() hash.Hash{
 	"md5": md5.New, "sha1": sha1.New, "sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New,
 }

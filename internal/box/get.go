@@ -48,9 +48,11 @@ func (s *Store) get(ctx context.Context, task *ui.Task, src source, lock *LockFi
 	}
 	if src.remote() {
 		// A pinned box in the store need not wait for another command's download of a newer one.
-		if r, err := s.storedPin(src, lock); err != nil {
+		r, err := s.storedPin(src, lock)
+		if err != nil {
 			return record{}, err
-		} else if r != nil {
+		}
+		if r != nil {
 			return *r, s.saveKnown(ctx, task, *r)
 		}
 	}
@@ -86,10 +88,13 @@ func (src source) own(r record) record {
 	return r
 }
 
-// ownPinned is own for the download that p names.
+// ownPinned is own for the download that p names. A lock file can name any
+// image, so other projects take it for the origin's only if it came from there.
 func (src source) ownPinned(r record, p *pin) record {
-	r = src.own(r)
-	r.URL, r.Pin, r.Checksums = p.URL, p.Digest, p.Checksums
+	if r = src.own(r); r.URL != r.Origin {
+		r.Origin = ""
+	}
+	r.URL, r.Pin, r.Checksums = cmp.Or(r.URL, p.URL), p.Digest, p.Checksums
 	return r
 }
 

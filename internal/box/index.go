@@ -87,7 +87,7 @@ func (s *Store) records() ([]record, error) {
 		return doc.Boxes, nil
 	case errors.Is(err, state.ErrDamaged):
 		return nil, ui.Errorf("%w", err).
-			WithHint("restore that file or delete it. The images stay in %s, and `devbox box add` can name them again.", s.imageDir())
+			WithHint("restore that file or delete it. The images stay in %s, and `devbox box add` can name them again until the next prune.", s.imageDir())
 	}
 	return nil, err
 }

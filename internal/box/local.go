@@ -38,22 +38,22 @@ func (s *Store) local(ctx context.Context, task *ui.Task, src source) (record, e
 
 func (s *Store) copyIn(ctx context.Context, task *ui.Task, src source, before string) (record, error) {
 	start := time.Now()
-	var source record
+	var file record
 	if src.kind == KindPath {
 		wait := task.Wait("verifying " + filepath.Base(src.name))
 		var err error
-		source.Digests, err = hashFile(ctx, wait, src.origin, "")
+		file.Digests, err = hashFile(ctx, wait, src.origin, "")
 		wait.End()
 		if err != nil {
 			return record{}, err
 		}
-		if err := s.verifyLocal(ctx, task, src, &source); err != nil {
+		if err := s.verifyLocal(ctx, task, src, &file); err != nil {
 			return record{}, err
 		}
 	}
 	r, err := s.stage(ctx, task, src.origin, "importing "+filepath.Base(src.name), func(u *unpacker) (c contents, err error) {
 		if src.kind == KindPath {
-			c, err = u.file(src.origin, source.Digests[0], false)
+			c, err = u.file(src.origin, file.Digests[0], false)
 		} else {
 			c, err = u.folder(src.origin)
 		}
@@ -66,7 +66,7 @@ func (s *Store) copyIn(ctx context.Context, task *ui.Task, src source, before st
 		return r, err
 	}
 	if src.kind == KindPath {
-		r.Digests, r.Checksums = source.Digests, source.Checksums
+		r.Digests, r.Checksums = file.Digests, file.Checksums
 	}
 	task.Took("imported "+filepath.Base(src.name), start)
 	return r, nil

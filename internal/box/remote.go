@@ -175,6 +175,7 @@ func (s *Store) pinnedAt(ctx context.Context, task *ui.Task, src source, p *pin,
 	}
 	r, err := s.unpackFile(ctx, task, src, d.path, d.digests)
 	if err == nil {
+		r.URL = public(address)
 		task.Took("downloaded "+src.name, start)
 	}
 	return r, err

@@ -1,0 +1,79 @@
+# docs/development.md describes each target.
+
+PREFIX ?= /usr/local
+ifndef VERSION
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+endif
+
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+SOURCES = go.mod go.sum $(shell find cmd internal boxes templates -name testdata -prune -o -type f -print 2>/dev/null)
+
+# RUN selects guest tests. It travels in the environment, where a regexp needs no quoting.
+override RUN := $(value RUN)
+export RUN
+MAKEFLAGS += --no-print-directory
+
+.PHONY: build demo test deps linter images lint unit guests soak arm64 bench check-catalog install dist clean
+
+build:
+	$(GO_BUILD) -o bin/devbox ./cmd/devbox
+
+# With this rule, `make && sudo make install` needs no Go in root's PATH.
+bin/devbox: $(SOURCES)
+	$(GO_BUILD) -o $@ ./cmd/devbox
+
+demo: build
+	@scripts/demo
+
+# Installing packages and building images mostly wait for the network and the
+# disk, so compiling runs beside them. Guests get the processors to themselves.
+test:
+	@$(MAKE) -j2 deps linter
+	@$(MAKE) -j2 images lint unit
+	@$(MAKE) guests
+
+deps:
+	@scripts/deps run image test
+
+linter:
+	@scripts/tool golangci-lint >/dev/null
+
+images:
+	@scripts/images >/dev/null
+
+lint:
+	@scripts/lint
+
+unit:
+	go test -race ./...
+
+guests: build images
+	@scripts/guests guests 40m "$$RUN"
+
+soak: build images
+	@scripts/guests guests,soak 3h "$${RUN:-Soak}"
+
+arm64: build
+	@scripts/deps run image arm64
+	@scripts/images bookworm-arm64 >/dev/null
+	@scripts/guests guests,arm64guest 3h "$${RUN:-Arm64}"
+
+bench: build
+	@scripts/deps run image bench
+	@scripts/images bookworm vagrant >/dev/null
+	go build -o bin/bench ./scripts/bench
+	DEVBOX_BIN="$$PWD/bin/devbox" scripts/lab bin/bench $(ARGS)
+
+check-catalog:
+	go run ./scripts/check-catalog
+
+install: bin/devbox
+	scripts/install bin/devbox "$(DESTDIR)$(PREFIX)"
+
+dist: build
+	GOOS=linux GOARCH=amd64 $(GO_BUILD) -o bin/amd64/devbox ./cmd/devbox
+	GOOS=linux GOARCH=arm64 $(GO_BUILD) -o bin/arm64/devbox ./cmd/devbox
+	scripts/dist '$(VERSION)' amd64 arm64
+
+clean:
+	rm -rf bin dist

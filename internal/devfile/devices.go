@@ -1,0 +1,121 @@
+package devfile
+
+import (
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// NIC is a machine's nic block.
+type NIC struct {
+	Network *Network
+	IP      netip.Addr // not valid: devbox assigns one, or DHCP does on a bridge
+	Block   *Block
+}
+
+func (l *loader) nic(b *Block) NIC {
+	nic := NIC{IP: address(b, "ip"), Block: b}
+	var names []string
+	for _, n := range l.file.Networks {
+		if names = append(names, n.Name); n.Name == b.Label {
+			nic.Network = n
+		}
+	}
+	switch n := nic.Network; {
+	case n == nil:
+		b.Faultf("", "there is no network %q%s", b.Label, ui.DidYouMean(b.Label, names)).WithHint("declare it with network %q {}.", b.Label)
+	case !nic.IP.IsValid():
+	case !n.CIDR.IsValid():
+		if !n.Block.Has("cidr") {
+			b.Faultf("ip", "a fixed ip needs a cidr on network %q", n.Name).WithHint("add cidr = %q to the network.", netip.PrefixFrom(nic.IP, 24).Masked())
+		}
+	case !n.CIDR.Contains(nic.IP):
+		b.Faultf("ip", "%s is outside network %q (%s)", nic.IP, n.Name, n.CIDR)
+	case !n.Usable(n.CIDR, nic.IP):
+		b.Faultf("ip", "%s is reserved in network %q, as its own address, its gateway or its broadcast address", nic.IP, n.Name)
+	}
+	return nic
+}
+
+func address(b *Block, name string) netip.Addr {
+	text := b.String(name, "")
+	ip, err := netip.ParseAddr(text)
+	if text != "" && (err != nil || !ip.Is4()) {
+		b.Faultf(name, "%s %q is not an IPv4 address", name, text)
+		return netip.Addr{}
+	}
+	return ip
+}
+
+// Port is a machine's port block.
+type Port struct {
+	state.Port
+	Block *Block
+}
+
+func port(b *Block) Port {
+	checkName(b, "", "port", b.Label)
+	p := Port{Block: b, Port: state.Port{
+		Name:     b.Label,
+		Guest:    b.Int("guest", 0, 1, 65535),
+		Host:     b.Int("host", 0, 1, 65535),
+		Protocol: b.Choice("protocol", "tcp", "tcp", "udp"),
+		Bind:     address(b, "bind"),
+	}}
+	b.Require("guest")
+	if !p.Bind.IsValid() {
+		p.Bind = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return p
+}
+
+// Folder is a machine's folder block.
+type Folder struct {
+	Host, Guest string
+	Mount       bool // live; otherwise it is copied
+	Exclude     []string
+	Block       *Block
+}
+
+func folder(b *Block) Folder {
+	f := Folder{
+		Host:    b.Path("host"),
+		Guest:   path.Clean(b.Label),
+		Mount:   b.Choice("type", "sync", "sync", "mount") == "mount",
+		Exclude: b.Strings("exclude"),
+		Block:   b,
+	}
+	b.Require("host")
+	if !path.IsAbs(f.Guest) || f.Guest == "/" || strings.ContainsFunc(f.Guest, unicode.IsControl) {
+		b.Faultf("", "a folder's label is its absolute path in the guest, such as \"/project\"")
+	}
+	if f.Host != "" && !isFolder(f.Host) {
+		b.Faultf("host", "host is a file, not a folder").WithHint("a file provisioner copies single files.")
+	}
+	if f.Mount && len(f.Exclude) > 0 {
+		b.Faultf("exclude", "a mount shares the whole folder, so it cannot exclude anything").WithHint(`remove exclude, or use type = "sync".`)
+	}
+	return f
+}
+
+// Mounts returns the machine's live folders.
+func (m *Machine) Mounts() []Folder {
+	return slices.DeleteFunc(slices.Clone(m.Folders), func(f Folder) bool { return !f.Mount })
+}
+
+// maxDiskName is the length of a virtio disk's serial number.
+const maxDiskName = 20
+
+func disk(b *Block) state.Disk {
+	if checkName(b, "", "disk", b.Label) && len(b.Label) > maxDiskName {
+		b.Faultf("", "a disk's name can have at most %d characters", maxDiskName)
+	}
+	d := state.Disk{Name: b.Label, Size: b.Size("size", GiB)}
+	b.Require("size")
+	return d
+}

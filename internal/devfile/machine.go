@@ -1,0 +1,300 @@
+package devfile
+
+import (
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+
+	"devbox/internal/cloudinit"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Machine is one declared machine. A size of zero was left unset.
+type Machine struct {
+	Name     string
+	Provider string
+
+	Box, BoxChecksum string
+	Arch, Firmware   string
+	CPUs             int
+	Memory, DiskSize int64
+	Hostname         string
+	CloudInit        cloudinit.UserConfig
+	SSH              SSH
+
+	NICs         []NIC
+	Ports        []Port
+	Folders      []Folder
+	Disks        []state.Disk
+	Provisioners []*Provisioner
+
+	Primary, Autostart, WarmStart bool
+	BootTimeout                   time.Duration
+	DependsOn                     []string // machine names
+	Groups                        []string
+	Vars                          Vars
+
+	// Block is the machine's source: for its provider's own block, and for faults found later.
+	Block *Block
+}
+
+// SSH is a machine's ssh block.
+type SSH struct {
+	Enabled      bool
+	User         string // empty: the box's customary one
+	InsertKey    bool
+	ForwardAgent bool
+	PrivateKey   string
+	Password     string
+	Block        *Block
+}
+
+// DefaultBootTimeout applies when boot_timeout is unset, or the Devfile no longer names the machine.
+const DefaultBootTimeout = 10 * time.Minute
+
+const minMemory = 32 * MiB
+
+func (l *loader) machines(syntax machineSyntax) {
+	for _, label := range syntax.labels {
+		layers := slices.Concat(syntax.defaults, syntax.layers[label])
+		var head *Block
+		for _, layer := range layers {
+			head = merge(head, l.attributesOf(layer.syntax, layer.scope))
+		}
+		head.report, head.subject = l.report, label
+		copies, repeats := copiesOf(head)
+		if len(l.file.Machines)+len(copies) > maxMachines {
+			head.Faultf("", "the Devfile declares more than the limit of %d machines", maxMachines)
+			return
+		}
+		if len(copies) == 0 {
+			// Look at the block once all the same, so that a slip in it shows now.
+			l.switchOff(l.machineBlock(layers, head.unknownCopy()), label)
+		}
+		for _, c := range copies {
+			b := l.machineBlock(layers, c)
+			if !b.Bool("enabled", true) {
+				l.switchOff(b, label+c.suffix)
+				continue
+			}
+			m := l.machine(b, label+c.suffix)
+			if repeats && !slices.Contains(m.Groups, groupName(label)) {
+				m.Groups = append(m.Groups, groupName(label))
+			}
+			l.addMachine(m)
+		}
+		if repeats {
+			l.file.declareGroup(groupName(label))
+		}
+	}
+}
+
+func (l *loader) switchOff(b *Block, name string) {
+	b.checkNamesOnly(func(b *Block) {
+		m := l.machine(b, name)
+		for _, mention := range append(m.Groups, groupName(m.Name)) {
+			l.switchedOff[mention] = true
+		}
+	})
+}
+
+// machineCopy is one of the machines that a block makes.
+type machineCopy struct {
+	suffix string
+	object string // count or each
+	fields map[string]cty.Value
+}
+
+func copiesOf(head *Block) (copies []machineCopy, repeats bool) {
+	switch {
+	case head.Has("count") && head.Has("for_each"):
+		head.Faultf("for_each", "a machine takes count or for_each, not both")
+	case head.Has("count"):
+		for i := range int64(head.Int("count", 0, 0, maxMachines)) {
+			copies = append(copies, machineCopy{"-" + strconv.FormatInt(i+1, 10), "count",
+				map[string]cty.Value{"index": cty.NumberIntVal(i), "number": cty.NumberIntVal(i + 1)}})
+		}
+	case head.Has("for_each"):
+		copies = eachCopy(head)
+	default:
+		return []machineCopy{{}}, false
+	}
+	return copies, true
+}
+
+func eachCopy(head *Block) (copies []machineCopy) {
+	collection, ok := head.value("for_each")
+	if !ok {
+		return nil
+	}
+	keyed := collection.Type().IsMapType() || collection.Type().IsObjectType()
+	if !keyed {
+		var err error
+		if collection, err = convert.Convert(collection, cty.List(cty.String)); err != nil || slices.ContainsFunc(collection.AsValueSlice(), cty.Value.IsNull) {
+			head.Faultf("for_each", "for_each must be a map, or a list or set of strings")
+			return nil
+		}
+	}
+	for key, value := range collection.Elements() {
+		if !keyed {
+			key = value
+		}
+		copies = append(copies, machineCopy{"-" + key.AsString(), "each", map[string]cty.Value{"key": key, "value": value}})
+	}
+	return copies
+}
+
+func (b *Block) unknownCopy() machineCopy {
+	if b.Has("count") {
+		return machineCopy{object: "count", fields: map[string]cty.Value{"index": cty.DynamicVal, "number": cty.DynamicVal}}
+	}
+	return machineCopy{object: "each", fields: map[string]cty.Value{"key": cty.DynamicVal, "value": cty.DynamicVal}}
+}
+
+// machineBlock merges defaults, local defaults, the machine and the local machine.
+func (l *loader) machineBlock(layers []scoped, c machineCopy) *Block {
+	var merged *Block
+	for _, layer := range layers {
+		scope := layer.scope
+		if c.object != "" {
+			scope = with(scope, c.object, c.fields)
+		}
+		merged = merge(merged, l.expand(layer.syntax, scope))
+	}
+	b := l.root.open(merged)
+	b.subject, b.asked = b.Label+c.suffix, []string{"count", "for_each", "enabled"}
+	for _, name := range l.Providers {
+		b.ask(name + "{}") // the machine's own provider decodes its block, and the others are ignored
+	}
+	return b
+}
+
+func (l *loader) addMachine(m *Machine) {
+	if earlier := l.file.byName[m.Name]; earlier != nil {
+		m.Block.Faultf("name", "a machine of this name is already declared on line %d", earlier.Block.Range.Start.Line).
+			WithHint("give each machine its own name.")
+	} else if ValidName(m.Name) {
+		l.file.byName[m.Name] = m
+		l.file.Machines = append(l.file.Machines, m)
+	}
+}
+
+func (l *loader) machine(b *Block, name string) *Machine {
+	name = b.String("name", name)
+	if checkName(b, "name", "machine", name) {
+		b.subject = name
+	}
+	m := &Machine{
+		Name:        name,
+		Provider:    l.providerOf(b),
+		Box:         strings.TrimSpace(b.String("box", "")),
+		BoxChecksum: strings.TrimSpace(b.String("box_checksum", "")),
+		Arch:        b.Choice("arch", runtime.GOARCH, "amd64", "arm64"),
+		Firmware:    b.Choice("firmware", "", "bios", "uefi"),
+		CPUs:        b.Int("cpus", 0, 1, 255),
+		Memory:      b.Size("memory", MiB),
+		DiskSize:    b.Size("disk_size", GiB),
+		Hostname:    hostnameOf(b, name),
+		CloudInit:   cloudInitOf(b),
+		SSH:         sshOf(b.Child("ssh")),
+		Primary:     b.Bool("primary", false),
+		Autostart:   b.Bool("autostart", true),
+		WarmStart:   b.Bool("warm_start", true),
+		BootTimeout: b.duration("boot_timeout", DefaultBootTimeout),
+		DependsOn:   b.Strings("depends_on"),
+		Groups:      groupNames(b, "groups"),
+		Vars:        b.Vars("vars"),
+		Block:       b,
+
+		NICs:         enabledChildren(b, "nic", l.nic),
+		Ports:        enabledChildren(b, "port", port),
+		Folders:      enabledChildren(b, "folder", folder),
+		Disks:        enabledChildren(b, "disk", disk),
+		Provisioners: provisioners(b),
+	}
+	m.NICs = slices.DeleteFunc(m.NICs, func(n NIC) bool { return n.Network == nil })
+	if m.Memory != 0 && m.Memory < minMemory {
+		b.Faultf("memory", "memory %s is too little for any guest", ui.Bytes(m.Memory)).WithHint(`a bare number is MiB; write "2GiB" for gigabytes.`)
+	}
+	if m.Arch == "arm64" && m.Firmware == "bios" {
+		b.Faultf("firmware", "an arm64 machine has no BIOS").WithHint("leave firmware out.")
+	}
+	if !m.SSH.Enabled && len(m.Provisioners)+len(m.Folders) > 0 {
+		m.SSH.Block.Faultf("enabled", "provisioners and folders need SSH").WithHint("remove them from this machine, or enable ssh.")
+	}
+	return m
+}
+
+func (l *loader) providerOf(b *Block) string {
+	declared := slices.Sorted(maps.Keys(l.file.providers))
+	fallback := l.Providers[0]
+	if len(declared) == 1 {
+		fallback = declared[0]
+	}
+	if !b.Has("provider") && len(declared) > 1 && l.file.providers[fallback] == nil {
+		b.Faultf("", "there are several provider blocks, so the machine must name one").
+			WithHint("set provider = %q in the machine or in defaults.", declared[0])
+	}
+	return b.Choice("provider", fallback, l.Providers...)
+}
+
+// maxHostname is the kernel's limit.
+const maxHostname = 64
+
+func hostnameOf(b *Block, name string) string {
+	fallback := strings.TrimRight(strings.ReplaceAll(name, "_", "-"), "-")
+	hostname := b.String("hostname", fallback)
+	switch {
+	case hostname == fallback:
+	case hostname == "" || len(hostname) > maxHostname:
+		b.Faultf("hostname", "hostname must have 1 to %d characters", maxHostname)
+	default:
+		checkDomain(b, "hostname", hostname)
+	}
+	return hostname
+}
+
+func cloudInitOf(b *Block) cloudinit.UserConfig {
+	value, ok := b.value("cloud_init")
+	if !ok {
+		return cloudinit.UserConfig{}
+	}
+	var text []byte
+	var err error
+	if value.Type() == cty.String {
+		text, err = PlainText([]byte(value.AsString()))
+	} else {
+		text, err = toJSON(value)
+	}
+	var config cloudinit.UserConfig
+	if err == nil {
+		config, err = cloudinit.ParseUserConfig(string(text))
+	}
+	if err != nil {
+		b.Faultf("cloud_init", "cloud_init: %v", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return config
+}
+
+func sshOf(b *Block) SSH {
+	s := SSH{
+		Enabled:      b.Bool("enabled", true),
+		User:         b.String("user", ""),
+		InsertKey:    b.Bool("insert_key", true),
+		ForwardAgent: b.Bool("forward_agent", false),
+		PrivateKey:   b.File("private_key"),
+		Password:     b.String("password", ""),
+		Block:        b,
+	}
+	if s.User != "" && !userPattern.MatchString(s.User) {
+		b.Faultf("user", "%q is not a valid user name", s.User).WithHint("use up to 32 letters, digits, _, . and -, starting with a letter.")
+	}
+	return s
+}

@@ -1,0 +1,121 @@
+package devfile
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"devbox/internal/ui"
+)
+
+// The files of a project.
+const (
+	Name      = "Devfile.hcl"
+	LocalName = "Devfile.local.hcl"
+)
+
+// Limits, well above real use, that make a runaway file fail quickly.
+const (
+	maxFileSize = 1 << 20
+	maxNesting  = 64
+	maxMachines = 1000
+	maxBlocks   = 100_000
+)
+
+// Find returns the folder, dir or its nearest parent, that holds a Devfile.
+func Find(dir string) (string, error) {
+	for at := dir; ; at = filepath.Dir(at) {
+		if _, err := os.Stat(filepath.Join(at, Name)); !errors.Is(err, fs.ErrNotExist) {
+			return at, err
+		}
+		if at == filepath.Dir(at) {
+			return "", &Fault{Message: "there is no " + Name + " in " + dir + " or above it", Hint: "`devbox init` writes one."}
+		}
+	}
+}
+
+// PlainText undoes what Windows editors do to a text: a byte order mark, and CRLF line endings.
+func PlainText(data []byte) ([]byte, error) {
+	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
+		return nil, errors.New("it is saved as UTF-16; save it as UTF-8")
+	}
+	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+	if !bytes.Contains(data, []byte("\n")) {
+		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	}
+	return data, nil
+}
+
+func readLimited(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, errors.New(filepath.Base(path) + " is larger than the limit of " + ui.Bytes(maxFileSize))
+	}
+	return data, err
+}
+
+// parseFile returns nil for a file that has faults.
+func (r *report) parseFile(path string) *hclsyntax.Body {
+	data, err := readLimited(path)
+	if err != nil {
+		r.addf(hcl.Range{}, "", "%v", err)
+		return nil
+	}
+	if data, err = PlainText(data); err != nil {
+		r.addf(hcl.Range{}, filepath.Base(path), "%v", err)
+		return nil
+	}
+	r.sources[path] = strings.Split(string(data), "\n")
+	for i, line := range r.sources[path] {
+		if !utf8.ValidString(line) {
+			r.addf(hcl.Range{Filename: path, Start: hcl.Pos{Line: i + 1}}, "", "this line is not UTF-8").WithHint("save the file as UTF-8.")
+			return nil
+		}
+	}
+	tokens, _ := hclsyntax.LexConfig(data, path, hcl.InitialPos) // the parser reports the same faults
+	if at, deep := tooDeep(tokens); deep {
+		r.addf(at, "", "nested more than %d deep", maxNesting).WithHint("move the inner parts to locals.")
+		return nil
+	}
+	file, diagnostics := hclsyntax.ParseConfig(data, path, hcl.InitialPos)
+	if r.addDiagnostics("", diagnostics) {
+		return nil
+	}
+	body, _ := file.Body.(*hclsyntax.Body)
+	return body
+}
+
+// tooDeep finds nesting that would make the parser, which recurses, slow or crash.
+func tooDeep(tokens hclsyntax.Tokens) (hcl.Range, bool) {
+	depth, signs := 0, 0
+	for _, token := range tokens {
+		switch token.Type {
+		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
+			depth++
+		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
+			depth = max(depth-1, 0)
+		case hclsyntax.TokenBang, hclsyntax.TokenMinus:
+			signs++
+		case hclsyntax.TokenNewline:
+		default:
+			signs = 0
+		}
+		if depth+signs > maxNesting {
+			return token.Range, true
+		}
+	}
+	return hcl.Range{}, false
+}

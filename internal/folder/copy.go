@@ -1,0 +1,179 @@
+package folder
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"devbox/internal/guest"
+	"devbox/internal/ui"
+)
+
+//go:embed locate.sh
+var locateScript string
+
+const (
+	// unpackScript clears the umask, which BusyBox applies in spite of -p.
+	unpackScript = `cd "$1" && umask 0 && LC_ALL=C TAR_OPTIONS=--warning=no-timestamp exec tar -xpof -`
+
+	// packScript gives a folder as "./" and its contents, and a file as the only member.
+	packScript = `cd || exit
+export LC_ALL=C TAR_OPTIONS=--no-unquote
+if [ -d "$1" ]; then cd -P "$1" && exec tar -cf - .
+elif [ -f "$1" ]; then cd -P "${1%/*}/" && exec tar -chf - "./${1##*/}"
+else exit 66
+fi`
+	packMissing = 66
+)
+
+// fromHome turns a user's guest path into one for a shell that is in the home folder.
+func fromHome(guestPath string) string {
+	if guestPath == "~" || strings.HasPrefix(guestPath, "~/") {
+		return "." + guestPath[1:]
+	}
+	if path.IsAbs(guestPath) {
+		return guestPath
+	}
+	return "./" + guestPath
+}
+
+// baseName is the name that a path's copy gets inside a folder. For "." the contents go there.
+func baseName(source string) string {
+	if name := path.Base(source); name != ".." && name != "/" {
+		return name
+	}
+	return "."
+}
+
+// Upload copies a host file or folder to the guest as the SSH user, as scp -rp
+// does: into guestPath if that is a folder, else under that name. A guest path
+// that is not absolute starts at the user's home. Symlinks inside a folder stay links.
+func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) error {
+	source, err := filepath.EvalSymlinks(hostPath)
+	if err != nil && !gone(err) {
+		return err
+	}
+	e, _ := lstat(source)
+	if e.kind != regular && e.kind != directory {
+		return ui.Errorf("there is no file or folder %s on the host", hostPath).WithHint("check the path; one in a guest is written MACHINE:PATH.")
+	}
+	dir, name, err := locate(ctx, r, guestPath, baseName(hostPath), e.kind)
+	if err != nil {
+		return err
+	}
+	if name == "." {
+		// BusyBox refuses an archive with no members.
+		if children, err := os.ReadDir(source); len(children) == 0 {
+			return err
+		}
+	}
+	reader, writer := io.Pipe()
+	packed := make(chan error, 1)
+	go func() {
+		buffer := bufio.NewWriterSize(writer, 256<<10)
+		err := packer{archive: tar.NewWriter(buffer), reopen: true}.packAll(source, name)
+		if err == nil {
+			err = buffer.Flush()
+		}
+		packed <- err
+		_ = writer.Close()
+	}()
+	err = r.Run(ctx, guest.Command{Script: unpackScript, Args: []string{dir}, Stdin: reader})
+	reader.CloseWithError(errHungUp)
+	if packErr := <-packed; packErr != nil && !errors.Is(packErr, errHungUp) {
+		return packErr
+	}
+	if _, ok := errors.AsType[*guest.ExitError](err); ok {
+		return ui.Errorf("cannot write %s in the guest: %w", path.Join(dir, name), err).
+			WithHint("check that there is room. Where only root may write, copy to the home folder and move it with sudo.")
+	}
+	return err
+}
+
+// locate returns the guest folder to unpack in, and the name that the copy gets there.
+func locate(ctx context.Context, r guest.Runner, guestPath, base string, source kind) (dir, name string, err error) {
+	target := fromHome(guestPath)
+	if trimmed := strings.TrimRight(target, "/"); trimmed != "" {
+		target = trimmed
+	}
+	var output cappedBuffer
+	if err := r.Run(ctx, guest.Command{Script: locateScript, Args: []string{target}, Stdout: &output}); err != nil {
+		return "", "", err
+	}
+	_, answer, _ := strings.Cut(string(output), "\x00")
+	what, target, _ := strings.Cut(strings.TrimSuffix(answer, "\x00"), " ")
+	switch {
+	case what == "folder":
+		return target, base, nil
+	case what == "special", what == "file" && source == directory:
+		return "", "", ui.Errorf("%s in the guest is neither a folder nor something that this copy can replace", guestPath).WithHint("choose another name.")
+	case what == "nowhere", source != directory && strings.HasSuffix(guestPath, "/"):
+		return "", "", ui.Errorf("the guest has no folder to hold %s", guestPath).WithHint("create it first, with mkdir -p.")
+	case what != "file" && what != "new":
+		return "", "", fmt.Errorf("the guest's shell printed %.80q", output)
+	}
+	dir, name = path.Split(target)
+	return dir, name, nil
+}
+
+// cappedBuffer holds a short answer from a guest.
+type cappedBuffer []byte
+
+func (b *cappedBuffer) Write(data []byte) (int, error) {
+	if len(*b) > 1<<20 {
+		return 0, bytes.ErrTooLarge
+	}
+	*b = append(*b, data...)
+	return len(data), nil
+}
+
+// Download is Upload's reverse. Whatever the guest sends, nothing is written
+// outside the copy, and no device or setuid file is made.
+func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string) error {
+	source := fromHome(guestPath)
+	running, cancel := context.WithCancel(ctx)
+	defer cancel()
+	reader, writer := io.Pipe()
+	ended := make(chan error, 1)
+	go func() {
+		err := r.Run(running, guest.Command{Script: packScript, Args: []string{source}, Stdout: writer})
+		ended <- err
+		writer.CloseWithError(errHungUp)
+	}()
+	err := unpack(tar.NewReader(reader), hostPath, baseName(source))
+	if err == nil {
+		// tar pads its output, and its status comes after that.
+		if _, err = io.CopyN(io.Discard, reader, 1<<20); err == nil {
+			err = errors.New("the guest sent more than an archive")
+		} else {
+			err = nil
+		}
+	}
+	if err != nil && !errors.Is(err, errHungUp) {
+		cancel()
+		_ = reader.Close()
+		<-ended
+		return err
+	}
+	runErr := <-ended
+	exit, exited := errors.AsType[*guest.ExitError](runErr)
+	switch {
+	case exited && exit.Status == packMissing:
+		return ui.Errorf("there is no file or folder %s in the guest", guestPath).
+			WithHint("check the path, and that the SSH user may read it. A relative one starts at that user's home.")
+	case exited:
+		return ui.Errorf("cannot read %s in the guest: %w", guestPath, runErr).WithHint("check that the SSH user may read all of it.")
+	case runErr != nil:
+		return runErr
+	}
+	return err
+}

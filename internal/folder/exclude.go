@@ -1,0 +1,90 @@
+package folder
+
+import (
+	"strings"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+
+	"devbox/internal/ui"
+)
+
+// ownFolder holds a project's id, which a copy must not share.
+const ownFolder = ".devbox"
+
+// CheckExcludes reports the first pattern that is not in .dockerignore syntax.
+func CheckExcludes(patterns []string) error {
+	_, err := newFilter(patterns)
+	return err
+}
+
+// filter decides which names of a host folder are left out.
+type filter struct {
+	matcher *patternmatcher.PatternMatcher
+	// exceptions holds each ! pattern up to its first wildcard.
+	exceptions []string
+}
+
+func newFilter(patterns []string) (*filter, error) {
+	var f filter
+	var all []string
+	for _, pattern := range patterns {
+		cleaned, err := cleanPattern(pattern)
+		if err != nil {
+			return nil, ui.Errorf("exclude pattern %q is not valid: %w", pattern, err).
+				WithHint(`use .dockerignore syntax, such as "**/*.log"; write \[ for a plain bracket.`)
+		}
+		all = append(all, cleaned...)
+	}
+	for _, pattern := range all {
+		if text, ok := strings.CutPrefix(pattern, "!"); ok {
+			f.exceptions = append(f.exceptions, text[:strings.IndexAny(text+"*", `*?[\`)])
+		}
+	}
+	var err error
+	f.matcher, err = patternmatcher.New(all)
+	return &f, err
+}
+
+// cleanPattern reads a pattern as a line of .dockerignore. It tries it too,
+// since the matcher finds some faults only on first use.
+func cleanPattern(pattern string) ([]string, error) {
+	lines, err := ignorefile.ReadAll(strings.NewReader(pattern))
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range lines {
+		if len(line) > 1 {
+			line = strings.TrimPrefix(line, "!")
+		}
+		if _, err := patternmatcher.MatchesOrParentMatches("x", []string{line}); err != nil {
+			return nil, err
+		}
+	}
+	return lines, nil
+}
+
+// excludes reports whether a name is left out, by itself or through a folder above it.
+func (f *filter) excludes(name string) bool {
+	if top, _, _ := strings.Cut(name, "/"); top == ownFolder {
+		return true
+	}
+	if len(f.matcher.Patterns()) == 0 {
+		return false
+	}
+	matched, _ := f.matcher.MatchesOrParentMatches(name) // newFilter has tried every pattern.
+	return matched
+}
+
+// reaches reports whether an exception may bring back something inside an excluded folder.
+func (f *filter) reaches(dir string) bool {
+	if dir == ownFolder {
+		return false
+	}
+	for _, start := range f.exceptions {
+		if strings.HasPrefix(start, dir+"/") || strings.HasPrefix(dir, start) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,126 @@
+package folder
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"devbox/internal/ui"
+)
+
+// tree is the host folder as last seen, without what is excluded.
+type tree struct {
+	root    string
+	filter  *filter
+	entries map[string]entry // by relative name; the root is not among them
+	// entering is called with each folder's path before the folder is read.
+	entering func(path string)
+}
+
+func (t *tree) path(name string) string { return filepath.Join(t.root, name) }
+
+// hostFolder resolves the symlinks in the path of a folder that must exist.
+func hostFolder(dir string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil && !gone(err) {
+		return "", err
+	}
+	if e, _ := lstat(resolved); e.kind != directory {
+		return "", ui.Errorf("there is no folder %s on the host", dir).WithHint("create it, or correct the path.")
+	}
+	return resolved, nil
+}
+
+// refresh looks again at a name and all below it, and returns the names that may have changed.
+func (t *tree) refresh(ctx context.Context, name string) ([]string, error) {
+	// A folder that has vanished must not read as one whose files were all deleted.
+	if _, err := hostFolder(t.root); err != nil {
+		return nil, err
+	}
+	for path.Dir(name) != "." && t.entries[path.Dir(name)].kind != directory {
+		name = path.Dir(name)
+	}
+	found := map[string]entry{}
+	if err := t.scan(ctx, name, found); err != nil {
+		return nil, err
+	}
+	var changed []string
+	for n, e := range found {
+		if !e.unchanged(t.entries[n]) {
+			changed = append(changed, n)
+		}
+	}
+	forget := func(n string) {
+		if found[n].kind == absent {
+			delete(t.entries, n)
+			changed = append(changed, n)
+		}
+	}
+	if name == "." || t.entries[name].kind == directory {
+		for n := range t.entries {
+			if name == "." || strings.HasPrefix(n, name+"/") {
+				forget(n)
+			}
+		}
+	}
+	if t.entries[name].kind != absent {
+		forget(name)
+	}
+	if name == "." {
+		t.entries = found
+		return changed, nil
+	}
+	maps.Copy(t.entries, found)
+	if parent := path.Dir(name); parent != "." {
+		if e, _ := lstat(t.path(parent)); e.looksLike(t.entries[parent]) {
+			t.entries[parent] = e // for its time
+		}
+	}
+	return changed, nil
+}
+
+func (t *tree) scan(ctx context.Context, name string, found map[string]entry) error {
+	if name == "." {
+		return t.scanChildren(ctx, name, found)
+	}
+	excluded := t.filter.excludes(name)
+	if excluded && !t.filter.reaches(name) {
+		return nil
+	}
+	e, err := lstat(t.root + "/" + name)
+	if err != nil {
+		return unreadable(err)
+	}
+	before := len(found)
+	if e.kind == directory {
+		if err := t.scanChildren(ctx, name, found); err != nil {
+			return err
+		}
+	}
+	if e.kind != absent && e.kind != special && (!excluded || len(found) > before) {
+		found[name] = e
+	}
+	return nil
+}
+
+func (t *tree) scanChildren(ctx context.Context, name string, found map[string]entry) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if t.entering != nil {
+		t.entering(t.path(name))
+	}
+	children, err := os.ReadDir(t.path(name))
+	if err != nil && (name == "." || !gone(err)) {
+		return unreadable(err)
+	}
+	for _, child := range children {
+		if err := t.scan(ctx, path.Join(name, child.Name()), found); err != nil {
+			return err
+		}
+	}
+	return nil
+}

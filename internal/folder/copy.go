@@ -161,7 +161,7 @@ func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string) e
 	if err != nil && !errors.Is(err, errHungUp) {
 		cancel()
 		_ = reader.Close()
-		<-ended
+		<-ended //nolint:errcheck // It was cancelled just now.
 		return err
 	}
 	runErr := <-ended

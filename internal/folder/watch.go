@@ -137,7 +137,7 @@ func (w *watcher) wait(ctx context.Context) error {
 			return nil
 		case event := <-w.notify.Events:
 			w.note(event)
-		case <-w.notify.Errors: // The queue overflowed, or events were lost some other way.
+		case <-w.notify.Errors: //nolint:errcheck // The queue overflowed, or events were lost some other way.
 			w.stale = true
 		}
 		if quiet = time.After(quietTime); limit == nil {

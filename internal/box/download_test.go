@@ -66,7 +66,7 @@ func TestDownloadRefusals(t *testing.T) {
 	u.refuses(Ref{Source: server.URL + "/none"}, "404")
 	u.refuses(Ref{Source: server.handle("/private", status(403))}, "403")
 	u.refuses(Ref{Source: server.handle("/down", status(500))}, "500", "tried 4 times")
-	u.refuses(Ref{Source: server.handle("/loop", http.RedirectHandler("/loop", 302).ServeHTTP)}, "loop")
+	u.refuses(Ref{Source: server.handle("/loop", http.RedirectHandler("/loop", http.StatusFound).ServeHTTP)}, "loop")
 	u.refuses(Ref{Source: server.put("/short", disk("a")[:2000])}, "truncated")
 	equal(t, server.requests("/none"), `[""]`)
 

@@ -121,19 +121,19 @@ func (c *client) get(ctx context.Context, r request, read func(*http.Response) e
 	if err != nil {
 		return fail(err)
 	}
-	body := resp.Body
-	defer func() { _ = body.Close() }()
-	resp.Body = io.NopCloser(readerFunc(func(p []byte) (int, error) {
+	defer func() { _ = resp.Body.Close() }()
+	guarded := *resp
+	guarded.Body = io.NopCloser(readerFunc(func(p []byte) (int, error) {
 		// The clock runs only during a read: a slow disk is not the server's fault.
 		watchdog.Reset(c.stall)
 		defer watchdog.Stop()
-		n, err := body.Read(p)
+		n, err := resp.Body.Read(p)
 		if err != nil && !errors.Is(err, io.EOF) {
 			err = fail(err)
 		}
 		return n, err
 	}))
-	return read(resp)
+	return read(&guarded)
 }
 
 func networkFault(address string, err error) error {

@@ -1,0 +1,198 @@
+package proxmox
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"devbox/internal/box"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// An imported box is a template that belongs to one installation. Sharing it would mean
+// trusting a description that anyone on the cluster can write.
+func (c *cluster) boxStamp(digest string) state.Stamp {
+	return state.Stamp{Installation: c.env.Installation, Project: boxProject, Machine: strings.TrimPrefix(digest, "sha256:")}
+}
+
+// lockBoxes makes the caller the only one of this installation to import or prune on this cluster.
+func (s *session) lockBoxes(ctx context.Context) (release func(), err error) {
+	sum := sha256.Sum256([]byte(s.endpoint))
+	return s.env.Home.Lock(fmt.Sprintf("proxmox-boxes-%x", sum[:8])).Acquire(ctx, s.task)
+}
+
+// placeBox places a clone of the box's template, which it imports unless there is one that will do.
+func (s *session) placeBox(ctx context.Context, spec state.Spec, o *options, image *box.Image) (*placement, error) {
+	if err := importable(spec, image); err != nil {
+		return nil, err
+	}
+	release, err := s.lockBoxes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	templates, err := s.boxTemplates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range templates {
+		elsewhere := o.storage != "" && !o.fullClone && t.config[t.config.rootDisk()].volume().storage() != o.storage
+		if t.stamp != s.boxStamp(image.Digest) || elsewhere {
+			continue
+		}
+		if p, err := s.place(ctx, spec, o, t.vm); err == nil {
+			return p, nil
+		}
+	}
+	p, err := s.resolve(ctx, spec, o)
+	if err != nil {
+		return nil, err
+	}
+	p.template, err = s.importBox(ctx, p, spec.Box, image)
+	return p, err
+}
+
+func importable(spec state.Spec, image *box.Image) error {
+	switch {
+	case image.Format == box.OVA:
+		return ui.Errorf("box %s is an OVA, which devbox does not import into Proxmox", spec.Box).WithHint("use a qcow2 or raw cloud image, or a template.")
+	case spec.DiskSize != 0 && spec.DiskSize < image.VirtualSize:
+		return ui.Errorf("disk_size %s is smaller than box %s (%s)", ui.Bytes(spec.DiskSize), spec.Box, ui.Bytes(image.VirtualSize)).
+			WithHint("set disk_size to %s or more, or leave it out.", ui.Bytes(image.VirtualSize))
+	case image.Vagrant && slices.ContainsFunc(spec.NICs, func(nic state.NIC) bool { return !usesDHCP(nic) }):
+		return ui.Errorf("box %s is a Vagrant box, with no cloud-init to give it a fixed ip", spec.Box).WithHint("use a cloud image, or leave ip out.")
+	}
+	return nil
+}
+
+// boxTemplates returns the imported boxes, after clearing away what an interrupted import left. The caller holds lockBoxes.
+func (s *session) boxTemplates(ctx context.Context) ([]marked, error) {
+	wait := s.task.Wait("looking for imported boxes")
+	defer wait.End()
+	if err := s.settle(ctx, func(task upid) bool { return task.kind() == "qmcreate" || task.kind() == "qmtemplate" }); err != nil {
+		return nil, err
+	}
+	ours, err := s.owned(ctx)
+	var templates []marked
+	for _, found := range ours {
+		switch {
+		case found.stamp.Project != boxProject:
+		case found.config["template"] == "1":
+			templates = append(templates, found)
+		default:
+			if err := s.removeTemplate(ctx, found); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return templates, err
+}
+
+func (s *session) stagingPrefix() string { return "devbox-" + s.env.Installation + "-" }
+
+func (s *session) clearStaging(ctx context.Context) error {
+	return s.removeFiles(ctx, importContent, func(name string) bool { return strings.HasPrefix(name, s.stagingPrefix()) })
+}
+
+// importBox uploads the disks and makes a VM of them. Turning that into a template comes last, and so marks it complete.
+func (s *session) importBox(ctx context.Context, p *placement, name string, image *box.Image) (*vm, error) {
+	k := mark{stamp: s.boxStamp(image.Digest)}
+	request := params{
+		"name":  s.vmName("devbox", boxProject, fmt.Sprintf("%.12s", k.stamp.Machine)),
+		"cores": "2", "memory": "1024", "ostype": "l26",
+		"cpu":    "x86-64-v2-AES", // the API's default, kvm64, is too old for current distributions
+		"scsihw": "virtio-scsi-single", "boot": "order=scsi0",
+	}
+	bridges, err := s.bridges(ctx, p.node)
+	if err != nil {
+		return nil, err
+	}
+	if slices.Contains(bridges, defaultBridge) {
+		request["net0"] = "virtio,bridge=" + defaultBridge
+	}
+	for i, disk := range append([]box.Disk{image.Disk}, image.Extra...) {
+		staged, err := s.stage(ctx, p, disk)
+		if err != nil {
+			return nil, err
+		}
+		request["scsi"+strconv.Itoa(i)] = fmt.Sprintf("%s:0,import-from=%s,discard=on", p.disks, staged)
+	}
+	v, err := s.claim(ctx, "importing the box on "+p.node, k.stamp, func(id int) error {
+		request["vmid"] = strconv.Itoa(id)
+		request["description"] = k.describe(id, "A box imported by devbox. `devbox box prune` removes it once it is unused.")
+		return s.run(ctx, http.MethodPost, nodePath(p.node)+"/qemu", request)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.clearStaging(ctx); err != nil {
+		return nil, err
+	}
+	err = s.do(ctx, "making the template", func() error {
+		now, err := s.at(ctx, v.id, k.stamp)
+		if now == nil {
+			return orElse(err, ui.Errorf("%s was removed while box %s was imported into it", v, name).WithHint("run this command again."))
+		}
+		if now.config["template"] == "1" {
+			return nil
+		}
+		return s.act(ctx, now, http.MethodPost, "/template", nil)
+	})
+	if err == nil {
+		s.task.Sayf("imported box %s as template %d on %s", name, v.id, p.node)
+	}
+	return v, err
+}
+
+func (s *session) stage(ctx context.Context, p *placement, disk box.Disk) (volume, error) {
+	data, err := os.Open(disk.Path)
+	if err != nil {
+		return "", err
+	}
+	defer data.Close()
+	sum := strings.TrimPrefix(disk.Digest, "sha256:")
+	return s.upload(ctx, p.node, p.staging, file{
+		content: importContent, sha256: sum, data: io.NewSectionReader(data, 0, disk.Size),
+		name: fmt.Sprintf("%s%.16s.%s", s.stagingPrefix(), sum, disk.Format), // Proxmox goes by the extension
+	})
+}
+
+func (s *session) removeTemplate(ctx context.Context, t marked) error {
+	return s.do(ctx, "removing template "+strconv.Itoa(t.id), func() error {
+		v, err := s.at(ctx, t.id, t.stamp)
+		if v == nil {
+			return err
+		}
+		return s.act(ctx, v, http.MethodDelete, "", params{"purge": "1"})
+	})
+}
+
+// PruneBoxes removes imported boxes. Proxmox itself refuses one that linked clones depend on.
+func (c *cluster) PruneBoxes(ctx context.Context, keep []string) error {
+	s := c.session(c.env.Task)
+	release, err := s.lockBoxes(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	templates, err := s.boxTemplates(ctx)
+	if err != nil {
+		return err
+	}
+	for _, t := range templates {
+		if slices.ContainsFunc(keep, func(digest string) bool { return s.boxStamp(digest) == t.stamp }) {
+			continue
+		}
+		if err := s.removeTemplate(ctx, t); err != nil && !says(err, "linked clone") {
+			return err
+		}
+	}
+	return s.clearStaging(ctx)
+}

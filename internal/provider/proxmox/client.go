@@ -1,0 +1,214 @@
+package proxmox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	pve "github.com/luthermonson/go-proxmox"
+
+	"devbox/internal/provider"
+	"devbox/internal/ui"
+)
+
+const apiRoot = "/api2/json"
+
+// cluster is a connection. It uses only go-proxmox's plain requests: the library's
+// own clone, retry and task helpers reuse ids, replay POSTs and give up on one failed poll.
+type cluster struct {
+	env       provider.Env
+	endpoint  string
+	token     token
+	transport *http.Transport
+	limits    limits
+	version   version
+	// cloning bounds parallel clones, which queue for one lock per storage and time out there.
+	cloning chan struct{}
+}
+
+const parallelClones = 4
+
+// version is a Proxmox VE release.
+type version struct{ major, minor int }
+
+func (v version) atLeast(major, minor int) bool {
+	return v.major > major || v.major == major && v.minor >= minor
+}
+
+func (v version) String() string { return fmt.Sprintf("%d.%d", v.major, v.minor) }
+
+func (c *config) connect(ctx context.Context, env provider.Env, endpoint string) (*cluster, error) {
+	credential, err := parseToken(c.token)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := c.tls()
+	if err != nil {
+		return nil, err
+	}
+	connected := &cluster{
+		env: env, endpoint: endpoint, token: credential, limits: c.limits,
+		cloning: make(chan struct{}, parallelClones),
+		// HTTP/2 stays off: it has no reason phrase, which is where Proxmox puts its errors.
+		transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
+			TLSClientConfig:     settings,
+			TLSHandshakeTimeout: 10 * time.Second,
+			MaxIdleConnsPerHost: 16,
+			IdleConnTimeout:     3 * time.Second, // before the server closes it under a POST
+		},
+	}
+	s := connected.session(env.Task)
+	s.attempts = 3 // `status` should soon say that the server is down
+	wait := s.task.Wait("connecting to " + endpoint)
+	defer wait.End()
+	reply, err := get[struct{ Version string }](ctx, s, "/version", nil)
+	if err == nil {
+		if _, err = fmt.Sscanf(reply.Version, "%d.%d", &connected.version.major, &connected.version.minor); err != nil {
+			err = ui.Errorf("%s does not answer as Proxmox VE does", endpoint).WithHint("check the url; the API's port is 8006.")
+		}
+	}
+	if err != nil {
+		connected.transport.CloseIdleConnections()
+		return nil, err
+	}
+	return connected, nil
+}
+
+// Close drops the idle connections.
+func (c *cluster) Close() error {
+	c.transport.CloseIdleConnections()
+	return nil
+}
+
+// session is the connection as one operation uses it.
+type session struct {
+	*cluster
+	task     *ui.Task
+	attempts int
+	// fresh is set while creating, when a node may not yet see a new volume on shared storage.
+	fresh bool
+}
+
+func (c *cluster) session(task *ui.Task) *session {
+	if task == nil {
+		task = ui.Discard().Task("")
+	}
+	return &session{cluster: c, task: task, attempts: c.limits.attempts}
+}
+
+// boundTransport ties requests to a context, since go-proxmox's upload takes none.
+type boundTransport struct {
+	ctx  context.Context
+	next http.RoundTripper
+}
+
+func (t boundTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	return t.next.RoundTrip(r.WithContext(t.ctx))
+}
+
+// exchange makes one request within a time limit, and explains its failure.
+func (s *session) exchange(ctx context.Context, limit time.Duration, what string, request func(*pve.Client) error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := request(pve.NewClient(s.endpoint+apiRoot,
+		pve.WithAPIToken(s.token.id, s.token.secret),
+		pve.WithUserAgent("devbox"),
+		pve.WithHTTPClient(&http.Client{
+			Transport:     boundTransport{limited, s.transport},
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		})))
+	switch {
+	case err == nil:
+		s.task.Debugf("proxmox: %s", what)
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	err = s.explain(err)
+	s.task.Debugf("proxmox: %s: %v", what, err)
+	return err
+}
+
+// params are a request's parameters. Proxmox takes every value as text, and many names are numbered.
+type params map[string]string
+
+// call makes one request, and never repeats it.
+func call[T any](ctx context.Context, s *session, method, path string, p params) (reply T, err error) {
+	err = s.exchange(ctx, s.limits.request, method+" "+path, func(client *pve.Client) error {
+		if p == nil {
+			p = params{}
+		}
+		switch method {
+		case http.MethodPost:
+			return client.Post(ctx, path, p, &reply)
+		case http.MethodPut:
+			return client.Put(ctx, path, p, &reply)
+		}
+		query := url.Values{}
+		for name, value := range p {
+			query.Set(name, value)
+		}
+		if len(query) > 0 {
+			path += "?" + query.Encode()
+		}
+		return client.Req(ctx, method, path, nil, &reply)
+	})
+	return reply, err
+}
+
+// get reads, and repeats the request while that may help.
+func get[T any](ctx context.Context, s *session, path string, p params) (reply T, err error) {
+	err = s.repeat(ctx, nil, func() error {
+		reply, err = call[T](ctx, s, http.MethodGet, path, p)
+		return err
+	})
+	return reply, err
+}
+
+// file is something to put on a storage.
+type file struct {
+	content string // the storage's content type
+	name    string
+	sha256  string
+	data    *io.SectionReader
+}
+
+// upload stores a file, replacing any of that name, and returns its volume.
+func (s *session) upload(ctx context.Context, node, storage string, f file) (volume, error) {
+	wait := s.task.Wait("uploading " + f.name)
+	defer wait.End()
+	path := nodePath(node) + "/storage/" + url.PathEscape(storage) + "/upload"
+	fields := params{"content": f.content, "checksum-algorithm": "sha256", "checksum": f.sha256}
+	err := s.repeat(ctx, nil, func() error {
+		var task upid
+		size := f.data.Size()
+		wait.Bytes(0, size)
+		err := s.exchange(ctx, s.limits.task, "POST "+path, func(client *pve.Client) error {
+			return client.UploadReader(path, fields, f.name, io.TeeReader(io.NewSectionReader(f.data, 0, size), wait), size, &task)
+		})
+		if err == nil {
+			return s.await(ctx, task)
+		}
+		if classify(err) == uncertain { // a copy that ends late could bring the file back after its deletion
+			return orElse(s.settle(ctx, upid.uploads), err)
+		}
+		return err
+	})
+	return volume(storage + ":" + f.content + "/" + f.name), err
+}
+
+func nodePath(node string) string { return "/nodes/" + url.PathEscape(node) }
+
+// orElse returns the first error, or else the second.
+func orElse(first, second error) error {
+	if first != nil {
+		return first
+	}
+	return second
+}

@@ -1,0 +1,214 @@
+package proxmox
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"devbox/internal/cloudinit"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// notes is the provider's part of a record. Nothing is lost without it.
+type notes struct {
+	// Created means that no clone or upload for this machine can still be running.
+	Created bool `json:"created,omitempty"`
+	// Inherited holds the template's values, to go back to when the Devfile stops setting one.
+	Inherited vmConfig `json:"inherited,omitempty"`
+}
+
+// Create clones the template, shapes the clone, gives it its seed and starts it.
+func (c *cluster) Create(ctx context.Context, m *provider.Machine, b *provider.Blueprint) error {
+	s, o := c.session(m.Task), b.Options.(*options)
+	s.fresh = true
+	spec := m.Spec
+	var p *placement
+	var err error
+	if o.NeedsBox() {
+		if spec.DiskSize == 0 && b.Image.VirtualSize < provider.DefaultDiskSize {
+			spec.DiskSize = provider.DefaultDiskSize
+		}
+		p, err = s.placeBox(ctx, spec, o, b.Image)
+	} else {
+		p, err = s.resolve(ctx, spec, o)
+	}
+	if err != nil {
+		return err
+	}
+	v, err := s.clone(ctx, m, o, p)
+	if err != nil {
+		return err
+	}
+	m.HypervisorID = strconv.Itoa(v.id)
+	n := notes{Inherited: inheritedFrom(v.config)}
+	if err := state.SavePrivate(m.Machine, n); err != nil {
+		return err
+	}
+	if err := s.adopt(ctx, m); err != nil {
+		return err
+	}
+	if err := s.shape(ctx, m, spec, o, n.Inherited); err != nil {
+		return err
+	}
+	if err := s.equip(ctx, m, b.Seed, p); err != nil {
+		return err
+	}
+	if err := s.start(ctx, m); err != nil {
+		return err
+	}
+	n.Created = true
+	return state.SavePrivate(m.Machine, n)
+}
+
+func (s *session) clone(ctx context.Context, m *provider.Machine, o *options, p *placement) (*vm, error) {
+	wait := s.task.Wait("waiting for a turn to clone")
+	select {
+	case s.cloning <- struct{}{}:
+		defer func() { <-s.cloning }()
+		wait.End()
+	case <-ctx.Done():
+		wait.End()
+		return nil, ctx.Err()
+	}
+	request := params{"name": s.vmName(m.Project, m.Name), "full": "0"} // left out, it depends on the source
+	if o.fullClone {
+		request["full"] = "1"
+		if o.storage != "" {
+			request["storage"] = o.storage
+		}
+	}
+	if p.node != p.template.node {
+		request["target"] = p.node
+	}
+	return s.claim(ctx, "cloning "+string(p.template.config["name"])+" on "+p.node, m.Stamp, func(id int) error {
+		request["newid"] = strconv.Itoa(id)
+		request["description"] = mark{m.Stamp, m.Name}.describe(id, o.description)
+		return s.run(ctx, http.MethodPost, p.template.path()+"/clone", request)
+	})
+}
+
+// claim has build make a VM under a free id, and returns it.
+//
+// Nothing reserves an id, so a rival can win it, even after our request was accepted.
+// Only the mark tells who did. While a request's fate is open the id is kept, so
+// that a second request can only collide with the first and never adds a VM.
+func (s *session) claim(ctx context.Context, what string, stamp state.Stamp, build func(id int) error) (v *vm, err error) {
+	var id int
+	var doubt bool
+	err = s.do(ctx, what, func() (err error) {
+		if id == 0 {
+			if id, err = s.freeID(ctx); err != nil {
+				return err
+			}
+		}
+		refusal := build(id)
+		outcome := classify(refusal)
+		if refusal != nil && outcome == final {
+			return refusal
+		}
+		if doubt = doubt || outcome == uncertain; doubt && refusal != nil {
+			if err := s.settle(ctx, upid.makesVM); err != nil {
+				return err
+			}
+		}
+		switch v, err = s.at(ctx, id, stamp); {
+		case v != nil || err != nil:
+			return err
+		case refusal == nil:
+			return ui.Errorf("VM %d was made, but token %s cannot see it", id, s.token.id).WithHint("grant the token VM.Audit on /vms.")
+		case outcome == badID || says(refusal, fmt.Sprintf("lock-%d.conf", id)):
+			id, doubt = 0, false
+		}
+		return refusal
+	})
+	return v, err
+}
+
+func (s *session) freeID(ctx context.Context) (int, error) {
+	count := s.limits.lastID - s.limits.firstID + 1
+	for range 100 {
+		id := s.limits.firstID + rand.N(count)
+		if taken, err := s.taken(ctx, id); !taken {
+			return id, err
+		}
+	}
+	return 0, ui.Errorf("found no free VM id from %d to %d", s.limits.firstID, s.limits.lastID)
+}
+
+// adopt tags a new clone, and lifts the protection that it has from its template, which would keep its drives from changing.
+func (s *session) adopt(ctx context.Context, m *provider.Machine) error {
+	if err := s.change(ctx, m, "configuring", func(v *vm) error { return s.apply(ctx, v, edit{"protection": ""}) }); err != nil {
+		return err
+	}
+	err := s.change(ctx, m, "configuring", func(v *vm) error {
+		tags := strings.FieldsFunc(string(v.config["tags"]), func(r rune) bool { return strings.ContainsRune(";, ", r) })
+		if slices.Contains(tags, s.tag()) {
+			return nil
+		}
+		return s.apply(ctx, v, edit{"tags": strings.Join(append(tags, s.tag()), ";")})
+	})
+	if hasStatus(err, http.StatusForbidden) { // a cluster can restrict tags, and the name serves as well
+		return nil
+	}
+	return err
+}
+
+func seedName(stamp state.Stamp) string { return "devbox-" + stamp.String() + ".iso" }
+
+func (c vmConfig) seedDrive(stamp state.Stamp) string {
+	return c.drive(func(v value) bool { return strings.HasSuffix(string(v.volume()), "/"+seedName(stamp)) })
+}
+
+// equip sets what never changes again: the NICs, the firmware, the serial port and the seed.
+// Proxmox's own cloud-init drive cannot carry arbitrary user-data, so the seed is an uploaded ISO.
+func (s *session) equip(ctx context.Context, m *provider.Machine, seed cloudinit.Seed, p *placement) error {
+	err := s.change(ctx, m, "configuring", func(v *vm) error {
+		e := devices(m, v.config, p)
+		seed.NICs = nil
+		for _, nic := range m.Spec.NICs {
+			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.MAC(nic.Network)})
+		}
+		if kept := v.config.numbered("net"); len(seed.NICs) == 0 && len(kept) > 0 {
+			seed.NICs = []cloudinit.NIC{{MAC: v.config[kept[0]].mac()}}
+		}
+		return s.apply(ctx, v, e)
+	})
+	if err != nil {
+		return err
+	}
+	image, err := seed.ISO()
+	if err != nil {
+		return err
+	}
+	iso, err := s.upload(ctx, p.node, p.iso, file{
+		content: isoContent, name: seedName(m.Stamp), sha256: fmt.Sprintf("%x", sha256.Sum256(image)),
+		data: io.NewSectionReader(bytes.NewReader(image), 0, int64(len(image))),
+	})
+	if err != nil {
+		return err
+	}
+	return s.change(ctx, m, "attaching the seed", func(v *vm) error {
+		if v.config.seedDrive(m.Stamp) != "" {
+			return nil
+		}
+		// Cloud kernels may lack the IDE and SATA drivers, but surely have the root disk's.
+		bus, slots := "ide", 4
+		if strings.HasPrefix(v.config.rootDisk(), "scsi") {
+			bus, slots = "scsi", 14
+		}
+		key, err := edit{}.slot(v.config, bus, slots)
+		if err != nil {
+			return err
+		}
+		return s.apply(ctx, v, edit{key: string(iso) + ",media=cdrom"})
+	})
+}

@@ -1,0 +1,200 @@
+package proxmox
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// power is a VM's run state.
+type power int
+
+const (
+	off        power = iota
+	on               // running
+	paused           // in memory, as the web interface's Pause leaves it
+	hibernated       // its memory is on a storage, and it has a lock that only a start lifts
+)
+
+func (v *vm) hibernated() bool { return v.config["lock"] == "suspended" }
+
+// awake refuses a hibernated VM, whose lock would never clear.
+func (v *vm) awake() error {
+	if v.hibernated() {
+		return ui.Errorf("Proxmox cannot do this to %s while it is suspended", v).WithHint("run `devbox resume` first.")
+	}
+	return nil
+}
+
+func (s *session) power(ctx context.Context, v *vm) (power, error) {
+	// A VM that has gone must be looked for again, which is for the caller's loop to do.
+	reply, err := call[struct{ Status, QMPStatus string }](ctx, s, http.MethodGet, v.path()+"/status/current", nil)
+	switch {
+	case reply.Status != "running" && v.hibernated():
+		return hibernated, err
+	case reply.Status != "running":
+		return off, err
+	case reply.QMPStatus == "paused" || reply.QMPStatus == "suspended":
+		return paused, err
+	}
+	return on, err
+}
+
+// drive is change for a step that depends on the run state.
+func (s *session) drive(ctx context.Context, m *provider.Machine, what string, step func(*vm, power) error) error {
+	return s.change(ctx, m, what, func(v *vm) error {
+		now, err := s.power(ctx, v)
+		if err != nil {
+			return err
+		}
+		return step(v, now)
+	})
+}
+
+// Inspect asks the VM's own node, since the cluster's index lags.
+func (c *cluster) Inspect(ctx context.Context, m *provider.Machine) (provider.State, error) {
+	s := c.session(m.Task)
+	found := provider.NotCreated
+	err := s.do(ctx, "asking Proxmox", func() error {
+		v, err := s.find(ctx, m)
+		if v == nil {
+			found = provider.NotCreated
+			return err
+		}
+		now, err := s.power(ctx, v)
+		found = [...]provider.State{off: provider.Stopped, on: provider.Running, paused: provider.Suspended, hibernated: provider.Suspended}[now]
+		return err
+	})
+	if err != nil {
+		return provider.Unknown, err
+	}
+	return found, nil
+}
+
+// Start boots or resumes the machine.
+func (c *cluster) Start(ctx context.Context, m *provider.Machine) error {
+	return c.session(m.Task).start(ctx, m)
+}
+
+func (s *session) start(ctx context.Context, m *provider.Machine) error {
+	return s.drive(ctx, m, "starting", func(v *vm, now power) error { return s.wake(ctx, v, now) })
+}
+
+func (s *session) wake(ctx context.Context, v *vm, now power) error {
+	switch now {
+	case on:
+		return nil
+	case paused:
+		return s.act(ctx, v, http.MethodPost, "/status/resume", nil)
+	}
+	return s.act(ctx, v, http.MethodPost, "/status/start", nil)
+}
+
+// Stop shuts the guest down, or pulls the plug.
+func (c *cluster) Stop(ctx context.Context, m *provider.Machine, force bool) error {
+	s := c.session(m.Task)
+	if force {
+		return s.drive(ctx, m, "powering off", func(v *vm, now power) error { return s.kill(ctx, v, now) })
+	}
+	// Ask again and again: a guest that is still booting misses the button, and a
+	// short task soon frees the VM for a forced stop on releases that cannot overrule it.
+	for start, poll := time.Now(), s.poller(); ; {
+		err := s.drive(ctx, m, "shutting down", func(v *vm, now power) error {
+			if now == off {
+				return nil
+			}
+			if err := s.wake(ctx, v, now); err != nil {
+				return err
+			}
+			return s.act(ctx, v, http.MethodPost, "/status/shutdown", params{"timeout": "20"})
+		})
+		if !says(err, "powerdown failed") || time.Since(start) > s.limits.task {
+			return err
+		}
+		if err := poll.pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// kill leaves a VM off, with no saved memory.
+func (s *session) kill(ctx context.Context, v *vm, now power) error {
+	switch now {
+	case off:
+		return nil
+	case hibernated:
+		return s.apply(ctx, v, edit{"vmstate": ""}) // this lifts the lock too
+	}
+	p := params{}
+	if s.version.atLeast(8, 2) {
+		p["overrule-shutdown"] = "1"
+	}
+	return s.act(ctx, v, http.MethodPost, "/status/stop", p)
+}
+
+// Suspend hibernates the machine, which frees its memory on the node.
+func (c *cluster) Suspend(ctx context.Context, m *provider.Machine) error {
+	s := c.session(m.Task)
+	return s.drive(ctx, m, "suspending", func(v *vm, now power) error {
+		switch now {
+		case hibernated:
+			return nil
+		case off:
+			return ui.Errorf("%s is not running", v).WithHint("only a running machine can be suspended.")
+		}
+		return s.act(ctx, v, http.MethodPost, "/status/suspend", params{"todisk": "1"})
+	})
+}
+
+// Destroy removes the VM with its disks, and then its seed.
+func (c *cluster) Destroy(ctx context.Context, m *provider.Machine) error {
+	s := c.session(m.Task)
+	// A clone bears no mark until it is complete, and an upload is not listed. Damaged notes read as an unfinished create.
+	if n, _ := state.LoadPrivate[notes](m.Machine); !n.Created {
+		err := s.do(ctx, "waiting for unfinished tasks", func() error {
+			return s.settle(ctx, func(task upid) bool { return task.kind() == "qmclone" || task.uploads() })
+		})
+		if err != nil {
+			return err
+		}
+	}
+	err := s.do(ctx, "destroying", func() error {
+		v, err := s.find(ctx, m)
+		if v == nil {
+			return err
+		}
+		return s.remove(ctx, v, m.Stamp)
+	})
+	if err != nil {
+		return err
+	}
+	return s.removeFiles(ctx, isoContent, func(name string) bool { return name == seedName(m.Stamp) })
+}
+
+func (s *session) remove(ctx context.Context, v *vm, stamp state.Stamp) error {
+	if v.config["protection"] == "1" {
+		if v.config.seedDrive(stamp) != "" { // so it is not the template's: someone set it since
+			return ui.Errorf("%s is protected", v).WithHint("if it may go, switch Protection off in its Options, and destroy it again.")
+		}
+		if err := s.apply(ctx, v, edit{"protection": ""}); err != nil {
+			return err
+		}
+	}
+	now, err := s.power(ctx, v)
+	if err == nil {
+		err = s.kill(ctx, v, now)
+	}
+	if err != nil {
+		return err
+	}
+	// Not destroy-unreferenced-disks: a stray volume with this id may be an earlier owner's.
+	err = s.act(ctx, v, http.MethodDelete, "", params{"purge": "1"})
+	if says(err, "is running") { // a start from an interrupted command got there first
+		return s.failed(noReply, v.String()+" keeps running")
+	}
+	return err
+}

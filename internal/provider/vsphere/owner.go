@@ -118,8 +118,9 @@ func (v *vcenter) existing(ctx context.Context, m *provider.Machine) (*machineVM
 	return vm, err
 }
 
-func (v *vcenter) Inspect(ctx context.Context, m *provider.Machine) (_ provider.State, err error) {
+func (v *vcenter) Inspect(ctx context.Context, m *provider.Machine) (found provider.State, err error) {
 	defer guard(&err)
+	found = provider.Unknown // after a panic
 	// In this order, a clone that ends in between is seen by one of the two.
 	clones, err := v.unfinishedClones(ctx, m)
 	if err != nil {

@@ -108,7 +108,9 @@ func classify(err error) verdict {
 		says(f, "disk image", "already exists"), says(f, "unable to create image", "No such file or directory"):
 		return badID
 	case says(f, "can't lock file", "got timeout"), says(f, "got lock request timeout"), says(f, "checksum mismatch", "other user"),
-		says(f, "detected modified configuration"), says(f, "already running"), vanished(f):
+		says(f, "detected modified configuration"):
+		return busy
+	case says(f, "already running"), says(f, "is running - destroy failed"), vanished(f): // the VM changed since the step looked
 		return busy
 	case says(f, "is locked ("):
 		return locked

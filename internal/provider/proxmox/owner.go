@@ -109,11 +109,14 @@ func (s *session) at(ctx context.Context, id int, stamp state.Stamp) (*vm, error
 			return nil, err
 		}
 		found, err := s.identify(ctx, listings[i])
-		if err != nil || found.stamp == stamp {
-			return found.vm, err
-		}
-		if found.vm != nil {
-			break
+		switch {
+		case err != nil:
+			return nil, err
+		case found.vm == nil:
+		case found.stamp == stamp:
+			return found.vm, nil
+		default:
+			return nil, nil
 		}
 	}
 	return nil, nil

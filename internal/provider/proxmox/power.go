@@ -192,9 +192,5 @@ func (s *session) remove(ctx context.Context, v *vm, stamp state.Stamp) error {
 		return err
 	}
 	// Not destroy-unreferenced-disks: a stray volume with this id may be an earlier owner's.
-	err = s.act(ctx, v, http.MethodDelete, "", params{"purge": "1"})
-	if says(err, "is running") { // a start from an interrupted command got there first
-		return s.failed(noReply, v.String()+" keeps running")
-	}
-	return err
+	return s.act(ctx, v, http.MethodDelete, "", params{"purge": "1"})
 }

@@ -1,0 +1,69 @@
+package proxmox_test
+
+import (
+	"maps"
+	"net/netip"
+	"testing"
+	"time"
+
+	"devbox/internal/provider/proxmox/pvesim"
+)
+
+func TestDialTakesEachNICsAddress(t *testing.T) {
+	t.Parallel()
+	sim := pvesim.New(t, pvesim.Options{})
+	f := open(t, sim, app("nic \"lan\" {}\nnic \"back\" {}", fromTemplate))
+	m := f.Create(t, "app").Machine
+	must(t, f.Provider.Dial(t.Context(), m))
+	vm := vmOf(t, sim, m)
+	want := map[string]netip.Addr{"lan": pvesim.DefaultAddress(vm, 0), "back": pvesim.DefaultAddress(vm, 1)}
+	if !maps.Equal(m.Leased, want) || m.Login.Host != want["lan"].String() || m.Login.Port != 22 {
+		t.Errorf("got %v and %+v; want %v", m.Leased, m.Login, want)
+	}
+}
+
+func TestStaticAddressNeedsNoAgent(t *testing.T) {
+	t.Parallel()
+	for nics, asks := range map[string]int{"": 0, `nic "back" {}`: 1} {
+		sim := pvesim.New(t, pvesim.Options{NoAgent: true})
+		f := open(t, sim, app("nic \"lan\" { ip = \"192.0.2.10\" }\n"+nics, fromTemplate))
+		m := f.Create(t, "app").Machine
+		must(t, f.Provider.Dial(t.Context(), m))
+		if m.Login.Host != "192.0.2.10" || sim.Calls(pvesim.Agent) != asks {
+			t.Errorf("got %s after %d requests to the agent", m.Login.Host, sim.Calls(pvesim.Agent))
+		}
+		must(t, f.Provider.Stop(t.Context(), m, true))
+		wantError(t, f.Provider.Dial(t.Context(), m), "is not running")
+	}
+}
+
+func TestDialNamesTheStage(t *testing.T) {
+	only := func(ip netip.Addr) pvesim.Options {
+		return pvesim.Options{Address: func(pvesim.VM, int) netip.Addr { return ip }}
+	}
+	for want, c := range map[string]struct {
+		options pvesim.Options
+		status  int
+		text    string
+	}{
+		"lack qemu-guest-agent":      {options: pvesim.Options{NoAgent: true}},
+		"no address from DHCP":       {options: only(netip.Addr{})},
+		"no usable IPv4 address":     {options: only(netip.MustParseAddr("127.0.0.2"))},
+		"switch on QEMU Guest Agent": {status: 500, text: "No QEMU guest agent configured"},
+		"stopped before":             {status: 500, text: "VM {id} is not running"},
+		"grant that privilege":       {status: 403, text: "Permission check failed (/vms/{id}, VM.GuestAgent.Audit)"},
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			sim := pvesim.New(t, c.options)
+			f := open(t, sim, app("", fromTemplate))
+			m := f.Create(t, "app").Machine
+			if c.status != 0 {
+				sim.Inject(pvesim.Fault{Op: pvesim.Agent, Status: c.status, Text: c.text})
+			} else {
+				m.BootTimeout = time.Second
+			}
+			wantError(t, f.Provider.Dial(t.Context(), m), want)
+		})
+	}
+}

@@ -1,0 +1,22 @@
+package proxmox
+
+import (
+	"time"
+
+	"devbox/internal/devfile"
+	"devbox/internal/provider"
+)
+
+// Hasty is Kind with short pauses, taking ids from the given range.
+func Hasty(firstID, lastID, attempts int) provider.Kind {
+	kind := Kind
+	kind.Configure = func(b *devfile.Block) provider.Config {
+		c := configure(b)
+		c.limits.backoff, c.limits.maxBackoff = time.Millisecond, 4*time.Millisecond
+		c.limits.poll, c.limits.maxPoll = 2*time.Millisecond, 8*time.Millisecond
+		c.limits.lock = 500 * time.Millisecond
+		c.limits.firstID, c.limits.lastID, c.limits.attempts = firstID, lastID, attempts
+		return c
+	}
+	return kind
+}

@@ -64,7 +64,7 @@ func Refuse(text string, fault types.BaseMethodFault) Interceptor {
 			Code    string   `xml:"faultcode"`
 			Text    string   `xml:"faultstring"`
 			Detail  struct {
-				Fault types.BaseMethodFault `xml:"fault,typeattr"`
+				Fault types.BaseMethodFault `xml:"fault,typeattr"` //nolint:staticcheck // An option of govmomi's own encoder.
 			} `xml:"detail"`
 		}
 		body := struct{ Fault refusal }{refusal{Code: "ServerFaultCode", Text: text}}

@@ -201,6 +201,9 @@ func TestSnapshots(t *testing.T) {
 		t.Errorf("reverted to %v", got)
 	}
 	must(t, v.DeleteSnapshot(t.Context(), c.Machine, "clean"))
+	if err := v.RestoreSnapshot(t.Context(), c.Machine, state.Snapshot{Name: "clean"}); !errors.Is(err, provider.ErrUntouched) {
+		t.Errorf("restoring a deleted snapshot = %v", err)
+	}
 	if left := examine(t, s, appVM).Snapshot.RootSnapshotList; len(left) != 1 || left[0].Name != "clean" || len(left[0].ChildSnapshotList) > 0 {
 		t.Errorf("left: %+v; want only the person's", left)
 	}

@@ -60,7 +60,8 @@ func (v *vcenter) RestoreSnapshot(ctx context.Context, m *provider.Machine, snap
 		return err
 	}
 	if len(found) == 0 {
-		return ui.Errorf("snapshot %s is no longer in vCenter", snapshot.Name).WithHint("`devbox snapshot delete %s` forgets it.", snapshot.Name)
+		return ui.Errorf("snapshot %s is no longer in vCenter, so %w", snapshot.Name, provider.ErrUntouched).
+			WithHint("`devbox snapshot delete %s` forgets it.", snapshot.Name)
 	}
 	if vm.power == suspended || !snapshot.Running {
 		if err := v.powerOff(ctx, m, vm); err != nil {

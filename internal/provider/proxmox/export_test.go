@@ -14,7 +14,7 @@ func Hasty(firstID, lastID, attempts int) provider.Kind {
 		c := configure(b)
 		c.limits.backoff, c.limits.maxBackoff = time.Millisecond, 4*time.Millisecond
 		c.limits.poll, c.limits.maxPoll = 2*time.Millisecond, 8*time.Millisecond
-		c.limits.lock = 500 * time.Millisecond
+		c.limits.lock = time.Duration(attempts*attempts) * 10 * time.Millisecond // long where a test allows many attempts
 		c.limits.firstID, c.limits.lastID, c.limits.attempts = firstID, lastID, attempts
 		return c
 	}

@@ -68,7 +68,7 @@ func (e *exhausted) Unwrap() error { return e.err }
 // before it acts, since its last run may have worked. onRetry may be nil.
 func (s *session) repeat(ctx context.Context, onRetry func(error), step func() error) error {
 	backoff := pacer{s.limits.backoff, s.limits.maxBackoff}
-	start := time.Now()
+	var lockedSince time.Time
 	var failures, lags int
 	for {
 		err := step()
@@ -76,7 +76,9 @@ func (s *session) repeat(ctx context.Context, onRetry func(error), step func() e
 		case final:
 			return err
 		case locked:
-			if time.Since(start) > s.limits.lock {
+			if lockedSince.IsZero() {
+				lockedSince = time.Now()
+			} else if time.Since(lockedSince) > s.limits.lock {
 				return ui.Errorf("%w", &exhausted{err, s.limits.lock.String()}).
 					WithHint("wait for that job to end. If none is running, an administrator can clear the lock with `qm unlock`.")
 			}

@@ -1,4 +1,4 @@
-// Package templates embeds the starter Devfile and the scripts that run in guests.
+// Package templates embeds the starter Devfile, the shells' completion scripts and the scripts that run in guests.
 package templates
 
 import "embed"
@@ -18,4 +18,13 @@ func Guest(name string) string {
 		panic(err) // names are constants
 	}
 	return string(text)
+}
+
+//go:embed completion
+var completion embed.FS
+
+// Completion returns the completion script for a shell, if there is one.
+func Completion(shell string) (script string, ok bool) {
+	text, err := completion.ReadFile("completion/" + shell)
+	return string(text), err == nil
 }

@@ -195,3 +195,6 @@ func (b *Block) scopeOf(a *attribute) *hcl.EvalContext {
 	scope.Variables = b.late
 	return scope
 }
+
+// Ignore keeps what a block holds from being reported as unknown, when the block itself is the fault.
+func (b *Block) Ignore() { b.attributes, b.children = nil, nil }

@@ -3,6 +3,8 @@ package guest
 import (
 	"regexp"
 	"strings"
+
+	"devbox/internal/ui"
 )
 
 // stage is how far a boot has come.
@@ -110,5 +112,8 @@ func readConsole(text string) reading {
 	return r
 }
 
-// ReachedServices reports whether a console shows that the kernel has handed over to the system.
-func ReachedServices(console string) bool { return readConsole(console).stage >= inServices }
+// Conclusive reports whether a console shows that the guest's CPU works: its system is starting, or its boot has failed in words.
+func Conclusive(console string) bool {
+	r := readConsole(ui.Printable(console))
+	return r.stage >= inServices || r.fault != nil
+}

@@ -37,7 +37,12 @@ func SetHostKey(ctx context.Context, r Runner, key state.Key) error {
 
 // PrepareTemplate readies a booted guest to be saved and copied. Each copy must then get an Identity.
 func PrepareTemplate(ctx context.Context, r Runner, user string) error {
-	return newScript("warm").call("prepare_template", user).run(ctx, r, true, "preparing the guest")
+	return newScript().line(TemplateScript(user)).run(ctx, r, true, "preparing the guest")
+}
+
+// TemplateScript is what PrepareTemplate runs. An image that was prepared by another is outdated.
+func TemplateScript(user string) string {
+	return newScript("warm").call("prepare_template", user).String()
 }
 
 // Identity is what makes a restored copy of a template a machine of its own.

@@ -4,17 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -82,77 +77,8 @@ func FindOpenSSH() (string, error) {
 	return path, nil
 }
 
-// Shared is the connection that OpenSSH keeps open between commands for one machine.
-type Shared struct{ socket string }
-
-// sharedIdle is how long an unused shared connection stays open.
-const sharedIdle = "10m"
-
-// SharedOf names the machine's shared connection. A rebuilt machine has a new stamp, and so never meets the old one.
-func SharedOf(m *state.Machine) (Shared, error) {
-	dir, err := state.SocketDir()
-	return Shared{filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine)}, err
-}
-
-// AnsiblePath is the ControlPath for Ansible's own connections, which Close ends too.
-func (s Shared) AnsiblePath() string { return s.socket + "-%r" }
-
-// Alive reports whether the connection is open.
-func (s Shared) Alive() bool {
-	conn, err := net.DialTimeout("unix", s.socket, time.Second)
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil
-}
-
-// Open logs in and leaves the connection open in the background.
-func (s Shared) Open(ctx context.Context, t Target, forwardAgent bool) error {
-	ssh, err := FindOpenSSH()
-	if err != nil {
-		return err
-	}
-	// The master outlives this process, so it must hold none of its pipes.
-	log, err := os.CreateTemp(filepath.Dir(s.socket), "log")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = log.Close() }()
-	_ = os.Remove(log.Name())
-	command := exec.CommandContext(ctx, ssh, t.arguments(forwardAgent, []Option{
-		{"ControlMaster", "auto"}, {"ControlPath", s.socket}, {"ControlPersist", sharedIdle},
-		{"ConnectTimeout", "10"}, {"BatchMode", "yes"},
-	}, "-N", "-f")...)
-	command.Stderr, command.Dir = log, "/"
-	if err := command.Run(); err != nil {
-		said, _ := io.ReadAll(io.NewSectionReader(log, 0, tailSize))
-		return fmt.Errorf("ssh: %s (%w)", ui.LastLines(string(said), 1), err)
-	}
-	return nil
-}
-
-// Close ends the machine's shared connections, and the commands on them. Do it
-// whenever the guest is about to forget them, or its answer to a login changes.
-func (s Shared) Close(ctx context.Context) { s.control(ctx, "exit") }
-
-// Retire lets the commands on the shared connections finish, and makes later ones log in anew.
-func (s Shared) Retire(ctx context.Context) { s.control(ctx, "stop") }
-
-func (s Shared) control(ctx context.Context, verb string) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	sockets, _ := filepath.Glob(s.socket + "*")
-	for _, socket := range sockets {
-		_ = exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", socket, "-O", verb, "guest").Run()
-		_ = os.Remove(socket)
-	}
-}
-
 // arguments ignores the user's own configuration, whose `Host *` could redirect or break the login.
-func (t Target) arguments(forwardAgent bool, more []Option, flags ...string) []string {
-	if forwardAgent {
-		flags = append(flags, "-A")
-	}
+func (t Target) arguments(more []Option, flags ...string) []string {
 	arguments := append([]string{"-F", "/dev/null"}, Flags(append(t.Options(), more...))...)
 	return append(append(arguments, flags...), "--", t.Host)
 }
@@ -176,11 +102,14 @@ func (s Session) Run(ctx context.Context, u *ui.UI) error {
 	if s.Shared != nil {
 		options = append(options, Option{"ControlPath", s.Shared.socket})
 	}
+	if s.ForwardAgent {
+		options = append(options, Option{"ForwardAgent", "yes"})
+	}
 	flag := "-T"
 	if s.Terminal {
 		flag = "-t"
 	}
-	arguments := s.Target.arguments(s.ForwardAgent, options, flag)
+	arguments := s.Target.arguments(options, flag)
 	if s.Command != "" {
 		arguments = append(arguments, s.Command)
 	}

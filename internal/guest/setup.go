@@ -31,6 +31,9 @@ type Host struct {
 	Names   []string
 }
 
+// OwnHost is the line by which a guest with no private address resolves its own name.
+func OwnHost(names ...string) Host { return Host{netip.AddrFrom4([4]byte{127, 0, 1, 1}), names} }
+
 // Interface is a NIC as the guest sees it. The first is named eth1.
 type Interface struct {
 	state.NIC

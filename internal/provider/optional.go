@@ -2,12 +2,27 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/netip"
 
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
+
+var (
+	// ErrNotRunning comes with the console of a machine that will print no more.
+	ErrNotRunning = errors.New("the guest has stopped")
+	// ErrPort marks a Dial that reached SSH, but could not forward one of the machine's ports.
+	ErrPort = errors.New("a port is not forwarded")
+	// ErrUntouched marks a restore that was refused before it changed anything.
+	ErrUntouched = errors.New("nothing was restored")
+)
+
+// Unseeded is Options under which a guest may get no seed, and so must bring its own login.
+type Unseeded interface {
+	OwnLogin() bool
+}
 
 // Suspender saves a running machine's memory and stops it. Start resumes it.
 type Suspender interface {
@@ -31,7 +46,7 @@ type Updater interface {
 
 // Console is a machine's serial port.
 type Console interface {
-	// ConsoleLog returns what was printed since the machine last started.
+	// ConsoleLog returns what was printed since the machine last started, also beside ErrNotRunning.
 	ConsoleLog(context.Context, *Machine) (string, error)
 	AttachConsole(context.Context, *Machine, *ui.UI) error
 }

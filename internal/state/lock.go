@@ -26,7 +26,7 @@ type Lock struct{ path string }
 // Lock names a lock. The name must be usable as a file name.
 func (h Home) Lock(name string) Lock { return Lock{filepath.Join(h.Data, "locks", name)} }
 
-// Acquire waits for the lock, telling task who holds it.
+// Acquire waits for the lock, telling task who holds it. Release may be called more than once.
 func (l Lock) Acquire(ctx context.Context, task *ui.Task) (release func(), err error) {
 	return l.wait(ctx, task, (*flock.Flock).TryLock)
 }

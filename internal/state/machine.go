@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -84,10 +85,13 @@ type Login struct {
 	Proxy    []string `json:"proxy,omitempty"` // a command whose input and output lead to Host
 	User     string   `json:"user"`
 	// Own means that the box brings its login, and may have no cloud-init.
-	Own     bool `json:"own,omitempty"`
-	Vagrant bool `json:"vagrant,omitempty"`
+	Own          bool `json:"own,omitempty"`
+	Vagrant      bool `json:"vagrant,omitempty"`
+	ForwardAgent bool `json:"forward_agent,omitempty"`
 	// SharedKey is the path of the key to keep using, under insert_key = false.
 	SharedKey string `json:"shared_key,omitempty"`
+	// Warm means that the machine was made from a saved guest, and had no first boot of its own.
+	Warm bool `json:"warm,omitempty"`
 	// Secured means that first contact is over: the keys are the final ones.
 	Secured bool `json:"secured"`
 }
@@ -104,7 +108,7 @@ type Snapshot struct {
 
 // Unfinished notes work that has begun, so that the next command can finish it.
 type Unfinished struct {
-	Wake    bool   `json:"wake,omitempty"`    // it was started, but not yet seen ready
+	Clock   bool   `json:"clock,omitempty"`   // its clock has stood still
 	Restore string `json:"restore,omitempty"` // this snapshot is being restored
 	Restart bool   `json:"restart,omitempty"` // package stopped it, and must start it again
 	Grow    bool   `json:"grow,omitempty"`    // its disk is larger than its file system
@@ -112,8 +116,10 @@ type Unfinished struct {
 
 func (p *Project) machinesDir() string { return filepath.Join(p.home.projectDir(p.ID), "machines") }
 
-// MachineLock guards every change to the named machine, whether or not it exists.
-func (p *Project) MachineLock(name string) Lock { return p.home.Lock("machine-" + p.ID + "-" + name) }
+// MachineLock guards every change to the named machine, whether or not it exists. Its holder shares the project's Lock.
+func (p *Project) MachineLock(name string) Lock {
+	return Lock{filepath.Join(p.home.projectDir(p.ID), "locks", name)}
+}
 
 // NewMachine returns a record with a new stamp. It is not yet saved.
 func (p *Project) NewMachine(name string) *Machine {
@@ -154,6 +160,16 @@ func (p *Project) MachineNames() ([]string, error) {
 		}
 	}
 	return names, err
+}
+
+// MayRecord reports whether a record has this stamp, or one that cannot be read might.
+func (h Home) MayRecord(stamp Stamp) bool {
+	p := &Project{ID: stamp.Project, home: h}
+	names, err := p.MachineNames()
+	return err != nil || slices.ContainsFunc(names, func(name string) bool {
+		m, err := p.Machine(name)
+		return err != nil || m != nil && m.Stamp == stamp
+	})
 }
 
 // Save writes the record.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"time"
 
 	"devbox/internal/ui"
 )
@@ -18,10 +19,11 @@ const LocalDir = ".devbox"
 // Project is a folder that has, or has had, machines.
 type Project struct {
 	Versioned
-	ID           string `json:"id"`
-	Installation string `json:"installation"`
-	Name         string `json:"name"`
-	Dir          string `json:"dir"`
+	ID           string    `json:"id"`
+	Installation string    `json:"installation"`
+	Name         string    `json:"name"`
+	Dir          string    `json:"dir"`
+	Created      time.Time `json:"created"`
 	// Subnets holds the address plan by network name. It outlives a rebuild.
 	Subnets map[string]*Subnet `json:"subnets,omitempty"`
 
@@ -133,7 +135,7 @@ func (h Home) ClaimProject(ctx context.Context, task *ui.Task, dir, name string)
 		return nil, err
 	}
 	if p == nil {
-		p = &Project{ID: NewID(), Dir: dir, home: h}
+		p = &Project{ID: NewID(), Dir: dir, Created: time.Now().UTC(), home: h}
 		// Another installation may use this folder too; its id is kept, so that it still finds its machines.
 		if id, _ := markedID(dir); id != "" {
 			if _, err := os.Stat(h.projectDir(id)); err != nil {
@@ -186,5 +188,23 @@ func (p *Project) Gone() bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// Remove forgets a project whose machines are all destroyed.
-func (p *Project) Remove() error { return os.RemoveAll(p.home.projectDir(p.ID)) }
+// Lock is shared by every command that changes the project's machines.
+func (p *Project) Lock() Lock { return p.home.Lock("project-" + p.ID) }
+
+// Tidy removes the machines' lock files, and the project's record once it has
+// no machine. It does nothing while another command works on the project.
+func (p *Project) Tidy() error {
+	release, err := p.Lock().Try()
+	if release == nil {
+		return err
+	}
+	defer release()
+	names, err := p.MachineNames()
+	if err != nil {
+		return err
+	}
+	if len(names) > 0 {
+		return os.RemoveAll(filepath.Join(p.home.projectDir(p.ID), "locks"))
+	}
+	return os.RemoveAll(p.home.projectDir(p.ID))
+}

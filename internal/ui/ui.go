@@ -54,6 +54,9 @@ func (u *UI) Interactive() bool {
 	return ok && isTerminal(f)
 }
 
+// OutIsTerminal reports whether results go to a terminal.
+func (u *UI) OutIsTerminal() bool { return isTerminal(u.Out) }
+
 // Color reports whether output may be coloured.
 func (u *UI) Color() bool { return u.color }
 

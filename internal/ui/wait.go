@@ -35,13 +35,18 @@ type Wait struct {
 }
 
 // Wait starts showing what, such as "waiting for SSH". The caller must call End.
-func (t *Task) Wait(what string) *Wait {
+func (t *Task) Wait(what string) *Wait { return t.wait(what, quietFor) }
+
+// Busy is Wait for a step that has been announced and prints its own output. It shows only once the step takes long.
+func (t *Task) Busy(what string) *Wait { return t.wait(what, repeatEvery) }
+
+func (t *Task) wait(what string, delay time.Duration) *Wait {
 	w := &Wait{task: t, start: time.Now(), stop: make(chan struct{})}
 	w.Set(what)
 	w.stopped.Go(func() {
 		select {
 		case <-w.stop:
-		case <-time.After(quietFor):
+		case <-time.After(delay):
 			if t.ui.live {
 				w.showRow()
 			} else {

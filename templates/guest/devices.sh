@@ -17,12 +17,7 @@ find_link() {
 
 # nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
 nic() {
-  tries=0
-  until find_link "$2"; do
-    tries=$((tries + 1))
-    [ "$tries" -le 30 ] || { echo "no interface has the address $2" >&2 && return 1; }
-    sleep 1
-  done
+  find_link "$2" || { echo "no interface has the address $2" >&2 && return 1; }
   if [ "$link" != "$1" ]; then
     if [ -e "/sys/class/net/$1" ]; then
       ip link set "$1" down

@@ -1,0 +1,40 @@
+// Devbox gives a developer real virtual machines from one file in their project.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"devbox/internal/cli"
+	"devbox/internal/provider"
+	"devbox/internal/provider/libvirt"
+	"devbox/internal/provider/proxmox"
+	"devbox/internal/provider/vsphere"
+	"devbox/internal/ui"
+)
+
+// version is set by the Makefile.
+var version = "dev"
+
+// providers is the table of providers. The first is the default.
+var providers = []provider.Kind{libvirt.Kind, proxmox.Kind, vsphere.Kind}
+
+// grace is how long a command has to wind down after a signal. Every step can be cut short safely, so nothing waits longer.
+const grace = 1500 * time.Millisecond
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	done := make(chan int, 1)
+	go func() {
+		done <- cli.Program{Version: version, Providers: providers, UI: ui.New(os.Stdin, os.Stdout, os.Stderr)}.Run(ctx, os.Args[1:])
+	}()
+	context.AfterFunc(ctx, func() {
+		stop() // a second signal ends the process at once
+		time.Sleep(grace)
+		done <- cli.ExitInterrupted
+	})
+	os.Exit(<-done)
+}

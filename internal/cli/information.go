@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"devbox/internal/machine"
+)
+
+func (c *command) informationCommands() []*cli.Command {
+	return []*cli.Command{
+		c.define(spec{
+			name: "status", arguments: machines, most: -1, summary: "show this project's machines", example: "devbox status --json",
+			flags: []cli.Flag{jsonFlag()}, run: c.inProject(c.status),
+		}),
+		c.define(spec{
+			name: "list", summary: "show the machines of all your projects", example: "devbox list",
+			flags: []cli.Flag{jsonFlag()}, run: c.onHost(c.list),
+		}),
+		c.define(spec{
+			name: "plan", arguments: machines, most: -1, summary: "show what up, reload or rebuild would change", example: "devbox plan",
+			flags: []cli.Flag{jsonFlag()}, run: c.inProject(c.plan),
+		}),
+		c.define(spec{
+			name: "ssh-config", arguments: machines, most: -1, summary: "print OpenSSH's configuration for machines",
+			example: "devbox ssh-config > ssh.conf && ssh -F ssh.conf web",
+			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+				text, err := p.SSHConfig(ctx.Args().Slice())
+				if err == nil {
+					_, err = io.WriteString(c.UI.Out, text)
+				}
+				if err == nil && c.UI.OutIsTerminal() {
+					c.UI.Sayf("\nFor all your machines, kept current, start ~/.ssh/config with:\n  Include %q", p.SSHIncludePath())
+				}
+				return err
+			}),
+		}),
+		c.define(spec{
+			name: "inventory", summary: "print the Ansible inventory", example: "devbox inventory > hosts.yml",
+			run: c.inProject(func(_ *cli.Context, p *machine.Project) error {
+				text, err := p.Inventory()
+				if err == nil {
+					_, err = c.UI.Out.Write(text)
+				}
+				return err
+			}),
+		}),
+	}
+}
+
+func (c *command) status(ctx *cli.Context, p *machine.Project) error {
+	statuses, err := p.Status(ctx.Context, ctx.Args().Slice())
+	if err != nil {
+		return err
+	}
+	if ctx.Bool("json") {
+		err = printJSON(c.UI, "machines", statuses)
+	} else {
+		var rows [][]string
+		for _, s := range statuses {
+			var ports []string
+			for _, port := range s.Ports {
+				ports = append(ports, strings.TrimSuffix(fmt.Sprintf("%d->%d/%s", port.Host, port.Guest, port.Protocol), "/tcp"))
+			}
+			rows = append(rows, []string{s.Name, stateText(s), s.Provider, shorten(s.Box), cmp.Or(s.Address, "-"), cmp.Or(strings.Join(ports, " "), "-")})
+		}
+		err = c.UI.Table([]string{"MACHINE", "STATE", "PROVIDER", "BOX", "ADDRESS", "PORTS"}, rows)
+	}
+	// With an invalid Devfile the existing machines are shown all the same, and then its faults.
+	return cmp.Or(err, p.Faults)
+}
+
+func stateText(s machine.Status) string {
+	text := strings.ReplaceAll(string(s.State), "_", " ")
+	if s.Orphaned {
+		text += " (orphaned)"
+	}
+	return text
+}
+
+// shorten keeps the end of a long path or URL, so that a table fits 80 columns.
+func shorten(box string) string {
+	const most = 22
+	if letters := []rune(box); len(letters) > most {
+		return "…" + string(letters[len(letters)-most+1:])
+	}
+	return cmp.Or(box, "-")
+}
+
+func (c *command) list(ctx *cli.Context, host *machine.Host) error {
+	projects, err := host.List(ctx.Context)
+	if err != nil {
+		return err
+	}
+	if ctx.Bool("json") {
+		return printJSON(c.UI, "projects", projects)
+	}
+	var rows [][]string
+	for _, p := range projects {
+		if p.Missing {
+			p.Dir += " (missing)"
+		}
+		for _, s := range p.Machines {
+			rows = append(rows, []string{p.Name, s.Name, stateText(s), s.Provider, p.Dir})
+		}
+	}
+	return c.table("You have no machines.", []string{"PROJECT", "MACHINE", "STATE", "PROVIDER", "FOLDER"}, rows)
+}
+
+// table prints rows, or says that there are none.
+func (c *command) table(empty string, header []string, rows [][]string) error {
+	if len(rows) == 0 {
+		c.UI.Sayf("%s", empty)
+		return nil
+	}
+	return c.UI.Table(header, rows)
+}
+
+func (c *command) plan(ctx *cli.Context, p *machine.Project) error {
+	plans, err := p.Plan(ctx.Context, ctx.Args().Slice())
+	if err != nil {
+		return err
+	}
+	if ctx.Bool("json") {
+		return printJSON(c.UI, "machines", plans)
+	}
+	var rows [][]string
+	for _, plan := range plans {
+		for _, change := range plan.Changes {
+			rows = append(rows, []string{plan.Name, change.Command, change.String()})
+		}
+	}
+	if len(rows) == 0 {
+		_, err := fmt.Fprintln(c.UI.Out, "No changes.")
+		return err
+	}
+	return c.UI.Table([]string{"MACHINE", "COMMAND", "CHANGE"}, rows)
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"devbox/internal/machine"
+	"devbox/internal/ui"
+)
+
+func upFlags(more ...cli.Flag) []cli.Flag {
+	return append(more,
+		switchFlag("provision", "", "run the provisioners again"),
+		switchFlag("no-provision", "", "run no provisioner"),
+		&cli.IntFlag{Name: "parallel", Usage: "work on at most `N` machines at once", Value: machine.DefaultParallel})
+}
+
+func withUpOptions(usual machine.ProvisionMode, run func(*cli.Context, *machine.Project, machine.UpOptions) error) func(*cli.Context, *machine.Project) error {
+	return func(ctx *cli.Context, p *machine.Project) error {
+		options := machine.UpOptions{Parallel: ctx.Int("parallel"), Provision: machine.Provisioning{Mode: usual}}
+		switch again, none := ctx.Bool("provision"), ctx.Bool("no-provision"); {
+		case options.Parallel < 1:
+			return usage(ui.Errorf("--parallel must be 1 or more"))
+		case again && none:
+			return usage(ui.Errorf("--provision and --no-provision exclude each other"))
+		case again:
+			options.Provision.Mode = machine.Again
+		case none:
+			options.Provision.Mode = machine.None
+		}
+		return run(ctx, p, options)
+	}
+}
+
+func dontAsk() cli.Flag { return switchFlag("force", "f", "do not ask") }
+
+func (c *command) lifecycleCommands() []*cli.Command {
+	return []*cli.Command{
+		c.define(spec{
+			name: "up", arguments: machines, most: -1, summary: "create, start or resume machines, and provision them",
+			example: "devbox up\ndevbox up web 'node-*' --parallel 2",
+			flags:   upFlags(&cli.StringFlag{Name: "provider", Usage: "create new machines on `PROVIDER`"}),
+			run: c.inProject(withUpOptions(machine.Pending, func(ctx *cli.Context, p *machine.Project, options machine.UpOptions) error {
+				return p.Up(ctx.Context, ctx.Args().Slice(), options)
+			})),
+		}),
+		c.define(spec{
+			name: "provision", arguments: machines + " [-- ARGS...]", most: -1, passes: true, summary: "run provisioners again",
+			example: "devbox provision\ndevbox provision web --only site -- --tags nginx   (ARGS go to ansible-playbook)",
+			flags:   []cli.Flag{&cli.StringSliceFlag{Name: "only", Usage: "run only the provisioner called `NAME`"}},
+			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+				return p.Provision(ctx.Context, ctx.Args().Slice(), machine.Provisioning{Mode: machine.Again, Only: ctx.StringSlice("only"), Arguments: c.rest})
+			}),
+		}),
+		c.define(spec{
+			name: "halt", arguments: machines, most: -1, summary: "shut machines down", example: "devbox halt web",
+			flags: []cli.Flag{switchFlag("force", "f", "pull the plug")},
+			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+				return p.Halt(ctx.Context, ctx.Args().Slice(), ctx.Bool("force"))
+			}),
+		}),
+		c.define(spec{
+			name: "reload", arguments: machines, most: -1, summary: "restart machines with the Devfile's changes", example: "devbox reload web",
+			flags: upFlags(),
+			run: c.inProject(withUpOptions(machine.AlwaysOnly, func(ctx *cli.Context, p *machine.Project, options machine.UpOptions) error {
+				return p.Reload(ctx.Context, ctx.Args().Slice(), options)
+			})),
+		}),
+		c.define(spec{
+			name: "suspend", arguments: machines, most: -1, summary: "save machines' memory and stop them", example: "devbox suspend",
+			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error { return p.Suspend(ctx.Context, ctx.Args().Slice()) }),
+		}),
+		c.define(spec{
+			name: "resume", arguments: machines, most: -1, summary: "wake suspended machines", example: "devbox resume",
+			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error { return p.Resume(ctx.Context, ctx.Args().Slice()) }),
+		}),
+		c.define(spec{
+			name: "rebuild", arguments: machines, most: -1, summary: "destroy machines and create them anew", example: "devbox rebuild web -f",
+			flags: upFlags(dontAsk()),
+			run: c.inProject(withUpOptions(machine.Pending, func(ctx *cli.Context, p *machine.Project, options machine.UpOptions) error {
+				return p.Rebuild(ctx.Context, ctx.Args().Slice(), options, c.confirm(ctx))
+			})),
+		}),
+		c.define(spec{
+			name: "destroy", arguments: machines, most: -1, summary: "remove machines and their disks", example: "devbox destroy web -f",
+			flags: []cli.Flag{dontAsk()},
+			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+				return p.Destroy(ctx.Context, ctx.Args().Slice(), c.confirm(ctx))
+			}),
+		}),
+	}
+}

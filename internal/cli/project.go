@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/urfave/cli/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"devbox/internal/devfile"
+	"devbox/internal/machine"
+	"devbox/internal/provider"
+	"devbox/internal/ui"
+	"devbox/templates"
+)
+
+func (c *command) projectCommands() []*cli.Command {
+	return []*cli.Command{
+		c.define(spec{name: "init", arguments: "[BOX]", most: 1, summary: "write a starter Devfile.hcl", example: "devbox init ubuntu/24.04", run: c.onHost(c.initProject)}),
+		c.define(spec{
+			name: "validate", summary: "check the Devfile", example: "devbox validate --var workers=3",
+			run: c.inProject(func(_ *cli.Context, p *machine.Project) error {
+				if _, _, err := p.BoxRefs(); err != nil { // which also reads the lock file
+					return err
+				}
+				_, err := fmt.Fprintf(c.UI.Out, "The Devfile is valid: %s.\n", count(len(p.File.Machines), "machine"))
+				return err
+			}),
+		}),
+		c.define(spec{
+			name: "doctor", summary: "check this computer, and print the fixes", example: "devbox doctor",
+			flags: []cli.Flag{jsonFlag()}, run: c.onHost(c.doctor),
+		}),
+		c.define(spec{
+			name: "prune", summary: "remove machines whose project folder is gone", example: "devbox prune", flags: []cli.Flag{dontAsk()},
+			run: c.onHost(func(ctx *cli.Context, host *machine.Host) error { return host.Prune(ctx.Context, c.confirm(ctx)) }),
+		}),
+		c.define(spec{
+			name: "version", summary: "print the version", example: "devbox version",
+			run: func(*cli.Context) error {
+				_, err := fmt.Fprintf(c.UI.Out, "devbox %s (%s, %s/%s)\n", c.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				return err
+			},
+		}),
+	}
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+func (c *command) initProject(ctx *cli.Context, host *machine.Host) error {
+	ref, err := boxRef(ctx, ctx.Args().First(), runtime.GOARCH)
+	if err != nil {
+		return err
+	}
+	starter, _ := hclwrite.ParseConfig([]byte(templates.Starter), devfile.Name, hcl.InitialPos) // a test validates it
+	if ref.Source != "" {
+		if err := host.Boxes.Check(ref); err != nil {
+			return usage(err)
+		}
+		starter.Body().Blocks()[0].Body().SetAttributeValue("box", cty.StringVal(ref.Source))
+	}
+	path := filepath.Join(ref.Dir, devfile.Name)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, fs.ErrExist) {
+		return ui.Errorf("%s already exists", path).WithHint("edit it, or remove it first.")
+	}
+	if err != nil {
+		return err
+	}
+	_, err = starter.WriteTo(file)
+	if err = errors.Join(err, file.Close()); err == nil {
+		c.UI.Sayf("Wrote %s. Next: devbox up", devfile.Name)
+	}
+	return err
+}
+
+func (c *command) doctor(ctx *cli.Context, host *machine.Host) error {
+	here, _ := c.project(ctx) // outside a project there is none
+	findings, err := host.Doctor(ctx.Context, here)
+	if err != nil {
+		return err
+	}
+	if ctx.Bool("json") {
+		err = printJSON(c.UI, "checks", findings)
+	} else {
+		var rows [][]string
+		for _, f := range findings {
+			if rows = append(rows, []string{f.Check, string(f.Severity), ui.Printable(f.Detail)}); f.Fix != "" {
+				rows = append(rows, []string{"", "fix", f.Fix})
+			}
+		}
+		err = c.UI.Table([]string{"CHECK", "RESULT", ""}, rows)
+	}
+	if failed := len(slices.DeleteFunc(findings, func(f provider.Finding) bool { return f.Severity != provider.Failure })); failed > 0 {
+		return errors.New(count(failed, "check") + " failed")
+	}
+	return err
+}

@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"devbox/internal/machine"
+	"devbox/internal/ui"
+	"devbox/templates"
+)
+
+var shells = []string{"bash", "zsh", "fish"}
+
+func (c *command) shellCommands() []*cli.Command {
+	complete := c.define(spec{name: "__complete", passes: true, run: func(ctx *cli.Context) error {
+		for _, word := range c.complete(ctx) {
+			_, _ = fmt.Fprintln(c.UI.Out, word)
+		}
+		return nil
+	}})
+	manual := c.define(spec{name: "man", summary: "print the manual page", example: "devbox man", run: func(*cli.Context) error {
+		page, err := c.app().ToManWithSection(1)
+		if err == nil {
+			_, err = io.WriteString(c.UI.Out, page)
+		}
+		return err
+	}})
+	complete.Hidden, manual.Hidden = true, true
+	return []*cli.Command{complete, manual, c.define(spec{
+		name: "completion", arguments: "SHELL", least: 1, most: 1, summary: "print the completion script for bash, zsh or fish",
+		example: "source <(devbox completion bash)",
+		run: func(ctx *cli.Context) error {
+			script, ok := templates.Completion(ctx.Args().First())
+			if !ok {
+				return usage(ui.Errorf("there is no completion for %q%s", ctx.Args().First(), ui.DidYouMean(ctx.Args().First(), shells)).WithHint("use bash, zsh or fish."))
+			}
+			_, err := io.WriteString(c.UI.Out, script)
+			return err
+		},
+	})}
+}
+
+// complete returns what the last of the typed words could become. It changes nothing, and asks no hypervisor.
+func (c *command) complete(ctx *cli.Context) []string {
+	if len(c.rest) == 0 {
+		return nil
+	}
+	app, typed := c.app(), c.rest[len(c.rest)-1]
+	line, err := parse(app, c.rest[:len(c.rest)-1])
+	var candidates []string
+	switch {
+	case line.wanting != nil:
+		candidates = c.candidates(ctx, line, "--"+line.wanting.Names()[0])
+	case err != nil || line.rest != nil:
+	case strings.HasPrefix(typed, "-"):
+		candidates = append(flagNames(slices.Concat(line.ownFlags(), app.Flags)), "--help")
+	case len(line.subcommands(app)) > 0:
+		candidates = commandNames(line.subcommands(app))
+	default:
+		candidates = c.candidates(ctx, line, placeholder(line))
+	}
+	return slices.DeleteFunc(candidates, func(word string) bool {
+		return !strings.HasPrefix(word, typed) || slices.Contains(line.arguments, word)
+	})
+}
+
+// placeholder is the word in the command's usage that the next argument stands for.
+func placeholder(line parsed) string {
+	words := strings.Fields(strings.Split(line.command.ArgsUsage, " [--")[0])
+	at := len(line.arguments)
+	if at >= len(words) {
+		if at = len(words) - 1; at < 0 || !strings.Contains(words[at], "...") {
+			return ""
+		}
+	}
+	switch word, command := strings.Trim(words[at], "[]."), strings.Join(line.path, " "); {
+	case word == "NAME" && (command == "snapshot restore" || command == "snapshot delete"):
+		return "SNAPSHOT"
+	case command == "cp":
+		return "MACHINE:"
+	default:
+		return word
+	}
+}
+
+func (c *command) candidates(ctx *cli.Context, line parsed, kind string) []string {
+	host, err := c.host()
+	if err != nil {
+		return nil
+	}
+	switch kind {
+	case "SHELL":
+		return slices.Clone(shells)
+	case "--arch":
+		return []string{"amd64", "arm64"}
+	case "--provider":
+		return host.ProviderNames()
+	case "BOX":
+		return host.Boxes.Names()
+	}
+	// The project is the one that the typed -C and --var lead to.
+	app, globals := c.app(), flag.NewFlagSet("", flag.ContinueOnError)
+	globals.SetOutput(io.Discard)
+	for _, f := range app.Flags {
+		_ = f.Apply(globals)
+	}
+	_ = globals.Parse(line.global)
+	typed := cli.NewContext(app, globals, nil)
+	typed.Context = ctx.Context
+	p, err := c.project(typed)
+	if err != nil {
+		return nil
+	}
+	return projectCandidates(p, kind)
+}
+
+func projectCandidates(p *machine.Project, kind string) (words []string) {
+	switch kind {
+	case "MACHINE":
+		words = append(p.Names(), p.File.GroupNames()...)
+	case "MACHINE:":
+		for _, name := range p.Names() {
+			words = append(words, name+":")
+		}
+	case "SNAPSHOT":
+		for _, s := range p.Snapshots(p.Names()) {
+			words = append(words, s.Name)
+		}
+	case "--only":
+		words = p.ProvisionerNames()
+	}
+	slices.Sort(words)
+	return slices.Compact(words)
+}

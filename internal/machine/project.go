@@ -1,0 +1,297 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"devbox/internal/box"
+	"devbox/internal/devfile"
+	"devbox/internal/folder"
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/provision"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Project is a Devfile and the machines made from it.
+type Project struct {
+	*Host
+	File *devfile.File
+	// Faults is all that is wrong with the Devfile. Existing machines can be reached regardless.
+	Faults error
+
+	record   *state.Project // nil until the project has had a machine
+	existing map[string]*state.Machine
+	configs  map[string]provider.Config
+	choices  map[string]choice // by machine; empty if there are Faults
+	override string
+
+	lockFile func() (*box.LockFile, error)
+	words    []string
+}
+
+// choice is the provider that a declared machine would be made on.
+type choice struct {
+	kind    provider.Kind
+	options provider.Options
+}
+
+// OpenOptions come from the command line.
+type OpenOptions struct {
+	Vars     map[string]string
+	Provider string // beats the Devfile, for machines that do not exist yet
+}
+
+// Open reads and checks the Devfile in dir. It changes nothing, and asks no hypervisor.
+func (h *Host) Open(dir string, options OpenOptions) (*Project, error) {
+	if options.Provider != "" {
+		if _, err := h.kind(options.Provider); err != nil {
+			return nil, UsageError{err}
+		}
+	}
+	record, err := h.Home.FindProject(dir)
+	if err != nil {
+		return nil, err
+	}
+	return h.open(dir, record, options)
+}
+
+func (h *Host) open(dir string, record *state.Project, options OpenOptions) (*Project, error) {
+	p := &Project{
+		Host: h, record: record, override: options.Provider,
+		File:     devfile.Load(dir, devfile.Options{Vars: options.Vars, Providers: h.ProviderNames()}),
+		configs:  map[string]provider.Config{},
+		choices:  map[string]choice{},
+		lockFile: sync.OnceValues(func() (*box.LockFile, error) { return box.OpenLockFile(h.Home, dir) }),
+	}
+	var err error
+	if p.existing, err = readRecords(record); err != nil {
+		return nil, err
+	}
+	for _, kind := range h.kinds {
+		p.configs[kind.Name] = kind.Configure(p.File.Provider(kind.Name))
+	}
+	p.check()
+	p.words = p.File.Words()
+	if p.Faults = p.File.Err(); p.Faults != nil {
+		clear(p.choices)
+	}
+	return p, nil
+}
+
+// projects opens every project of this user. One whose folder is gone has Faults, and providers set by the environment.
+func (h *Host) projects() (projects []*Project, err error) {
+	records, err := h.Home.Projects()
+	for _, record := range records {
+		p, err := h.open(record.Dir, record, OpenOptions{})
+		if err != nil {
+			return nil, err
+		}
+		projects = append(projects, p)
+	}
+	return projects, err
+}
+
+// withoutDevfile is a project of no machines, for commands that need only the providers' defaults.
+func (h *Host) withoutDevfile() (*Project, error) {
+	p, err := h.open(os.DevNull, nil, OpenOptions{})
+	if err == nil {
+		p.record = &state.Project{Dir: "(no record)"}
+	}
+	return p, err
+}
+
+// readRecords maps each machine's name to its record, or to nil if that cannot be read.
+func readRecords(project *state.Project) (map[string]*state.Machine, error) {
+	records := map[string]*state.Machine{}
+	if project == nil {
+		return records, nil
+	}
+	names, err := project.MachineNames()
+	for _, name := range names {
+		if m, err := project.Machine(name); (m != nil || err != nil) && !isScratch(name) {
+			records[name] = m
+		}
+	}
+	return records, err
+}
+
+// Words lists every attribute and block that the Devfile was asked for, as "BLOCK.NAME".
+func (p *Project) Words() []string { return p.words }
+
+// check has each package that owns a part of the Devfile look at it.
+func (p *Project) check() {
+	preview := p.File.Preview()
+	boxes := map[box.Ref]error{}
+	for _, m := range p.File.Machines {
+		kind, err := p.kind(p.providerFor(m))
+		if err != nil {
+			m.Block.Faultf("provider", "%v", err)
+			continue
+		}
+		c := choice{kind, p.configs[kind.Name].Machine(m)}
+		p.choices[m.Name] = c
+		if c.options.NeedsBox() {
+			p.checkBox(m, boxes)
+		}
+		if kind.Cluster {
+			checkForCluster(m, c)
+		}
+		checkGuestParts(m)
+		for _, step := range m.Provisioners {
+			step.Check(preview.For(m), func(b *devfile.Block) { provision.Decode(b) })
+		}
+	}
+	for _, step := range p.File.Provisioners {
+		step.Check(preview, func(b *devfile.Block) { provision.Decode(b) })
+	}
+	for _, export := range p.File.Exports {
+		export.Check(preview, func(b *devfile.Block) { export.Content(b) })
+	}
+}
+
+// providerFor remembers --provider for as long as the machine exists and the Devfile names the same provider as then.
+func (p *Project) providerFor(m *devfile.Machine) string {
+	if r := p.existing[m.Name]; r.Exists() && r.Spec.Setting(settingProvider) == m.Provider {
+		return r.Provider
+	}
+	return cmp.Or(p.override, m.Provider)
+}
+
+func (p *Project) boxRef(m *devfile.Machine) box.Ref {
+	return box.Ref{Source: m.Box, Checksum: m.BoxChecksum, Arch: m.Arch, Dir: p.File.Dir}
+}
+
+func (p *Project) checkBox(m *devfile.Machine, checked map[box.Ref]error) {
+	if m.Box == "" {
+		if m.Block.Require("box"); m.Block.String("box", "unknown") != "unknown" {
+			m.Block.Faultf("box", "box is empty")
+		}
+		return
+	}
+	if r := p.existing[m.Name]; r.Exists() && r.Spec.Box == ShownBox(m.Box) {
+		return // the machine no longer needs the file that it was made from
+	}
+	ref := p.boxRef(m)
+	err, known := checked[ref]
+	if !known {
+		err = p.Boxes.Check(ref)
+		checked[ref] = err
+	}
+	if errors.Is(err, box.ErrChecksumSyntax) {
+		faultFrom(m.Block, "box_checksum", err)
+	} else if err != nil {
+		faultFrom(m.Block, "box", err)
+	}
+}
+
+func faultFrom(b *devfile.Block, attribute string, err error) {
+	fault := b.Faultf(attribute, "%v", err)
+	if hinted, ok := errors.AsType[*ui.Error](err); ok {
+		fault.Hint = hinted.Hint
+	}
+}
+
+func checkGuestParts(m *devfile.Machine) {
+	for _, f := range m.Folders {
+		if err := folder.CheckExcludes(f.Exclude); err != nil {
+			faultFrom(f.Block, "exclude", err)
+		}
+	}
+	if m.SSH.PrivateKey != "" {
+		if _, err := guest.ReadKey(m.SSH.PrivateKey); err != nil {
+			faultFrom(m.SSH.Block, "private_key", err)
+		}
+	}
+}
+
+func checkForCluster(m *devfile.Machine, c choice) {
+	for _, port := range m.Ports {
+		port.Block.Faultf("", "%s cannot forward ports, since the machine is on the cluster's own network", c.kind.Name).
+			WithHint("connect to the machine's address; `devbox status` shows it.")
+	}
+	for _, f := range m.Mounts() {
+		f.Block.Faultf("type", "%s cannot mount a folder of this computer", c.kind.Name).WithHint(`use type = "sync".`)
+	}
+	if !m.SSH.InsertKey && !bringsLogin(m, c.options, nil) {
+		m.SSH.Block.Faultf("insert_key", "on %s the insecure key may not outlive first contact", c.kind.Name).WithHint("remove insert_key.")
+	}
+}
+
+// bringsLogin reports whether the guest has a login of its own, and gets none from a seed.
+func bringsLogin(m *devfile.Machine, options provider.Options, image *box.Image) bool {
+	unseeded, ok := options.(provider.Unseeded)
+	return ok && unseeded.OwnLogin() || m.SSH.PrivateKey != "" || m.SSH.Password != "" || image != nil && image.Vagrant
+}
+
+// declared returns the Devfile's machine of that name, or nil. An invalid Devfile declares none.
+func (p *Project) declared(name string) *devfile.Machine {
+	if p.Faults != nil {
+		return nil
+	}
+	return p.File.Machine(name)
+}
+
+// Names lists the declared machines, then the orphaned ones.
+func (p *Project) Names() []string {
+	var names []string
+	if p.Faults == nil {
+		for _, m := range p.File.Machines {
+			names = append(names, m.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.existing)) {
+		if p.declared(name) == nil {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// claim records the project, and keeps it from being tidied away until release.
+func (p *Project) claim(ctx context.Context) (release func(), err error) {
+	task := p.UI.Task(p.File.Project)
+	if p.record != nil && p.record.Gone() {
+		return p.record.Lock().Share(ctx, task)
+	}
+	name := p.File.Project
+	if p.Faults != nil && p.record != nil && p.record.Name != "" {
+		name = ""
+	}
+	if p.record, err = p.Home.ClaimProject(ctx, task, p.File.Dir, name); err != nil {
+		return nil, err
+	}
+	if release, err = p.record.Lock().Share(ctx, task); err != nil {
+		return nil, err
+	}
+	// Another command may have tidied it away just before the lock was had.
+	if p.record, err = p.Home.ClaimProject(ctx, task, p.File.Dir, name); err != nil {
+		release()
+	}
+	return release, err
+}
+
+func (p *Project) connect(ctx context.Context, at place) (provider.Provider, error) {
+	if _, err := p.kind(at.provider); err != nil {
+		return nil, err
+	}
+	return p.Host.connect(ctx, at, p.configs[at.provider])
+}
+
+// newPlace is where new machines of a provider go.
+func (p *Project) newPlace(providerName string) (place, error) {
+	endpoint, err := p.configs[providerName].Endpoint()
+	return place{providerName, endpoint}, err
+}
+
+// scratchSuffix names the copy that `package` works on. No machine's own name has a dot.
+const scratchSuffix = ".package"
+
+func isScratch(name string) bool { return strings.HasSuffix(name, scratchSuffix) }

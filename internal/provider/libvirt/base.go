@@ -1,0 +1,203 @@
+package libvirt
+
+import (
+	"context"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"devbox/internal/box"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// markerSuffix names the empty volume that is written once a base is whole. libvirt cannot rename.
+const markerSuffix = ".ok"
+
+// basesLock is shared by whoever builds on a base, and taken alone by whoever deletes one.
+func (p *Provider) basesLock() state.Lock { return p.lock("bases") }
+
+// ensureBase uploads a box's disk unless the pool has it. The caller shares basesLock.
+func (p *pool) ensureBase(disk box.Disk) (*backing, error) {
+	name := p.baseName(disk)
+	base := &backing{p.path(name), string(disk.Format)}
+	release, err := p.lock("base-"+shortDigest(disk.Digest)).Acquire(p.ctx, p.task)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	marked, err := p.has(name + markerSuffix)
+	if err != nil {
+		return nil, err
+	}
+	if _, size, err := p.size(name); err != nil || marked && size == disk.Size {
+		return base, err
+	}
+	_ = p.lv.StoragePoolRefresh(p.handle, 0) // for its free space
+	if fresh, err := p.findPool(p.handle.Name); err == nil && fresh != nil && fresh.free < disk.Size {
+		return nil, ui.Errorf("the box needs %s, and pool %s (%s) has %s free", ui.Bytes(disk.Size), p.handle.Name, p.dir, ui.Bytes(fresh.free)).
+			WithHint("free some space; `devbox box prune` removes unused boxes.")
+	}
+
+	file, err := os.Open(disk.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	start, wait := time.Now(), p.task.Wait("uploading the box to the pool")
+	defer wait.End()
+	wait.Bytes(0, disk.Size)
+	if err := p.remove(name + markerSuffix); err != nil {
+		return nil, err
+	}
+	if err := p.put(name, io.TeeReader(file, wait), disk.Size); err != nil {
+		return nil, err
+	}
+	wait.End()
+	p.task.Took("box uploaded to the pool", start)
+	return base, p.putBytes(name+markerSuffix, nil)
+}
+
+// sweep deletes unfinished bases, warm images that no record names, and the
+// bases that wanted rejects, but never what a volume is built on. The caller holds basesLock alone.
+func (p *pool) sweep(wanted func(base string) bool) error {
+	names, err := p.list(p.ownPrefix())
+	if err != nil {
+		return err
+	}
+	current, err := p.warmImages()
+	if err != nil {
+		return err
+	}
+	var warm, bases []string
+	for _, name := range names {
+		switch kind := strings.TrimPrefix(name, p.ownPrefix()); {
+		case strings.HasPrefix(kind, "warm-"):
+			if !slices.ContainsFunc(current, func(w *warmImage) bool { return w.Disk == name || w.Memory == name }) {
+				warm = append(warm, name)
+			}
+		case strings.HasPrefix(kind, "base-") && !strings.HasSuffix(name, markerSuffix):
+			if !wanted(name) || !slices.Contains(names, name+markerSuffix) {
+				bases = append(bases, name)
+			}
+		}
+	}
+	// Warm disks go first, since they are built on bases.
+	for _, unwanted := range [][]string{warm, bases} {
+		if err := p.removeUnused(unwanted); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pool) removeUnused(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	used, err := p.backingNames()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if used[name] {
+			continue
+		}
+		for _, volume := range []string{name + markerSuffix, name} {
+			if err := p.remove(volume); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// backingNames returns the file names that any volume of any active pool is built on.
+func (s *session) backingNames() (map[string]bool, error) {
+	pools, _, err := s.lv.ConnectListAllStoragePools(1, lv.ConnectListStoragePoolsActive)
+	if err != nil {
+		return nil, err
+	}
+	used := map[string]bool{}
+	for _, handle := range pools {
+		volumes, _, err := s.lv.StoragePoolListAllVolumes(handle, 1, 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, vol := range volumes {
+			var def libvirtxml.StorageVolume
+			text, err := s.lv.StorageVolGetXMLDesc(vol, 0)
+			if err == nil {
+				err = def.Unmarshal(text)
+			}
+			if err != nil && !hasCode(err, lv.ErrNoStorageVol) {
+				return nil, err
+			}
+			if def.BackingStore != nil {
+				used[path.Base(def.BackingStore.Path)] = true
+			}
+		}
+	}
+	return used, nil
+}
+
+// tidy sweeps up after a machine, unless someone is building on the pool right now.
+func (p *pool) tidy() error {
+	release, err := p.basesLock().Try()
+	if release == nil {
+		return err
+	}
+	defer release()
+	return p.sweep(func(string) bool { return true })
+}
+
+// PruneBoxes implements provider.Pruner.
+func (p *Provider) PruneBoxes(ctx context.Context, keep []string) error {
+	wanted := func(base string) bool {
+		return slices.ContainsFunc(keep, func(digest string) bool { return strings.Contains(base, "base-"+shortDigest(digest)+".") })
+	}
+	return p.with(ctx, p.env.Task, func(s *session) error {
+		release, err := s.basesLock().Acquire(ctx, s.task)
+		if err != nil {
+			return err
+		}
+		defer release()
+		images, err := s.warmImages()
+		if err != nil {
+			return err
+		}
+		for _, w := range images {
+			if !wanted(w.Base) {
+				if err := w.forget(); err != nil {
+					return err
+				}
+			}
+		}
+		return s.eachPool(func(pool *pool) error { return pool.sweep(wanted) })
+	})
+}
+
+// eachPool visits the active pools that can hold devbox's volumes.
+func (s *session) eachPool(visit func(*pool) error) error {
+	handles, _, err := s.lv.ConnectListAllStoragePools(1, lv.ConnectListStoragePoolsActive|
+		lv.ConnectListStoragePoolsDir|lv.ConnectListStoragePoolsFs|lv.ConnectListStoragePoolsNetfs)
+	if err != nil {
+		return err
+	}
+	for _, handle := range handles {
+		p, err := s.findPool(handle.Name)
+		if err == nil && p != nil {
+			err = visit(p)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+)
+
+// Destroy implements provider.Provider.
+func (p *Provider) Destroy(ctx context.Context, m *provider.Machine) error {
+	return p.work(ctx, m, func(j *job) error {
+		if err := j.removeMachine(); err != nil {
+			return err
+		}
+		disks, err := j.findPool(j.notes.Pool)
+		if disks == nil {
+			return err
+		}
+		return disks.tidy()
+	})
+}
+
+// removeMachine deletes domains, then volumes by their stamp, whatever was attached.
+func (j *job) removeMachine() error {
+	for _, role := range []string{"", templateRole} {
+		if err := j.removeDomain(role); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{j.notes.Pool, logPool} {
+		if _, err := j.findPool(name); err != nil { // starts it
+			return err
+		}
+	}
+	prefix := machinePrefix(j.m.Stamp)
+	return j.eachPool(func(p *pool) error {
+		if names, err := p.list(prefix); err != nil || len(names) == 0 && p.handle.Name != j.notes.Pool {
+			return err
+		}
+		return p.removeAll(prefix)
+	})
+}
+
+func (j *job) removeDomain(role string) error {
+	dom, err := j.find(role)
+	if errors.Is(err, errForeign) {
+		// It stays, and so must any disk of ours that it uses.
+		if text, xmlErr := j.lv.DomainGetXMLDesc(dom, 0); xmlErr == nil && !strings.Contains(text, machinePrefix(j.m.Stamp)) {
+			return nil
+		}
+	}
+	if errors.Is(err, errNoDomain) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	// A start that a killed command asked for may still be under way.
+	if _, err := j.settle(dom); err != nil && !lv.IsNotFound(err) {
+		return err
+	}
+	if err := j.pullPlug(dom); err != nil {
+		return err
+	}
+	err = j.lv.DomainUndefineFlags(dom, lv.DomainUndefineManagedSave|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineNvram)
+	if hasCode(err, lv.ErrNoDomain) { // it was transient
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return j.pullPlug(dom)
+}
+
+var stampedVolume = regexp.MustCompile(`^devbox-([0-9a-f]+)-([0-9a-f]{10})-([0-9a-f]{10})-`)
+
+// List implements provider.Provider.
+func (p *Provider) List(ctx context.Context) ([]provider.Owned, error) {
+	found := map[state.Stamp]provider.Owned{}
+	err := p.with(ctx, p.env.Task, func(s *session) error {
+		err := s.eachPool(func(pool *pool) error {
+			names, err := pool.list(p.ownPrefix())
+			for _, name := range names {
+				if ids := stampedVolume.FindStringSubmatch(name); ids != nil {
+					stamp := state.Stamp{Installation: ids[1], Project: ids[2], Machine: ids[3]}
+					found[stamp] = provider.Owned{Stamp: stamp}
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return s.eachOwnDomain(func(_ lv.Domain, owner provider.Owned) error {
+			found[owner.Stamp] = owner
+			return nil
+		})
+	})
+	return slices.SortedFunc(maps.Values(found), func(a, b provider.Owned) int { return strings.Compare(a.Stamp.String(), b.Stamp.String()) }), err
+}
+
+func (s *session) eachOwnDomain(visit func(lv.Domain, provider.Owned) error) error {
+	domains, _, err := s.lv.ConnectListAllDomains(1, 0)
+	if err != nil {
+		return err
+	}
+	for _, dom := range domains {
+		owner, err := s.ownerOf(dom)
+		if err == nil && owner.Stamp.Installation == s.env.Installation {
+			err = visit(dom, owner)
+		}
+		if err != nil && !errors.Is(err, state.ErrNewer) {
+			return err
+		}
+	}
+	return nil
+}

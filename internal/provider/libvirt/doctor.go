@@ -1,0 +1,215 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	lv "github.com/digitalocean/go-libvirt"
+	x "libvirt.org/go/libvirtxml"
+
+	"devbox/internal/devfile"
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+var (
+	daemonPackages = provider.Software{Apt: "libvirt-daemon-system libvirt-clients", DNF: "libvirt-daemon-kvm libvirt-client", Pacman: "libvirt", Zypper: "libvirt-daemon-qemu libvirt-client"}
+	qemuPackages   = provider.Software{Apt: "qemu-system qemu-utils", DNF: "qemu-kvm qemu-img", Pacman: "qemu-base", Zypper: "qemu qemu-tools"}
+	uefiPackages   = provider.Software{Apt: "ovmf qemu-efi-aarch64", DNF: "edk2-ovmf", Pacman: "edk2-ovmf", Zypper: "qemu-ovmf-x86_64"}
+)
+
+const lowSpace = 5 * devfile.GiB
+
+// examination collects findings.
+type examination struct{ findings []provider.Finding }
+
+func (e *examination) ok(check, format string, args ...any) {
+	e.findings = append(e.findings, provider.Finding{Check: check, Severity: provider.OK, Detail: fmt.Sprintf(format, args...)})
+}
+
+// fault prefers the error's own hint, unless that only points back here.
+func (e *examination) fault(check string, severity provider.Severity, err error, fix string) {
+	if hinted, ok := errors.AsType[*ui.Error](err); ok && hinted.Hint != "" && !strings.Contains(hinted.Hint, "devbox doctor") {
+		fix = hinted.Hint
+	}
+	e.findings = append(e.findings, provider.Finding{Check: check, Severity: severity, Detail: err.Error(), Fix: fix})
+}
+
+// Diagnose implements provider.Doctor. It starts small domains with no disk, which end with its connection.
+func (c config) Diagnose(ctx context.Context, env provider.Env) []provider.Finding {
+	e := &examination{}
+	endpoint, err := c.Endpoint()
+	var connected provider.Provider
+	if err == nil {
+		connected, err = c.Connect(ctx, env, endpoint)
+	}
+	p, _ := connected.(*Provider)
+	if err == nil {
+		defer func() { _ = p.Close() }()
+		err = p.with(ctx, env.Task, func(s *session) error { return e.daemon(s) })
+	}
+	if err != nil {
+		fix := "sudo systemctl enable --now libvirtd.socket (virtqemud.socket where libvirt is modular)"
+		if findProgram("libvirtd") == "" && findProgram("virtqemud") == "" {
+			fix = provider.InstallCommand(daemonPackages)
+		}
+		e.fault("libvirt", provider.Failure, err, fix)
+	}
+	return e.findings
+}
+
+func (e *examination) daemon(s *session) error {
+	version, err := s.lv.ConnectGetLibVersion()
+	if err != nil {
+		return err
+	}
+	e.ok("libvirt", "%d.%d at %s", version/1_000_000, version/1000%1000, s.uri.text)
+	if s.uri.session && !s.uri.remote() {
+		e.ok("permission", "the session daemon needs none; to reach private networks from the host, join the libvirt group")
+	}
+	if findProgram("virsh") == "" {
+		e.fault("virsh", provider.Warning, errors.New("virsh is not installed; only `devbox console` needs it"), provider.InstallCommand(daemonPackages))
+	}
+	h, err := s.describeHost()
+	if err != nil {
+		return err
+	}
+	arch := runtime.GOARCH
+	if !h.offers(arch, qemu) && !h.offers(arch, kvm) || !s.uri.remote() && findProgram("qemu-img") == "" {
+		e.fault("QEMU", provider.Failure, errors.New("QEMU or qemu-img is not installed"), provider.InstallCommand(qemuPackages))
+		return nil
+	}
+	pool := e.pool(s)
+	e.probeQEMU(s, arch, pool)
+	e.kvm(s, h, arch)
+	e.firmware(s, arch)
+	return nil
+}
+
+func (e *examination) pool(s *session) *pool {
+	p, err := s.ensurePool(s.pool)
+	if err == nil {
+		_ = s.lv.StoragePoolRefresh(p.handle, 0) // for its free space
+		p, err = s.ensurePool(s.pool)
+	}
+	switch {
+	case err != nil:
+		e.fault("pool", provider.Failure, err, "make that folder, or name another pool in the provider block")
+	case p.free < lowSpace:
+		e.fault("pool", provider.Warning, fmt.Errorf("%s has only %s free", p.dir, ui.Bytes(p.free)), "devbox box prune")
+	default:
+		e.ok("pool", "%s, %s free", p.dir, ui.Bytes(p.free))
+	}
+	return p
+}
+
+// probe starts a domain that has only firmware, a user-mode interface and, with a pool, an empty disk in it.
+func (s *session) probe(arch, domainType string, disks *pool, look func(dom lv.Domain, log string) error) error {
+	logs, err := s.ensurePool(logPool)
+	if err != nil {
+		return err
+	}
+	// Stamped, so that prune finds its volumes if this command is killed.
+	stamp := state.Stamp{Installation: s.env.Installation, Project: state.NewID(), Machine: state.NewID()}
+	l := layout{
+		name: "devbox-doctor-" + stamp.Machine, uuid: domainUUID(stamp, "").String(), stamp: marshalStamp(stamp, "doctor"),
+		record: &state.Machine{}, spec: state.Spec{Arch: arch, CPUs: 1, Memory: 256 * devfile.MiB}, domainType: domainType,
+		prefix: machinePrefix(stamp), logDir: logs.dir, poolDir: disks.dir,
+	}
+	l.root = l.volume(rootVolume)
+	defer func() { _ = errors.Join(logs.removeAll(l.prefix), disks.removeAll(l.prefix)) }()
+	if _, err := disks.create(l.prefix+rootVolume, "qcow2", devfile.MiB, nil); err != nil {
+		return err
+	}
+	if err := logs.putBytes(l.prefix+logVolume, nil); err != nil {
+		return err
+	}
+	text, err := l.domain().Marshal()
+	if err != nil {
+		return err
+	}
+	return s.showing("trying domain type "+domainType, func() error {
+		dom, err := s.lv.DomainCreateXML(text, lv.DomainStartAutodestroy)
+		if err != nil {
+			return err
+		}
+		return errors.Join(look(dom, l.prefix+logVolume), s.pullPlug(dom))
+	})
+}
+
+func (e *examination) probeQEMU(s *session, arch string, disks *pool) {
+	if disks == nil {
+		return
+	}
+	domainType := qemu
+	if !s.host.offers(arch, qemu) {
+		domainType = kvm
+	}
+	var forwarding error
+	err := s.probe(arch, domainType, disks, func(dom lv.Domain, _ string) error {
+		f, err := s.forwarder(dom)
+		if forwarding = err; err == nil {
+			_, forwarding = f.ensure(sshPort, 0)
+		}
+		return nil
+	})
+	switch {
+	case err != nil && strings.Contains(err.Error(), "Permission denied"):
+		e.fault("QEMU", provider.Failure, err, "QEMU's user must be able to enter "+disks.dir+" and every folder above it; or leave pool out")
+	case err != nil:
+		e.fault("QEMU", provider.Failure, err, provider.InstallCommand(qemuPackages))
+	case forwarding != nil:
+		e.fault("user-mode network", provider.Failure, forwarding, "install a QEMU that is built with slirp: "+provider.InstallCommand(qemuPackages))
+	default:
+		e.ok("QEMU", "starts a guest with a disk in the pool")
+		e.ok("user-mode network", "forwards a port")
+	}
+}
+
+const firmwareLimit = 15 * time.Second
+
+func (e *examination) kvm(s *session, h *host, arch string) {
+	const fix = "turn on virtualization in the firmware (in a VM: nested virtualization), run `sudo modprobe kvm_intel` or `kvm_amd`, " +
+		"and give QEMU's user /dev/kvm: `sudo chgrp kvm /dev/kvm && sudo chmod 660 /dev/kvm`; for a session also `sudo usermod -aG kvm $USER`"
+	disks, err := s.findPool(s.pool)
+	if reason := h.whyNoKVM(arch); reason != "" {
+		err = errors.New(reason)
+	} else if disks != nil {
+		err = s.probe(arch, kvm, disks, func(_ lv.Domain, log string) error {
+			for deadline := time.Now().Add(firmwareLimit); time.Now().Before(deadline) && guest.Sleep(s.ctx, 200*time.Millisecond) == nil; {
+				if console, err := s.readLog(log); err != nil || guest.Conclusive(console) {
+					return err
+				}
+			}
+			return errors.New("a guest starts under KVM, but does not run")
+		})
+	}
+	if err != nil {
+		e.fault("KVM", provider.Warning, fmt.Errorf("%s; guests are emulated, and boot slowly", ui.LastLines(err.Error(), 1)), fix)
+	} else if disks != nil {
+		_ = os.Remove(s.verdictPath(arch)) // so that the next machine tries it again
+		e.ok("KVM", "runs a guest's firmware")
+	}
+}
+
+func (e *examination) firmware(s *session, arch string) {
+	l := layout{record: &state.Machine{Firmware: "uefi"}, spec: state.Spec{Arch: arch}}
+	var caps x.DomainCaps
+	text, err := s.lv.ConnectGetDomainCapabilities(nil, lv.OptString{qemuArch(arch)}, lv.OptString{l.machineType()}, nil, 0)
+	if err == nil && caps.Unmarshal(text) == nil && caps.OS != nil {
+		for _, enum := range caps.OS.Enums {
+			if enum.Name == "firmware" && strings.Contains(strings.Join(enum.Values, " "), "efi") {
+				e.ok("UEFI firmware", "installed")
+				return
+			}
+		}
+	}
+	e.fault("UEFI firmware", provider.Warning, errors.New("none is installed; only UEFI and arm64 machines need it"), provider.InstallCommand(uefiPackages))
+}

@@ -1,0 +1,238 @@
+package libvirt
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+
+	x "libvirt.org/go/libvirtxml"
+
+	"devbox/internal/guest"
+	"devbox/internal/state"
+)
+
+// Every device has a fixed slot on the root bus. So adding one never renames
+// another, and a restored guest can find devices that its template lacked.
+const (
+	slotFirstNIC = 3
+	slotRoot     = 4
+	slotSeed     = 5
+	slotRNG      = 6
+	slotNICs     = 7
+	slotDisks    = slotNICs + maxNICs
+	slotMounts   = slotDisks + maxDisks
+
+	maxNICs   = 8
+	maxDisks  = 10
+	maxMounts = 6 // up to slot 30; q35 has its own use for 31
+)
+
+// firstMAC is the user-mode interface's. Each machine is alone on that network, so all can have the same.
+const firstMAC = "52:54:00:de:b0:01"
+
+// layout is everything that a domain's XML follows from.
+type layout struct {
+	name, uuid, stamp string
+	record            *state.Machine
+	spec              state.Spec
+	domainType        string
+	session           bool
+	virtiofs          bool
+	owner             int // the user that a session's virtiofs maps to itself
+	notes             notes
+
+	prefix          string // of its volumes' names
+	poolDir, logDir string
+	root            string // the root disk's path
+}
+
+func (l layout) volume(part string) string { return path.Join(l.poolDir, l.prefix+part) }
+
+func (l layout) uefi() bool { return l.record.Firmware == "uefi" || l.spec.Arch == "arm64" }
+
+func qemuArch(arch string) string {
+	if arch == "arm64" {
+		return "aarch64"
+	}
+	return "x86_64"
+}
+
+func (l layout) machineType() string {
+	usual := "pc"
+	if l.spec.Arch == "arm64" {
+		usual = "virt"
+	} else if l.uefi() {
+		usual = "q35" // some distributions build their UEFI firmware for nothing else
+	}
+	return cmp.Or(l.spec.Setting(settingMachineType), usual)
+}
+
+func (l layout) domain() *x.Domain {
+	d := &x.Domain{
+		Type:     l.domainType,
+		Memory:   &x.DomainMemory{Value: uint(l.spec.Memory >> 10), Unit: "KiB"},
+		VCPU:     &x.DomainVCPU{Value: uint(l.spec.CPUs)},
+		OS:       &x.DomainOS{Type: &x.DomainOSType{Type: "hvm", Arch: qemuArch(l.spec.Arch), Machine: l.machineType()}, BootDevices: []x.DomainBootDevice{{Dev: "hd"}}},
+		Features: &x.DomainFeatureList{ACPI: &x.DomainFeature{}},
+		CPU:      l.cpu(),
+		Clock:    &x.DomainClock{Offset: "utc"},
+		Devices: &x.DomainDeviceList{
+			Controllers: []x.DomainController{{Type: "usb", Model: "none"}},
+			MemBalloon:  &x.DomainMemBalloon{Model: "none"},
+			// Some cloud images reset for ever in their boot loader if there is no video device.
+			Videos: []x.DomainVideo{{Model: x.DomainVideoModel{Type: "vga"}}},
+			RNGs: []x.DomainRNG{{
+				Model: "virtio", Address: slot(slotRNG), Backend: &x.DomainRNGBackend{Random: &x.DomainRNGBackendRandom{Device: "/dev/urandom"}},
+			}},
+			Graphics: l.graphics(),
+		},
+	}
+	if l.spec.Arch == "arm64" {
+		d.Devices.Videos[0].Model.Type = "virtio"
+		d.Features.GIC = &x.DomainFeatureGIC{}
+		if l.domainType == qemu {
+			d.Features.GIC.Version = "3" // version 2 stops at 8 CPUs
+		}
+	} else {
+		d.Features.APIC = &x.DomainFeatureAPIC{}
+	}
+	if l.uefi() {
+		d.OS.Firmware = "efi"
+		d.OS.FirmwareInfo = &x.DomainOSFirmwareInfo{Features: []x.DomainOSFirmwareFeature{{Name: "secure-boot", Enabled: "no"}}}
+		d.OS.NVRam = &x.DomainNVRam{}
+	} else {
+		d.OS.BIOS = &x.DomainBIOS{UseSerial: "yes"} // so that "No bootable device" reaches the log
+	}
+	l.personalize(d)
+	l.addMounts(d)
+	return d
+}
+
+// personalize sets all that differs between copies of one template.
+func (l layout) personalize(d *x.Domain) {
+	d.Name, d.UUID, d.Metadata = l.name, l.uuid, &x.DomainMetadata{XML: l.stamp}
+	if d.OS.NVRam != nil {
+		d.OS.NVRam.NVRam, d.OS.NVRam.Source = l.volume(nvramVolume), nil
+	}
+	d.Devices.Consoles = nil
+	d.Devices.Serials = []x.DomainSerial{{
+		Source: &x.DomainChardevSource{Pty: &x.DomainChardevSourcePty{}},
+		Log:    &x.DomainChardevLog{File: path.Join(l.logDir, l.prefix+logVolume), Append: "off"},
+	}}
+	d.Devices.Disks = l.disks()
+	l.setInterfaces(d)
+}
+
+func (l layout) cpu() *x.DomainCPU {
+	cpu := &x.DomainCPU{Topology: &x.DomainCPUTopology{Sockets: 1, Cores: l.spec.CPUs, Threads: 1}}
+	switch model := l.spec.Setting(settingCPUModel); {
+	case model == "host-passthrough" || model == "host-model" || model == "maximum":
+		cpu.Mode = model
+	case model != "":
+		cpu.Mode, cpu.Model = "custom", &x.DomainCPUModel{Value: model}
+	case l.domainType == kvm:
+		cpu.Mode = "host-passthrough"
+	case l.spec.Arch == "arm64":
+		// The fullest model emulates pointer authentication, which is very slow.
+		cpu.Mode, cpu.Model = "custom", &x.DomainCPUModel{Value: "cortex-a72"}
+	default:
+		// QEMU's default model is too old for Enterprise Linux. Five-level paging only slows emulation.
+		cpu.Mode, cpu.Features = "maximum", []x.DomainCPUFeature{{Policy: "disable", Name: "la57"}}
+	}
+	return cpu
+}
+
+func (l layout) graphics() []x.DomainGraphic {
+	switch l.spec.Setting(settingGraphics) {
+	case "vnc":
+		return []x.DomainGraphic{{VNC: &x.DomainGraphicVNC{AutoPort: "yes", Listen: "127.0.0.1"}}}
+	case "spice":
+		return []x.DomainGraphic{{Spice: &x.DomainGraphicSpice{AutoPort: "yes", Listen: "127.0.0.1"}}}
+	}
+	return nil
+}
+
+func slot(n int) *x.DomainAddress {
+	return &x.DomainAddress{PCI: &x.DomainAddressPCI{Domain: new(uint(0)), Bus: new(uint(0)), Slot: new(uint(n)), Function: new(uint(0))}}
+}
+
+// disks are given as files: AppArmor denies those given as pool and volume.
+func (l layout) disks() []x.DomainDisk {
+	disk := func(file, serial string, at int, letter rune) x.DomainDisk {
+		return x.DomainDisk{
+			Device: "disk", Serial: serial, Address: slot(at),
+			Driver: &x.DomainDiskDriver{Name: "qemu", Type: "qcow2", Discard: "unmap"},
+			Source: &x.DomainDiskSource{File: &x.DomainDiskSourceFile{File: file}},
+			Target: &x.DomainDiskTarget{Bus: "virtio", Dev: "vd" + string(letter)},
+		}
+	}
+	disks := []x.DomainDisk{disk(l.root, "", slotRoot, 'a')}
+	if l.notes.Seed {
+		// Not a CD-ROM: cloud kernels may lack its driver, or find it too late.
+		seed := disk(l.volume(seedVolume), "", slotSeed, 'b')
+		seed.Driver, seed.ReadOnly = &x.DomainDiskDriver{Name: "qemu", Type: "raw"}, &x.DomainDiskReadOnly{}
+		disks = append(disks, seed)
+	}
+	for i := range l.notes.BoxDisks {
+		disks = append(disks, disk(l.volume(boxDiskVolume(i)), "", slotDisks+i, 'c'+rune(i)))
+	}
+	for i, d := range l.spec.Disks {
+		i += l.notes.BoxDisks
+		disks = append(disks, disk(l.volume(diskVolume(d)), d.Name, slotDisks+i, 'c'+rune(i)))
+	}
+	return disks
+}
+
+func (l layout) setInterfaces(d *x.Domain) {
+	nic := func(source x.DomainInterfaceSource, mac string, at int) x.DomainInterface {
+		return x.DomainInterface{
+			Source: &source, MAC: &x.DomainInterfaceMAC{Address: mac}, Address: slot(at),
+			Model: &x.DomainInterfaceModel{Type: "virtio"}, ROM: &x.DomainROM{Enabled: "no"},
+		}
+	}
+	d.Devices.Interfaces = []x.DomainInterface{nic(x.DomainInterfaceSource{User: &x.DomainInterfaceSourceUser{}}, firstMAC, slotFirstNIC)}
+	var arguments []x.DomainQEMUCommandlineArg
+	for i, n := range l.spec.NICs {
+		var source x.DomainInterfaceSource
+		mac := l.record.MAC(n.Network)
+		switch {
+		case n.Mode == state.Bridge:
+			source.Bridge = &x.DomainInterfaceSourceBridge{Bridge: n.Bridge}
+		case !l.session:
+			source.Network = &x.DomainInterfaceSourceNetwork{Network: networkName(l.record.Stamp, n.Network)}
+		default:
+			// libvirt's own multicast interface cannot say localaddr, and would leak onto the LAN.
+			arguments = append(arguments,
+				x.DomainQEMUCommandlineArg{Value: "-netdev"},
+				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("socket,id=devbox%d,mcast=%s,localaddr=127.0.0.1", i, multicastGroup(l.record.Stamp, n.Network))},
+				x.DomainQEMUCommandlineArg{Value: "-device"},
+				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("virtio-net-pci,netdev=devbox%d,mac=%s,addr=%#x,romfile=", i, mac, slotNICs+i)})
+			continue
+		}
+		d.Devices.Interfaces = append(d.Devices.Interfaces, nic(source, mac, slotNICs+i))
+	}
+	if d.QEMUCommandline = nil; arguments != nil {
+		d.QEMUCommandline = &x.DomainQEMUCommandline{Args: arguments}
+	}
+}
+
+func (l layout) addMounts(d *x.Domain) {
+	for i, m := range l.spec.Mounts {
+		share := x.DomainFilesystem{
+			AccessMode: "squash", Address: slot(slotMounts + i),
+			Source: &x.DomainFilesystemSource{Mount: &x.DomainFilesystemSourceMount{Dir: m.Host}},
+			Target: &x.DomainFilesystemTarget{Dir: guest.ShareOf(m).Tag},
+		}
+		if l.virtiofs {
+			share.AccessMode, share.Driver = "passthrough", &x.DomainFilesystemDriver{Type: "virtiofs"}
+			d.MemoryBacking = &x.DomainMemoryBacking{
+				MemorySource: &x.DomainMemorySource{Type: "memfd"}, MemoryAccess: &x.DomainMemoryAccess{Mode: "shared"},
+			}
+		}
+		if l.virtiofs && l.session {
+			same := []x.DomainFilesystemIDMapEntry{{Start: uint(l.owner), Target: uint(l.owner), Count: 1}}
+			share.IDMap = &x.DomainFilesystemIDMap{UID: same, GID: same}
+		}
+		d.Devices.Filesystems = append(d.Devices.Filesystems, share)
+	}
+}

@@ -1,0 +1,78 @@
+package libvirt
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Copy implements provider.Exporter.
+func (p *Provider) Copy(ctx context.Context, m, scratch *provider.Machine) error {
+	return p.work(ctx, m, func(j *job) error {
+		if j.notes.BoxDisks > 0 {
+			return ui.Errorf("its box has several disks, and a packaged box holds only one")
+		}
+		scratch.DomainType = m.DomainType
+		if err := state.SavePrivate(scratch.Machine, j.notes); err != nil {
+			return err
+		}
+		if j.notes.Seed {
+			iso, err := os.ReadFile(m.Path(seedVolume))
+			if err == nil {
+				err = state.WriteFile(scratch.Path(seedVolume), iso, 0o600)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		s, err := (&job{j.session, scratch, j.notes}).site()
+		if err != nil {
+			return err
+		}
+		if err := s.disks.flatten(j.volumeName(rootVolume), s.volumeName(rootVolume)); err != nil {
+			return err
+		}
+		_, err = s.define(scratch.Spec)
+		return err
+	})
+}
+
+// Export implements provider.Exporter.
+func (p *Provider) Export(ctx context.Context, scratch *provider.Machine, w io.Writer) error {
+	return p.work(ctx, scratch, func(j *job) error {
+		s, err := j.site()
+		if err != nil {
+			return err
+		}
+		// A second copy leaves out the clusters that the guest has freed.
+		compact := s.volumeName("export.qcow2")
+		if err := s.disks.flatten(s.volumeName(rootVolume), compact); err != nil {
+			return err
+		}
+		return s.disks.read(compact, w, 0)
+	})
+}
+
+// flatten copies a volume and all that it is built on into one new volume.
+func (p *pool) flatten(from, to string) error {
+	source, err := p.lv.StorageVolLookupByName(p.handle, from)
+	if err != nil {
+		return err
+	}
+	size, _, err := p.size(from)
+	if err != nil {
+		return err
+	}
+	text, err := volumeXML(to, "qcow2", size, nil)
+	if err != nil {
+		return err
+	}
+	return p.showing("copying the disk", func() error {
+		_, err := p.lv.StorageVolCreateXMLFrom(p.handle, text, source, 0)
+		return err
+	})
+}

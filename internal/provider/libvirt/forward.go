@@ -1,0 +1,174 @@
+package libvirt
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// QEMU itself forwards ports through the first, user-mode interface. Forwards
+// are added through its monitor and vanish whenever QEMU starts, so they are
+// compared with what is wanted each time the guest is needed.
+
+const (
+	userNetdev = "hostnet0"
+	humanText  = 1 // VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP
+
+	// Automatic ports lie below the range that the kernel gives to outgoing connections.
+	firstAutoPort, autoPorts = 20000, 12000
+	portTries                = 50
+)
+
+var (
+	loopback    = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	sshPort     = state.Port{Name: "ssh", Protocol: "tcp", Bind: loopback, Guest: 22}
+	forwardLine = regexp.MustCompile(`(TCP|UDP)\[HOST_FORWARD\]\s+\d+\s+(\S+)\s+(\d+)\s+\S+\s+(\d+)`)
+)
+
+// Dial implements provider.Provider.
+func (p *Provider) Dial(ctx context.Context, m *provider.Machine) error {
+	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		if started, err := j.ensureNetworks(); err != nil {
+			return err
+		} else if started {
+			j.task.Warnf("a network of this machine was gone; `devbox reload` connects it again")
+		}
+		return j.reach(dom)
+	})
+}
+
+// reach forwards SSH and, once the guest's keys and passwords are its own, its ports.
+func (j *job) reach(dom lv.Domain) error {
+	f, err := j.forwarder(dom)
+	if err != nil {
+		return err
+	}
+	login := &j.m.Login
+	if login.Port, err = f.ensure(sshPort, login.Port); err != nil {
+		return err
+	}
+	login.Host, login.Proxy = loopback.String(), j.proxyTo(login.Port)
+	if !login.Secured && !login.Disabled {
+		return nil
+	}
+	hostPorts, last := map[string]int{}, j.m.HostPorts
+	if err := f.dropOthers(j.m.Spec.Ports); err != nil {
+		return err
+	}
+	var busy []error
+	for _, port := range j.m.Spec.Ports {
+		host, err := f.ensure(port, last[port.Name])
+		if busy = append(busy, err); err == nil {
+			hostPorts[port.Name] = host
+		}
+		if host != last[port.Name] && err == nil {
+			j.task.Sayf("port %s: %s", port.Name, j.describe(port, host))
+		}
+	}
+	j.m.HostPorts = hostPorts
+	return ui.Join(busy...)
+}
+
+func (p *Provider) describe(port state.Port, host int) string {
+	where := ""
+	if p.uri.remote() {
+		where = " on " + p.uri.host + ", not on this computer,"
+	}
+	return fmt.Sprintf("%s:%d%s leads to %d/%s", port.Bind, host, where, port.Guest, port.Protocol)
+}
+
+func (p *Provider) proxyTo(port int) []string {
+	if !p.uri.remote() {
+		return nil
+	}
+	return p.uri.ssh("-W", fmt.Sprintf("%s:%d", loopback, port))
+}
+
+// forwarder holds a running domain's forwards that no port has claimed yet.
+type forwarder struct {
+	*session
+	dom       lv.Domain
+	unclaimed []state.Port
+}
+
+func (s *session) forwarder(dom lv.Domain) (*forwarder, error) {
+	text, err := s.lv.QEMUDomainMonitorCommand(dom, "info usernet", humanText)
+	return &forwarder{s, dom, parseForwards(text)}, err
+}
+
+func parseForwards(text string) (ports []state.Port) {
+	for _, fields := range forwardLine.FindAllStringSubmatch(text, -1) {
+		port := state.Port{Protocol: strings.ToLower(fields[1]), Bind: netip.IPv4Unspecified()}
+		if bind, err := netip.ParseAddr(fields[2]); err == nil { // "*" otherwise
+			port.Bind = bind
+		}
+		port.Host, _ = strconv.Atoi(fields[3])
+		port.Guest, _ = strconv.Atoi(fields[4])
+		ports = append(ports, port)
+	}
+	return ports
+}
+
+func serves(forward, want state.Port) bool {
+	return forward.Protocol == want.Protocol && forward.Bind == want.Bind && forward.Guest == want.Guest && (want.Host == 0 || forward.Host == want.Host)
+}
+
+// ensure returns the host port of a forward, adding it if need be. An automatic port stays at last while that is free.
+func (f *forwarder) ensure(want state.Port, last int) (int, error) {
+	at := slices.IndexFunc(f.unclaimed, func(p state.Port) bool { return serves(p, want) && p.Host == last })
+	if at < 0 {
+		at = slices.IndexFunc(f.unclaimed, func(p state.Port) bool { return serves(p, want) })
+	}
+	if at >= 0 {
+		host := f.unclaimed[at].Host
+		f.unclaimed = slices.Delete(f.unclaimed, at, at+1)
+		return host, nil
+	}
+	if want.Host != 0 {
+		added, err := f.add(want, want.Host)
+		if err == nil && !added {
+			err = ui.Errorf("%w: %q needs %s:%d, on which the hypervisor cannot listen", provider.ErrPort, want.Name, want.Bind, want.Host).
+				WithHint("stop what uses that port and run `devbox up` again, or choose another and run `devbox reload`.")
+		}
+		return want.Host, err
+	}
+	for try, host := 0, last; try < portTries; try, host = try+1, 0 {
+		if host == 0 {
+			host = firstAutoPort + rand.IntN(autoPorts)
+		}
+		if added, err := f.add(want, host); added || err != nil {
+			return host, err
+		}
+	}
+	return 0, ui.Errorf("port %q: the hypervisor found no free port on %s", want.Name, want.Bind).WithHint(doctorHint)
+}
+
+func (f *forwarder) add(want state.Port, host int) (bool, error) {
+	// A refusal is not an error to libvirt, only text.
+	said, err := f.lv.QEMUDomainMonitorCommand(f.dom, fmt.Sprintf("hostfwd_add %s %s:%s:%d-:%d", userNetdev, want.Protocol, want.Bind, host, want.Guest), humanText)
+	return err == nil && strings.TrimSpace(said) == "", err
+}
+
+// dropOthers removes the forwards that no wanted port could claim, as after restoring an older snapshot.
+func (f *forwarder) dropOthers(wanted []state.Port) error {
+	for _, forward := range f.unclaimed {
+		if !slices.ContainsFunc(wanted, func(want state.Port) bool { return serves(forward, want) }) {
+			command := fmt.Sprintf("hostfwd_remove %s %s:%s:%d", userNetdev, forward.Protocol, forward.Bind, forward.Host)
+			if _, err := f.lv.QEMUDomainMonitorCommand(f.dom, command, humanText); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,303 @@
+package libvirt
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"net/netip"
+	"os/exec"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+	x "libvirt.org/go/libvirtxml"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+func networkName(stamp state.Stamp, network string) string {
+	return "devbox-" + stamp.Installation + "-" + stamp.Project + "-" + network
+}
+
+// multicastGroup is what stands in for a network on a session daemon, which may make no bridge.
+func multicastGroup(stamp state.Stamp, network string) netip.AddrPort {
+	sum := sha256.Sum256([]byte(networkName(stamp, network)))
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 255, sum[0], sum[1]}), 10000+(uint16(sum[2])<<8|uint16(sum[3]))%10000)
+}
+
+// networkXML has neither DHCP nor DNS: devbox gives the addresses and the names.
+func networkXML(stamp state.Stamp, nic state.NIC) *x.Network {
+	def := &x.Network{
+		Name:     networkName(stamp, nic.Network),
+		Metadata: &x.NetworkMetadata{XML: marshalStamp(state.Stamp{Installation: stamp.Installation, Project: stamp.Project}, nic.Network)},
+		Bridge:   &x.NetworkBridge{STP: "off"}, // it would drop a new machine's first packets
+		DNS:      &x.NetworkDNS{Enable: "no"},
+		IPs:      []x.NetworkIP{{Address: nic.Address.Masked().Addr().Next().String(), Prefix: uint(nic.Address.Bits())}},
+	}
+	if nic.Mode == state.NAT {
+		def.Forward = &x.NetworkForward{Mode: "nat"}
+	}
+	return def
+}
+
+// definedNetwork is a libvirt network, whoever made it.
+type definedNetwork struct {
+	handle lv.Network
+	def    x.Network
+	owner  state.Stamp
+}
+
+func (s *session) describeNetwork(handle lv.Network) (definedNetwork, error) {
+	n := definedNetwork{handle: handle}
+	text, err := s.lv.NetworkGetXMLDesc(handle, 0)
+	if err == nil {
+		err = n.def.Unmarshal(text)
+	}
+	if err == nil && n.def.Metadata != nil {
+		var owned provider.Owned
+		owned, err = parseStamp(n.def.Metadata.XML)
+		n.owner = owned.Stamp
+	}
+	return n, err
+}
+
+func (s *session) networks() (all []definedNetwork, err error) {
+	handles, _, err := s.lv.ConnectListAllNetworks(1, 0)
+	for _, handle := range handles {
+		n, err := s.describeNetwork(handle)
+		if err == nil {
+			all = append(all, n)
+		} else if !hasCode(err, lv.ErrNoNetwork) {
+			return nil, err
+		}
+	}
+	return all, err
+}
+
+func (s *session) ownedBy(n definedNetwork, projectID string) bool {
+	return n.owner.Installation == s.env.Installation && n.owner.Project == projectID
+}
+
+func subnetsOf(def *x.Network) (ranges []netip.Prefix) {
+	for _, ip := range def.IPs {
+		bits := int(ip.Prefix)
+		if mask := net.ParseIP(ip.Netmask).To4(); mask != nil {
+			bits, _ = net.IPMask(mask).Size()
+		}
+		if address, err := netip.ParseAddr(ip.Address); err == nil && address.Is4() {
+			ranges = append(ranges, netip.PrefixFrom(address, bits).Masked())
+		}
+	}
+	return ranges
+}
+
+// ensureNetworks brings up the networks that the machine is on, and reports
+// whether any was down. Its domain must be defined first, so that nobody releases them again.
+func (j *job) ensureNetworks() (started bool, err error) {
+	for _, nic := range j.m.Spec.NICs {
+		if j.uri.session || nic.Mode == state.Bridge {
+			continue
+		}
+		was, err := j.ensureNetwork(nic)
+		if err != nil {
+			return false, fmt.Errorf("network %s: %w", nic.Network, err)
+		}
+		started = started || was
+	}
+	return started, nil
+}
+
+func (j *job) ensureNetwork(nic state.NIC) (started bool, err error) {
+	release, err := j.lock("networks").Acquire(j.ctx, j.task)
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	want := networkXML(j.m.Stamp, nic)
+	if err := j.clearOutdated(want); err != nil {
+		return false, err
+	}
+	handle, err := j.lv.NetworkLookupByName(want.Name)
+	if hasCode(err, lv.ErrNoNetwork) {
+		var text string
+		if text, err = want.Marshal(); err == nil {
+			handle, err = j.lv.NetworkDefineXML(text)
+		}
+	}
+	if err != nil {
+		return false, err
+	}
+	if active, err := j.lv.NetworkIsActive(handle); err != nil || active == 1 {
+		return false, err
+	}
+	err = j.showing("starting network "+nic.Network, func() error { return j.lv.NetworkCreate(handle) })
+	if active, _ := j.lv.NetworkIsActive(handle); active != 1 { // a killed command's start may have won
+		return false, ui.Errorf("%w", err).WithHint("if its range is taken, set another cidr and run `devbox reload`. Otherwise %s", doctorHint)
+	}
+	return true, nil
+}
+
+// clearOutdated removes a network whose range or mode is no longer the wanted one.
+func (j *job) clearOutdated(want *x.Network) error {
+	handle, err := j.lv.NetworkLookupByName(want.Name)
+	if hasCode(err, lv.ErrNoNetwork) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	have, err := j.describeNetwork(handle)
+	switch {
+	case err != nil:
+		return err
+	case !j.ownedBy(have, j.m.Stamp.Project):
+		return foreign("network", want.Name)
+	case fmt.Sprint(subnetsOf(&have.def)) == fmt.Sprint(subnetsOf(want)) && (have.def.Forward == nil) == (want.Forward == nil):
+		return nil
+	}
+	if ports, _, err := j.lv.NetworkListAllPorts(handle, 1, 0); err == nil && len(ports) > 0 {
+		return ui.Errorf("its range or mode has changed, and running machines are still on the old one").WithHint("run `devbox reload` for all of them together.")
+	}
+	return j.removeNetwork(handle)
+}
+
+func (s *session) removeNetwork(handle lv.Network) error {
+	if err := s.lv.NetworkDestroy(handle); err != nil && !hasCode(err, lv.ErrOperationInvalid) {
+		return err
+	}
+	if err := s.lv.NetworkUndefine(handle); !hasCode(err, lv.ErrNoNetwork) {
+		return err
+	}
+	return nil
+}
+
+// ReleaseNetworks implements provider.Networker.
+func (p *Provider) ReleaseNetworks(ctx context.Context, projectID string) error {
+	if p.uri.session {
+		return nil
+	}
+	return p.with(ctx, p.env.Task, func(s *session) error {
+		release, err := s.lock("networks").Acquire(ctx, s.task)
+		if err != nil {
+			return err
+		}
+		defer release()
+		networks, err := s.networks()
+		if err != nil {
+			return err
+		}
+		var used map[string]bool
+		for _, n := range networks {
+			if !s.ownedBy(n, projectID) {
+				continue
+			}
+			if used == nil {
+				if used, err = s.usedNetworks(); err != nil {
+					return err
+				}
+			}
+			if !used[n.def.Name] {
+				if err := s.removeNetwork(n.handle); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// usedNetworks names the networks that any domain, ours or not, is defined to be on.
+func (s *session) usedNetworks() (map[string]bool, error) {
+	domains, _, err := s.lv.ConnectListAllDomains(1, 0)
+	used := map[string]bool{}
+	for _, dom := range domains {
+		var def x.Domain
+		text, err := s.lv.DomainGetXMLDesc(dom, lv.DomainXMLInactive)
+		if lv.IsNotFound(err) {
+			continue
+		}
+		if err == nil {
+			err = def.Unmarshal(text)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, nic := range def.Devices.Interfaces {
+			if nic.Source != nil && nic.Source.Network != nil {
+				used[nic.Source.Network.Network] = true
+			}
+		}
+	}
+	return used, err
+}
+
+// Subnets implements provider.Networker.
+func (p *Provider) Subnets(ctx context.Context, projectID string) ([]provider.Subnet, error) {
+	taken := []provider.Subnet{{CIDR: netip.MustParsePrefix("10.0.2.0/24"), Owner: "every guest's first interface"}}
+	if p.uri.session {
+		return taken, nil // the host is not on its networks
+	}
+	err := p.with(ctx, p.env.Task, func(s *session) error {
+		networks, err := s.networks()
+		if err != nil {
+			return err
+		}
+		bridges := map[string]bool{}
+		for _, n := range networks {
+			if active, _ := s.lv.NetworkIsActive(n.handle); active == 1 && n.def.Bridge != nil && len(n.def.IPs) > 0 {
+				bridges[n.def.Bridge.Name] = true
+			}
+			for _, cidr := range subnetsOf(&n.def) {
+				if !s.ownedBy(n, projectID) {
+					taken = append(taken, provider.Subnet{CIDR: cidr, Owner: "libvirt network " + n.def.Name})
+				}
+			}
+		}
+		routes, err := s.routes()
+		for _, r := range routes {
+			if !bridges[r.device] {
+				taken = append(taken, provider.Subnet{CIDR: r.to, Owner: "the host's route through " + r.device})
+			}
+		}
+		return err
+	})
+	return taken, err
+}
+
+type route struct {
+	device string
+	to     netip.Prefix
+}
+
+// routes reads the hypervisor's own routing table, which libvirt's API does not show.
+func (s *session) routes() ([]route, error) {
+	argv := []string{"cat", "/proc/net/route"}
+	if s.uri.remote() {
+		argv = append(s.uri.ssh(), argv...)
+	}
+	table, err := exec.CommandContext(s.ctx, argv[0], argv[1:]...).Output()
+	if err != nil {
+		return nil, fmt.Errorf("reading the hypervisor's routes: %w", err)
+	}
+	return parseRoutes(string(table)), nil
+}
+
+func parseRoutes(table string) (routes []route) {
+	for line := range strings.Lines(table) {
+		var r route
+		var to, mask uint32
+		var skip string
+		if _, err := fmt.Sscanf(strings.Join(strings.Fields(line), " "), "%s %x %s %s %s %s %s %x", &r.device, &to, &skip, &skip, &skip, &skip, &skip, &mask); err != nil {
+			continue
+		}
+		bits, _ := net.IPv4Mask(byte(mask), byte(mask>>8), byte(mask>>16), byte(mask>>24)).Size()
+		// Wider routes are defaults, or a VPN's way to override the default.
+		if bits >= 8 {
+			r.to = netip.PrefixFrom(netip.AddrFrom4([4]byte{byte(to), byte(to >> 8), byte(to >> 16), byte(to >> 24)}), bits)
+			routes = append(routes, r)
+		}
+	}
+	return routes
+}

@@ -1,0 +1,189 @@
+package libvirt
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
+
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Provider is one libvirt daemon.
+//
+// go-libvirt's calls take no context, and only closing their socket ends them.
+// So each operation has a connection to itself, which its context closes.
+type Provider struct {
+	env  provider.Env
+	uri  uri
+	pool string // for new machines
+
+	mu   sync.Mutex
+	idle []*connection
+
+	hostMu sync.Mutex
+	host   *host
+}
+
+const (
+	// answerLimit is how long a daemon may take over a trivial request before it counts as frozen.
+	answerLimit = time.Minute
+	pingEvery   = 5 * time.Second
+)
+
+func (c config) Connect(ctx context.Context, env provider.Env, endpoint string) (provider.Provider, error) {
+	u, err := parseURI(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	p := &Provider{env: env, uri: u, pool: c.pool}
+	return p, p.with(ctx, env.Task, func(*session) error { return nil })
+}
+
+// Close implements provider.Provider.
+func (p *Provider) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.idle {
+		c.close()
+	}
+	p.idle = nil
+	return nil
+}
+
+type connection struct {
+	*lv.Libvirt
+	socket net.Conn
+}
+
+// close does not say goodbye, since that too could hang.
+func (c *connection) close() { _ = c.socket.Close() }
+
+func (p *Provider) frozen() error {
+	return ui.Errorf("libvirt at %s has not answered for %s", p.uri.text, answerLimit).
+		WithHint("restart its daemon; running machines keep running.")
+}
+
+func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, error) {
+	p.mu.Lock()
+	for len(p.idle) > 0 {
+		c := p.idle[len(p.idle)-1]
+		if p.idle = p.idle[:len(p.idle)-1]; c.IsConnected() {
+			p.mu.Unlock()
+			return c, nil
+		}
+		c.close()
+	}
+	p.mu.Unlock()
+
+	wait := task.Wait("waiting for libvirt at " + p.uri.text)
+	defer wait.End()
+	ctx, cancel := context.WithTimeoutCause(ctx, answerLimit, p.frozen())
+	defer cancel()
+	c := &connection{}
+	var err error
+	if p.uri.remote() {
+		c.socket, err = guest.DialCommand(p.uri.relay())
+	} else {
+		c.socket, err = p.uri.dialLocal(ctx, p.env)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, c.close)()
+	c.Libvirt = lv.NewWithDialer(dialers.NewAlreadyConnected(c.socket))
+	if err = c.ConnectToURI(lv.ConnectURI(p.uri.local())); err == nil {
+		return c, nil
+	}
+	c.close()
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if relay, ok := c.socket.(*guest.CommandConn); ok && relay.Stderr() != "" {
+		return nil, ui.Errorf("cannot reach libvirt at %s: %s", p.uri.text, relay.Stderr()).
+			WithHint("`ssh %s virsh version` must work without asking anything.", p.uri.host)
+	}
+	return nil, ui.Errorf("cannot connect to libvirt at %s: %w", p.uri.text, err).WithHint(doctorHint)
+}
+
+// session is one operation's use of the daemon.
+type session struct {
+	*Provider
+	ctx  context.Context
+	lv   *connection
+	task *ui.Task
+}
+
+// with runs an operation on a connection of its own.
+func (p *Provider) with(ctx context.Context, task *ui.Task, operation func(*session) error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	c, err := p.connect(ctx, task)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	keep := context.AfterFunc(ctx, c.close)
+	go p.watch(ctx, cancel, c, task)
+
+	err = operation(&session{Provider: p, ctx: ctx, lv: c, task: task})
+	if !keep() {
+		if err != nil {
+			return context.Cause(ctx)
+		}
+		return nil
+	}
+	if err != nil && (errors.Is(err, lv.ErrInterrupted) || !c.IsConnected()) {
+		c.close()
+		return ui.Errorf("the connection to libvirt at %s was lost", p.uri.text).WithHint("run the command again; it goes on from here.")
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, c)
+	return err
+}
+
+// watch tells a slow call from a frozen daemon, by asking something trivial beside it.
+func (p *Provider) watch(ctx context.Context, fail context.CancelCauseFunc, c *connection, task *ui.Task) {
+	for guest.Sleep(ctx, pingEvery) == nil {
+		limit := time.AfterFunc(answerLimit, func() { fail(p.frozen()) })
+		wait := task.Wait("waiting for libvirt at " + p.uri.text)
+		_, _ = c.ConnectGetLibVersion()
+		wait.End()
+		limit.Stop()
+	}
+}
+
+// hasCode reports whether err is one of these libvirt errors.
+func hasCode(err error, codes ...lv.ErrorNumber) bool {
+	e, ok := errors.AsType[lv.Error](err)
+	return ok && slices.Contains(codes, lv.ErrorNumber(e.Code))
+}
+
+// scope names this daemon among locks and cached files.
+func (p *Provider) scope() string {
+	return fmt.Sprintf("libvirt-%.6x", sha256.Sum256([]byte(p.uri.text)))
+}
+
+func (p *Provider) lock(what string) state.Lock { return p.env.Home.Lock(p.scope() + "-" + what) }
+
+// showing runs a call that may be slow, and says so if it is.
+func (s *session) showing(what string, call func() error) error {
+	wait := s.task.Wait(what)
+	defer wait.End()
+	start := time.Now()
+	defer func() { s.task.Debugf("%s took %s", what, time.Since(start).Round(time.Millisecond)) }()
+	return call()
+}

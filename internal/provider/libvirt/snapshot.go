@@ -1,0 +1,94 @@
+package libvirt
+
+import (
+	"context"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+const haltFirst = "run `devbox halt`, then save the snapshot; that of a stopped machine holds its disks."
+
+// snapshotName has a prefix because QEMU takes a name of digits for a snapshot's number.
+func snapshotName(name string) string { return "devbox-" + name }
+
+// SaveSnapshot implements provider.Snapshotter.
+func (p *Provider) SaveSnapshot(ctx context.Context, m *provider.Machine, name string) error {
+	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		status, err := j.status(dom)
+		if err != nil {
+			return err
+		}
+		if !status.off() {
+			if err := refuseWithMounts(m, "have a snapshot taken", haltFirst); err != nil {
+				return err
+			}
+		}
+		text, err := (&libvirtxml.DomainSnapshot{Name: snapshotName(name)}).Marshal()
+		if err != nil {
+			return err
+		}
+		err = j.showing("saving the snapshot", func() error {
+			_, err := j.lv.DomainSnapshotCreateXML(dom, text, 0)
+			return err
+		})
+		if hasCode(err, lv.ErrOperationUnsupported, lv.ErrConfigUnsupported) && strings.Contains(err.Error(), "pflash") {
+			if status.off() {
+				return ui.Errorf("this libvirt cannot snapshot a UEFI machine").WithHint("upgrade to libvirt 9.3 or later, or use `devbox package`.")
+			}
+			return ui.Errorf("this libvirt cannot snapshot a running UEFI machine").WithHint(haltFirst)
+		}
+		return err
+	})
+}
+
+// RestoreSnapshot implements provider.Snapshotter.
+func (p *Provider) RestoreSnapshot(ctx context.Context, m *provider.Machine, saved state.Snapshot) error {
+	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved.Name), 0)
+		if hasCode(err, lv.ErrNoDomainSnapshot) {
+			return ui.Errorf("%w: libvirt no longer has snapshot %s", provider.ErrUntouched, saved.Name).WithHint("`devbox snapshot delete %s` forgets it.", saved.Name)
+		}
+		if err != nil {
+			return err
+		}
+		// The snapshot's hardware may be on networks that the machine has since left.
+		then, record := *m, *m.Machine
+		then.Machine, record.Spec = &record, saved.Contents.Spec
+		s, err := (&job{j.session, &then, j.notes}).site()
+		if err == nil {
+			err = s.furnish()
+		}
+		if err != nil {
+			return ui.Errorf("%w: %w", provider.ErrUntouched, err)
+		}
+		// Saved memory that outlived the revert would be resumed over a disk that it does not match.
+		if err := j.lv.DomainManagedSaveRemove(dom, 0); err != nil {
+			return err
+		}
+		flags := lv.DomainSnapshotRevertForce
+		if saved.Running {
+			flags |= lv.DomainSnapshotRevertRunning
+		}
+		return j.showing("restoring the snapshot", func() error { return j.lv.DomainRevertToSnapshot(snapshot, uint32(flags)) })
+	})
+}
+
+// DeleteSnapshot implements provider.Snapshotter.
+func (p *Provider) DeleteSnapshot(ctx context.Context, m *provider.Machine, name string) error {
+	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(name), 0)
+		if err == nil {
+			err = j.showing("deleting the snapshot", func() error { return j.lv.DomainSnapshotDelete(snapshot, 0) })
+		}
+		if hasCode(err, lv.ErrNoDomainSnapshot) {
+			return nil
+		}
+		return err
+	})
+}

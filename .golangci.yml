@@ -18,6 +18,13 @@ linters:
     presets: [common-false-positives, std-error-handling]
 
   settings:
+    errcheck:
+      # These record the fault; the result is only for chaining.
+      exclude-functions:
+        - (*devbox/internal/devfile.Block).Faultf
+        - (*devbox/internal/devfile.Fault).WithHint
+        - (*devbox/internal/devfile.report).addf
+
     revive:
       rules:
         - name: blank-imports

@@ -8,6 +8,11 @@ import "embed"
 //go:embed Devfile.hcl
 var Starter string
 
+// AwaitIdentity is the Python program that waits inside a warm image.
+//
+//go:embed guest/await-identity.py
+var AwaitIdentity string
+
 //go:embed guest/*.sh
 var guest embed.FS
 

@@ -44,7 +44,7 @@ type cloudConfig struct {
 	Commands       [][3]string `yaml:"runcmd,omitempty"`
 
 	// The rest switches off work that only slows a first boot.
-	Locale   bool `yaml:"locale"`
+	Locale   string `yaml:"locale"` // "false": the schema of cloud-init 22.4 takes no boolean
 	GrubDpkg struct {
 		Enabled bool `yaml:"enabled"`
 	} `yaml:"grub_dpkg"`
@@ -72,7 +72,7 @@ type hostKeys struct {
 // UserData is devbox's cloud-config with the user's merged in.
 func (s Seed) UserData() ([]byte, error) {
 	short, _, qualified := strings.Cut(s.Hostname, ".")
-	config := cloudConfig{Hostname: short, FQDN: s.Hostname, PreferFQDN: qualified, NoFingerprints: true}
+	config := cloudConfig{Hostname: short, FQDN: s.Hostname, PreferFQDN: qualified, Locale: "false", NoFingerprints: true}
 	if s.User != "" {
 		config.Users = []user{{
 			Name: s.User, Shell: "/bin/sh", Sudo: "ALL=(ALL) NOPASSWD:ALL", Password: "*",

@@ -218,15 +218,11 @@ func ReadKey(path string) (ssh.Signer, error) {
 // Pin makes these the only host keys accepted. The file serves one machine, so
 // its lines match any address, and a forward may move.
 func Pin(knownHosts string, publicKeys ...string) error {
-	return state.WriteFile(knownHosts, PinText(publicKeys...), 0o600)
-}
-
-// PinText is what Pin writes.
-func PinText(publicKeys ...string) (text []byte) {
+	var text []byte
 	for _, key := range publicKeys {
 		text = fmt.Appendf(text, "* %s\n", key)
 	}
-	return text
+	return state.WriteFile(knownHosts, text, 0o600)
 }
 
 func readPins(knownHosts string) ([]ssh.PublicKey, error) {

@@ -2,8 +2,6 @@ package guest
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"strings"
 
 	"devbox/internal/state"
@@ -32,45 +30,7 @@ func Claim(ctx context.Context, r Runner, hostname string, users ...string) erro
 
 // SetHostKey replaces the guest's host key. New connections see it.
 func SetHostKey(ctx context.Context, r Runner, key state.Key) error {
-	return newScript("login").call("set_host_key", key.Private, key.Public).call("sync").run(ctx, r, true, "installing the host key")
-}
-
-// PrepareTemplate readies a booted guest to be saved and copied. Each copy must then get an Identity.
-func PrepareTemplate(ctx context.Context, r Runner, user string) error {
-	return newScript().line(TemplateScript(user)).run(ctx, r, true, "preparing the guest")
-}
-
-// TemplateScript is what PrepareTemplate runs. An image that was prepared by another is outdated.
-func TemplateScript(user string) string {
-	return newScript("warm").call("prepare_template", user).String()
-}
-
-// Identity is what makes a restored copy of a template a machine of its own.
-type Identity struct {
-	Hostname string
-	HostKey  state.Key
-	Key      string // the public login key
-	Retired  string // the public key that the template accepts
-	Devices  bool   // it has interfaces or disks that the template lacked
-	Setup    Setup
-}
-
-// Apply gives the identity in one round trip.
-func (id Identity) Apply(ctx context.Context, r Runner) error {
-	var machineID [16]byte
-	_, _ = rand.Read(machineID[:]) // never fails
-	user := id.Setup.User
-	s := newScript(append([]string{"warm"}, setupLibraries...)...).
-		call("reseed", rand.Text()+rand.Text()).
-		call("set_clock", now()).
-		call("set_host_key", id.HostKey.Private, id.HostKey.Public).
-		line("authorize "+home(user)+" "+Words(id.Key, keyText(id.Retired))).
-		call("set_hostname", id.Hostname).
-		call("set_machine_id", hex.EncodeToString(machineID[:]))
-	if id.Devices {
-		s.call("find_devices")
-	}
-	return id.Setup.addTo(s).call("finish_clone", user).run(ctx, r, true, "giving the machine its identity")
+	return newScript("login").call("write_host_key", key.Private, key.Public).call("sync").call("reload_sshd").run(ctx, r, true, "installing the host key")
 }
 
 // Scrub frees a guest of its identity and keys, and shuts it down. Nobody can log in to it again.

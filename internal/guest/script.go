@@ -38,10 +38,13 @@ func (s *script) line(text string) *script {
 
 func (s *script) String() string { return s.text.String() }
 
+// whole is the script for a shell's standard input: none of it runs until all has arrived, and no command reads the rest.
+func (s *script) whole() string { return "{\n" + s.String() + "} </dev/null\n" }
+
 // output runs the script until ctx ends. It travels on standard input, so the keys in it reach no process list.
 func (s *script) output(ctx context.Context, r Runner, root bool) (string, error) {
 	var out tail
-	err := r.Run(ctx, Command{Root: root, Stdin: strings.NewReader("{\n" + s.String() + "} </dev/null\n"), Stdout: &out})
+	err := r.Run(ctx, Command{Root: root, Stdin: strings.NewReader(s.whole()), Stdout: &out})
 	return out.all(), err
 }
 

@@ -71,10 +71,9 @@ func (v *vm) wakeShared(ctx context.Context) bool {
 	wait := v.task.Wait("waiting for SSH")
 	defer wait.End()
 	shared, err := guest.SharedOf(v.record)
-	if err == nil {
+	if err == nil && !shared.Alive() {
 		err = shared.Open(ctx, guest.TargetOf(v.record))
 	}
-	v.task.Debugf("shared connection opened: %v", err == nil)
 	if err == nil && v.record.Unfinished.Clock {
 		err = guest.SetClock(ctx, shared)
 		v.record.Unfinished.Clock = err != nil

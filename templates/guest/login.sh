@@ -25,20 +25,32 @@ lock_passwords() {
   for user; do printf '%s:*\n' "$user"; done | chpasswd -e
 }
 
-# set_host_key PRIVATE PUBLIC
-set_host_key() {
+# write_host_key PRIVATE PUBLIC
+write_host_key() {
   printf '%s' "$1" >/etc/ssh/ssh_host_ed25519_key
   printf '%s\n' "$2" >/etc/ssh/ssh_host_ed25519_key.pub
-  # From OpenSSH 9.8 the listener holds the keys. A socket-activated sshd has no such file.
+}
+
+# find_sshd sets sshd to the listener's process id, or to nothing if each connection starts its own.
+find_sshd() {
+  sshd=
   for file in /run/sshd.pid /var/run/sshd.pid; do
     if [ -s "$file" ]; then
-      read -r pid <"$file"
-      kill -HUP "$pid"
+      read -r sshd <"$file"
       return
     fi
   done
-  # systemd starts sshd with -D, and some builds then write no file.
-  if [ -d /run/systemd/system ]; then systemctl try-reload-or-restart ssh.service sshd.service 2>/dev/null || :; fi
+  # Under systemd some builds write no such file.
+  [ -d /run/systemd/system ] || return 0
+  for pid in $(systemctl show --property=MainPID --value ssh.service sshd.service); do
+    [ "$pid" = 0 ] || sshd=$pid
+  done
+}
+
+# reload_sshd is needed from OpenSSH 9.8, whose listener holds the host keys.
+reload_sshd() {
+  find_sshd
+  [ -z "$sshd" ] || kill -HUP "$sshd"
 }
 
 # equip USER gives a user that cloud-init made what cloud-config cannot ask of every distribution.

@@ -104,7 +104,7 @@ func (s *site) createCold(bp *provider.Blueprint, base *backing, prove proof) er
 			return err
 		}
 	}
-	if err := s.makeVolumes(base, s.m.Spec.DiskSize, bp.Seed); err != nil {
+	if err := s.makeVolumes(base, s.m.Spec.DiskSize, bp.Seed, nil); err != nil {
 		return err
 	}
 	dom, err := s.define(s.m.Spec)
@@ -120,8 +120,8 @@ func (s *site) createCold(bp *provider.Blueprint, base *backing, prove proof) er
 	return prove(dom, s.volumeName(logVolume), guest.TargetOf(s.m.Machine))
 }
 
-// makeVolumes makes the machine's root overlay, its extra disks and its seed.
-func (s *site) makeVolumes(under *backing, size int64, seed cloudinit.Seed) error {
+// makeVolumes makes the machine's root overlay, its extra disks and its seed, which starts with message.
+func (s *site) makeVolumes(under *backing, size int64, seed cloudinit.Seed, message []byte) error {
 	return s.showing("making the disks", func() error {
 		if _, err := s.disks.create(s.volumeName(rootVolume), "qcow2", size, under); err != nil {
 			return err
@@ -137,6 +137,7 @@ func (s *site) makeVolumes(under *backing, size int64, seed cloudinit.Seed) erro
 		if err := state.WriteFile(s.m.Path(seedVolume), iso, 0o600); err != nil {
 			return err
 		}
+		copy(iso, message)
 		return s.disks.putBytes(s.volumeName(seedVolume), iso)
 	})
 }

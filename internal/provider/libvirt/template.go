@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
@@ -102,8 +101,7 @@ func (t *template) save(w *warmImage, prove proof) error {
 	if err != nil {
 		return err
 	}
-	err = t.showing("preparing the guest to be saved", func() error { return guest.PrepareTemplate(t.ctx, conn, t.seed.User) })
-	conn.Close()
+	err = t.showing("preparing the guest to be saved", func() error { return guest.PrepareTemplate(t.ctx, conn, target) })
 	if err == nil {
 		err = t.freeze(dom, w)
 	}
@@ -124,7 +122,7 @@ func (t *template) start(w *warmImage) (dom lv.Domain, target guest.Target, err 
 	if t.seed.HostKey, err = state.NewKey(); err != nil {
 		return dom, target, err
 	}
-	t.seed.InstanceID, w.HostKey, t.layout.root = w.InstanceID, t.seed.HostKey.Public, t.disks.path(w.Disk)
+	t.seed.InstanceID, t.layout.root = w.InstanceID, t.disks.path(w.Disk)
 	iso, err := t.seed.ISO()
 	if err != nil {
 		return dom, target, err
@@ -149,16 +147,9 @@ func (t *template) start(w *warmImage) (dom lv.Domain, target guest.Target, err 
 	if err := t.reach(dom); err != nil {
 		return dom, target, err
 	}
-	target, err = t.templateTarget(w)
-	return dom, target, err
-}
-
-// templateTarget logs in to the template, or to a copy that has no identity yet.
-func (s *site) templateTarget(w *warmImage) (guest.Target, error) {
-	target := guest.TargetOf(s.m.Machine)
-	target.Keys, target.KnownHosts = []string{s.env.Home.InsecureKeyPath()}, s.m.Path("template_known_hosts")
-	// It is needed only during this command, so it is not worth a flush to disk.
-	return target, os.WriteFile(target.KnownHosts, guest.PinText(w.HostKey), 0o600)
+	target = guest.TargetOf(t.m.Machine)
+	target.Keys, target.KnownHosts = []string{t.env.Home.InsecureKeyPath()}, t.m.Path("template_known_hosts")
+	return dom, target, guest.Pin(target.KnownHosts, t.seed.HostKey.Public)
 }
 
 // freeze saves the memory, which also ends the domain, and notes what the volumes look like when whole.

@@ -130,7 +130,7 @@ func (t *template) clone(bp *provider.Blueprint, prove proof) (w *warmImage, fre
 		return w, fresh, err
 	}
 	t.task.Took("restored from warm image", start)
-	return w, fresh, t.adopt(dom, w, identity)
+	return w, fresh, t.adopt(dom, identity)
 }
 
 // cached returns the usable image for a key, nil if there is none, or a coldError if none can be had.
@@ -165,7 +165,11 @@ func (t *template) restore(w *warmImage, bp *provider.Blueprint, identity guest.
 	// Under another instance id, cloud-init would undo the identity at the next boot.
 	seed := bp.Seed
 	seed.InstanceID, seed.AuthorizedKey = w.InstanceID, identity.Key
-	if err := t.makeVolumes(&backing{t.disks.path(w.Disk), "qcow2"}, t.layout.spec.DiskSize, seed); err != nil {
+	message, err := identity.Message()
+	if err != nil {
+		return lv.Domain{}, coldError{err.Error()}
+	}
+	if err := t.makeVolumes(&backing{t.disks.path(w.Disk), "qcow2"}, t.layout.spec.DiskSize, seed, message); err != nil {
 		return lv.Domain{}, err
 	}
 	// Defined first, or the restored domain would be transient.
@@ -229,23 +233,20 @@ func (t *template) headerFor(w *warmImage) ([]byte, error) {
 // adoptLimit is far above what a restored guest needs, even on a crowded host.
 const adoptLimit = 2 * time.Minute
 
-// adopt gives a restored guest its identity. Until that has succeeded the record is in its creating phase.
-func (t *template) adopt(dom lv.Domain, w *warmImage, identity guest.Identity) error {
+// adopt waits for a restored guest to take on its identity. Until it has, the record stays in its creating phase.
+func (t *template) adopt(dom lv.Domain, identity guest.Identity) error {
 	if err := t.reach(dom); err != nil {
 		return err
 	}
-	target, err := t.templateTarget(w)
+	shared, err := guest.SharedOf(t.m.Machine)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(t.ctx, adoptLimit, errors.New("the restored guest does not answer"))
 	defer cancel()
-	conn, err := guest.Boot{Target: target, Task: t.task, Timeout: adoptLimit}.Await(ctx)
-	if err == nil {
-		defer conn.Close()
-		t.task.Debugf("logged in to the restored guest")
-		err = t.showing("giving the machine its identity", func() error { return identity.Apply(ctx, conn) })
-	}
+	err = t.showing("waiting for the guest's own keys", func() error {
+		return guest.AwaitIdentity(ctx, guest.TargetOf(t.m.Machine), shared, func() (string, error) { return t.watchLog("", t.volumeName(logVolume)) })
+	})
 	if err != nil {
 		return coldError{err.Error()}
 	}

@@ -36,7 +36,6 @@ type warmImage struct {
 	Bytes      int64      `json:"memory_bytes,omitempty"`
 	Header     saveHeader `json:"header"`
 	InstanceID string     `json:"instance_id,omitempty"`
-	HostKey    string     `json:"host_key,omitempty"` // public
 	Console    string     `json:"console,omitempty"`
 
 	path string

@@ -1,0 +1,124 @@
+package guest
+
+import (
+	"bytes"
+	"compress/zlib"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"devbox/internal/state"
+	"devbox/internal/ui"
+	"devbox/templates"
+)
+
+func templateScripts(user string) (slim, arm *script) {
+	return newScript("template").call("slim_template", user),
+		newScript("login", "template").call("arm_template", templates.AwaitIdentity)
+}
+
+// TemplateScript is all that PrepareTemplate runs. An image that was prepared by another is outdated.
+func TemplateScript(user string) string {
+	slim, arm := templateScripts(user)
+	return slim.String() + arm.String()
+}
+
+// logoutTime lets a guest finish with a login, so that not every copy has to.
+const logoutTime = 700 * time.Millisecond
+
+// PrepareTemplate readies a booted guest to be saved and copied, and closes conn.
+// From then on it answers no login until its seed disk starts with an Identity's Message.
+func PrepareTemplate(ctx context.Context, conn *Conn, t Target) error {
+	const what = "preparing the guest"
+	slim, arm := templateScripts(t.User)
+	err := slim.run(ctx, conn, true, what)
+	if conn.Close(); err != nil {
+		return err
+	}
+	// A second login brings back into memory just what a copy's first one will need.
+	if conn, err = Dial(ctx, t, handshakeLimit); err != nil {
+		return err
+	}
+	err = arm.run(ctx, conn, true, what)
+	if conn.Close(); err != nil {
+		return err
+	}
+	return Sleep(ctx, logoutTime)
+}
+
+// Identity is what makes a restored copy of a template a machine of its own.
+type Identity struct {
+	Hostname string
+	HostKey  state.Key
+	Key      string // the public login key
+	Retired  string // the public key that the template accepts
+	Devices  bool   // it has interfaces or disks that the template lacked
+	Setup    Setup
+}
+
+// These are agreed with await-identity.py.
+const (
+	messageMagic = "devbox identity\n"
+	messageRoom  = 32 << 10 // what ISO 9660 leaves unused at its start
+	seedSize     = 32
+)
+
+const identityFailure = "devbox: this machine did not get its identity"
+
+// Message is the bytes to write over the start of the copy's seed disk: a random seed, and a script.
+// The keys come last in it, so a login with them proves that all of it has run.
+func (id Identity) Message() ([]byte, error) {
+	var random [seedSize + 16]byte
+	_, _ = rand.Read(random[:]) // never fails
+	user, machineID := id.Setup.User, fmt.Sprintf("%x", random[seedSize:])
+	s := newScript(append([]string{"clone"}, setupLibraries...)...).
+		call("report_failure", identityFailure).
+		call("catch_up_clock").
+		call("set_hostname", id.Hostname).
+		call("set_machine_id", machineID)
+	if id.Devices {
+		s.call("find_devices")
+	}
+	id.Setup.addTo(s).
+		call("write_host_key", id.HostKey.Private, id.HostKey.Public).
+		line("authorize "+home(user)+" "+Words(id.Key, keyText(id.Retired))).
+		call("open_clone").
+		call("settle_clone", user, machineID)
+
+	message := bytes.NewBuffer(append([]byte(messageMagic), random[:seedSize]...))
+	packer := zlib.NewWriter(message)
+	_, err := packer.Write([]byte(s.whole()))
+	if err = errors.Join(err, packer.Close()); err == nil && message.Len() > messageRoom {
+		err = errors.New("its names and interfaces are too many to hand over")
+	}
+	return message.Bytes(), err
+}
+
+// AwaitIdentity returns once a restored copy lets the target in under its own
+// keys. It leaves that login open as the shared connection, for the user's first command.
+func AwaitIdentity(ctx context.Context, t Target, shared Shared, console func() (string, error)) error {
+	login := func() error { return shared.Open(ctx, t) }
+	if _, err := FindOpenSSH(); err != nil {
+		login = func() error {
+			conn, err := Dial(ctx, t, 10*time.Second)
+			conn.Close()
+			return err
+		}
+	}
+	for start := time.Now(); login() != nil; {
+		text, err := console()
+		if err == nil && strings.Contains(text, identityFailure) {
+			err = errors.New(ui.LastLines(text, 1))
+		}
+		if err == nil {
+			err = Sleep(ctx, min(time.Since(start)/20, time.Second))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ type parsed struct {
 	global, path, flags, arguments, rest []string
 
 	command *cli.Command // nil until one is named
+	help    bool
 	// wanting is the flag at the end of the line that still needs its value.
 	wanting cli.Flag
 }
@@ -41,13 +43,16 @@ func findFlag(flags []cli.Flag, name string) cli.Flag {
 	return nil
 }
 
+func dashed(name string) string {
+	if len(name) == 1 {
+		return "-" + name
+	}
+	return "--" + name
+}
+
 func flagNames(flags []cli.Flag) (names []string) {
 	for _, flag := range flags {
-		if name := flag.Names()[0]; len(name) == 1 {
-			names = append(names, "-"+name)
-		} else {
-			names = append(names, "--"+name)
-		}
+		names = append(names, dashed(flag.Names()[0]))
 	}
 	return names
 }
@@ -61,9 +66,24 @@ func commandNames(commands []*cli.Command) (names []string) {
 	return names
 }
 
+func (p *parsed) helpHint() string {
+	return "`" + strings.Join(slices.Concat([]string{"devbox"}, p.path, []string{"--help"}), " ") + "` lists them."
+}
+
+func (p *parsed) unknownFlag(app *cli.App, word string) error {
+	word, _, _ = strings.Cut(word, "=")
+	suggestion, hint := "", p.helpHint()
+	if name := strings.TrimLeft(word, "-"); len(name) > 1 { // a single letter is near to too much
+		suggestion = ui.DidYouMean("--"+name, append(flagNames(slices.Concat(p.ownFlags(), app.Flags)), "--help"))
+	}
+	if p.command != nil && strings.Contains(p.command.ArgsUsage, "[--") {
+		hint += " Put -- before words that are to be passed on."
+	}
+	return ui.Errorf("unknown flag %s%s", word, suggestion).WithHint("%s", hint)
+}
+
 // parse lets flags stand anywhere, which urfave/cli does not.
 func parse(app *cli.App, words []string) (p parsed, err error) {
-	help := "`devbox --help` lists them."
 	for ; len(words) > 0; words = words[1:] {
 		word, choices := words[0], p.subcommands(app)
 		switch {
@@ -71,7 +91,7 @@ func parse(app *cli.App, words []string) (p parsed, err error) {
 			p.rest = words[1:]
 			return p, nil
 		case word == "-h" || word == "--help" || word == "help" && len(choices) > 0:
-			p.flags = append(p.flags, "--help")
+			p.help = true
 		case word == "--version" && p.command == nil:
 			return parse(app, []string{"version"})
 		case len(word) > 1 && word[0] == '-':
@@ -81,8 +101,7 @@ func parse(app *cli.App, words []string) (p parsed, err error) {
 				flag, into = findFlag(app.Flags, name), &p.global
 			}
 			if flag == nil {
-				known := flagNames(slices.Concat(p.ownFlags(), app.Flags))
-				return p, ui.Errorf("unknown flag %s%s", strings.Split(word, "=")[0], ui.DidYouMean("--"+name, known)).WithHint("%s", help)
+				return p, p.unknownFlag(app, word)
 			}
 			*into = append(*into, word)
 			if _, isSwitch := flag.(*cli.BoolFlag); isSwitch || hasValue {
@@ -97,10 +116,9 @@ func parse(app *cli.App, words []string) (p parsed, err error) {
 		case len(choices) > 0:
 			at := slices.IndexFunc(choices, func(c *cli.Command) bool { return c.HasName(word) })
 			if at < 0 {
-				return p, ui.Errorf("unknown command %q%s", word, ui.DidYouMean(word, commandNames(choices))).WithHint("%s", help)
+				return p, ui.Errorf("unknown command %q%s", word, ui.DidYouMean(word, commandNames(choices))).WithHint("%s", p.helpHint())
 			}
 			p.command, p.path = choices[at], append(p.path, word)
-			help = "`devbox " + strings.Join(p.path, " ") + " --help` lists them."
 		default:
 			p.arguments = append(p.arguments, word)
 		}
@@ -108,18 +126,20 @@ func parse(app *cli.App, words []string) (p parsed, err error) {
 	return p, nil
 }
 
-// arrange puts a command line in the order that urfave/cli needs.
-func (c *command) arrange(app *cli.App, words []string) ([]string, error) {
+// run answers a call for help itself, and gives any other command line to urfave/cli in the order that it needs.
+func (c *command) run(ctx context.Context, words []string) error {
+	app := c.app()
 	p, err := parse(app, words)
-	if err != nil {
-		return nil, usage(err)
-	}
-	if choices := p.subcommands(app); p.command != nil && len(choices) > 0 && len(p.flags) == 0 {
-		return nil, usage(ui.Errorf("%s needs one of: %s", p.command.Name, strings.Join(commandNames(choices), ", ")))
-	}
-	if slices.Contains(p.flags, "--help") {
-		p.arguments = nil
+	switch choices := p.subcommands(app); {
+	case err != nil:
+		return usage(err)
+	case p.command == nil:
+		return c.print(appHelp(app))
+	case p.help:
+		return c.print(topic{p.command, strings.Join(p.path, " ")}.help(app))
+	case len(choices) > 0:
+		return usage(ui.Errorf("%s needs one of: %s", p.command.Name, strings.Join(commandNames(choices), ", ")))
 	}
 	c.rest = p.rest
-	return slices.Concat([]string{app.Name}, p.global, p.path, p.flags, p.arguments), nil
+	return app.RunContext(ctx, slices.Concat([]string{app.Name}, p.global, p.path, p.flags, p.arguments))
 }

@@ -31,7 +31,7 @@ func (c *command) boxCommands() []*cli.Command {
 				run: c.onHost(c.addBox),
 			}),
 			c.define(spec{
-				name: "pull", arguments: "[BOX...]", most: -1, summary: "download boxes; by default, lock the Devfile's",
+				name: "pull", arguments: "[BOX...]", most: -1, summary: "download boxes; by default the Devfile's, and pin them",
 				example: "devbox box pull\ndevbox box pull rocky/9", flags: []cli.Flag{archFlag()}, run: c.onHost(c.pullBoxes),
 			}),
 			c.define(spec{
@@ -87,7 +87,7 @@ func (c *command) boxTable(boxes []listedBox, empty string) error {
 		if b.Old {
 			b.Name += " (old)"
 		}
-		rows = append(rows, []string{b.Name, string(b.Kind), cmp.Or(b.Arch, "-"), ui.Bytes(b.Size), cmp.Or(strings.Join(b.UsedBy, " "), "-")})
+		rows = append(rows, []string{b.Name, b.Kind, cmp.Or(b.Arch, "-"), ui.Bytes(b.Size), cmp.Or(strings.Join(b.UsedBy, " "), "-")})
 	}
 	return c.table(empty, []string{"BOX", "KIND", "ARCH", "SIZE", "USED BY"}, rows)
 }
@@ -132,6 +132,9 @@ func (c *command) addBox(ctx *cli.Context, host *machine.Host) error {
 
 // eachBox visits the named boxes, or the Devfile's. One that the Devfile uses comes with the project's lock file.
 func (c *command) eachBox(ctx *cli.Context, visit func(*ui.Task, box.Ref, *box.LockFile) error) error {
+	if _, err := boxRef(ctx, "", ""); err != nil { // a bad --arch or -C
+		return err
+	}
 	var declared []box.Ref
 	var lock *box.LockFile
 	p, err := c.project(ctx)

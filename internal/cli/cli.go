@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -37,11 +38,7 @@ const (
 // Run runs one command line, without the program's name, and returns the exit status.
 func (p Program) Run(ctx context.Context, arguments []string) int {
 	c := &command{Program: p}
-	app := c.app()
-	line, err := c.arrange(app, arguments)
-	if err == nil {
-		err = app.RunContext(ctx, line)
-	}
+	err := c.run(ctx, arguments)
 	if c.opened != nil {
 		c.opened.Close()
 	}
@@ -87,9 +84,9 @@ func (c *command) app() *cli.App {
 		Name: "devbox", HelpName: "devbox", Usage: "real virtual machines from one file in your project",
 		UsageText: "devbox COMMAND [FLAGS] [MACHINE...]",
 		Description: "Write a Devfile.hcl with `devbox init`, then run `devbox up` and `devbox ssh`.\n" +
-			"MACHINE is a name, a group or a glob; none means all.",
+			selectorNote + " None means all.\n`devbox COMMAND --help` shows a command's flags, and examples.",
 		Reader: c.UI.In, Writer: c.UI.Out, ErrWriter: c.UI.Err,
-		HideVersion: true, DisableSliceFlagSeparator: true,
+		HideHelp: true, HideVersion: true, DisableSliceFlagSeparator: true,
 		ExitErrHandler: func(*cli.Context, error) {},
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "C", Usage: "run as if started in `DIR`"},
@@ -109,7 +106,7 @@ func (c *command) app() *cli.App {
 		commands []*cli.Command
 	}{
 		{"Everyday", c.lifecycleCommands()}, {"Guest", c.guestCommands()}, {"Information", c.informationCommands()},
-		{"Keeping", append(c.snapshotCommands(), c.boxCommands()...)}, {"Set-up", append(c.projectCommands(), c.shellCommands()...)},
+		{"Snapshots and boxes", append(c.snapshotCommands(), c.boxCommands()...)}, {"Set-up", append(c.projectCommands(), c.shellCommands()...)},
 	} {
 		for _, sub := range family.commands {
 			sub.Category = family.title
@@ -137,7 +134,7 @@ const machines = "[MACHINE...]"
 func (c *command) define(s spec) *cli.Command {
 	return &cli.Command{
 		Name: s.name, ArgsUsage: s.arguments, Usage: s.summary, Flags: s.flags, Args: s.arguments != "",
-		Description: "Example:\n  " + strings.ReplaceAll(s.example, "\n", "\n  "), HideHelpCommand: true, OnUsageError: usageError,
+		Description: s.example, HideHelp: true, OnUsageError: usageError,
 		Action: func(ctx *cli.Context) error {
 			if n := ctx.NArg(); n < s.least || s.most >= 0 && n > s.most || len(c.rest) > 0 && !s.passes {
 				return usage(ui.Errorf("usage: %s", strings.TrimSpace(ctx.Command.HelpName+" "+s.arguments)).WithHint("for example, %s", strings.Split(s.example, "\n")[0]))
@@ -149,11 +146,15 @@ func (c *command) define(s spec) *cli.Command {
 
 // group is a command that has only subcommands.
 func group(name, summary string, subcommands ...*cli.Command) *cli.Command {
-	return &cli.Command{Name: name, Usage: summary, Description: subcommands[0].Description, Subcommands: subcommands, HideHelpCommand: true, OnUsageError: usageError}
+	var examples []string
+	for _, sub := range subcommands {
+		examples = append(examples, topic{Command: sub}.examples()[0])
+	}
+	return &cli.Command{Name: name, Usage: summary, Description: strings.Join(examples, "\n"), Subcommands: subcommands, HideHelp: true}
 }
 
 func switchFlag(name, short, help string) cli.Flag {
-	flag := &cli.BoolFlag{Name: name, Usage: help, DisableDefaultText: true}
+	flag := &cli.BoolFlag{Name: name, Usage: help}
 	if short != "" {
 		flag.Aliases = []string{short}
 	}
@@ -253,6 +254,11 @@ func (c *command) confirm(ctx *cli.Context) machine.Confirm {
 		}
 		return err
 	}
+}
+
+func (c *command) print(text string) error {
+	_, err := io.WriteString(c.UI.Out, text)
+	return err
 }
 
 // printJSON prints a list as the only field of an object, so that others can join it later.

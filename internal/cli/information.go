@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -31,7 +30,7 @@ func (c *command) informationCommands() []*cli.Command {
 			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
 				text, err := p.SSHConfig(ctx.Args().Slice())
 				if err == nil {
-					_, err = io.WriteString(c.UI.Out, text)
+					err = c.print(text)
 				}
 				if err == nil && c.UI.OutIsTerminal() {
 					c.UI.Sayf("\nFor all your machines, kept current, start ~/.ssh/config with:\n  Include %q", p.SSHIncludePath())
@@ -135,8 +134,7 @@ func (c *command) plan(ctx *cli.Context, p *machine.Project) error {
 		}
 	}
 	if len(rows) == 0 {
-		_, err := fmt.Fprintln(c.UI.Out, "No changes.")
-		return err
+		return c.print("No changes.\n")
 	}
 	return c.UI.Table([]string{"MACHINE", "COMMAND", "CHANGE"}, rows)
 }

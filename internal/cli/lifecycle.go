@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"strconv"
+
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/machine"
@@ -8,18 +10,20 @@ import (
 )
 
 func upFlags(more ...cli.Flag) []cli.Flag {
+	usual := strconv.Itoa(machine.DefaultParallel)
 	return append(more,
 		switchFlag("provision", "", "run the provisioners again"),
 		switchFlag("no-provision", "", "run no provisioner"),
-		&cli.IntFlag{Name: "parallel", Usage: "work on at most `N` machines at once", Value: machine.DefaultParallel})
+		&cli.StringFlag{Name: "parallel", Usage: "work on at most `N` machines at once (default " + usual + ")", Value: usual})
 }
 
 func withUpOptions(usual machine.ProvisionMode, run func(*cli.Context, *machine.Project, machine.UpOptions) error) func(*cli.Context, *machine.Project) error {
 	return func(ctx *cli.Context, p *machine.Project) error {
-		options := machine.UpOptions{Parallel: ctx.Int("parallel"), Provision: machine.Provisioning{Mode: usual}}
+		parallel, err := strconv.Atoi(ctx.String("parallel"))
+		options := machine.UpOptions{Parallel: parallel, Provision: machine.Provisioning{Mode: usual}}
 		switch again, none := ctx.Bool("provision"), ctx.Bool("no-provision"); {
-		case options.Parallel < 1:
-			return usage(ui.Errorf("--parallel must be 1 or more"))
+		case err != nil || parallel < 1:
+			return usage(ui.Errorf("--parallel must be a number, 1 or more"))
 		case again && none:
 			return usage(ui.Errorf("--provision and --no-provision exclude each other"))
 		case again:
@@ -44,8 +48,8 @@ func (c *command) lifecycleCommands() []*cli.Command {
 			})),
 		}),
 		c.define(spec{
-			name: "provision", arguments: machines + " [-- ARGS...]", most: -1, passes: true, summary: "run provisioners again",
-			example: "devbox provision\ndevbox provision web --only site -- --tags nginx   (ARGS go to ansible-playbook)",
+			name: "provision", arguments: machines + " [-- ARGS...]", most: -1, passes: true, summary: "run provisioners again; words after -- go to Ansible",
+			example: "devbox provision\ndevbox provision web --only site -- --tags nginx",
 			flags:   []cli.Flag{&cli.StringSliceFlag{Name: "only", Usage: "run only the provisioner called `NAME`"}},
 			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
 				return p.Provision(ctx.Context, ctx.Args().Slice(), machine.Provisioning{Mode: machine.Again, Only: ctx.StringSlice("only"), Arguments: c.rest})

@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -23,15 +25,11 @@ func (c *command) shellCommands() []*cli.Command {
 		}
 		return nil
 	}})
-	manual := c.define(spec{name: "man", summary: "print the manual page", example: "devbox man", run: func(*cli.Context) error {
-		page, err := c.app().ToManWithSection(1)
-		if err == nil {
-			_, err = io.WriteString(c.UI.Out, page)
-		}
-		return err
+	man := c.define(spec{name: "man", summary: "print the manual page", example: "devbox man", run: func(*cli.Context) error {
+		return c.print(manual(c.app(), c.Version))
 	}})
-	complete.Hidden, manual.Hidden = true, true
-	return []*cli.Command{complete, manual, c.define(spec{
+	complete.Hidden, man.Hidden = true, true
+	return []*cli.Command{complete, man, c.define(spec{
 		name: "completion", arguments: "SHELL", least: 1, most: 1, summary: "print the completion script for bash, zsh or fish",
 		example: "source <(devbox completion bash)",
 		run: func(ctx *cli.Context) error {
@@ -39,8 +37,7 @@ func (c *command) shellCommands() []*cli.Command {
 			if !ok {
 				return usage(ui.Errorf("there is no completion for %q%s", ctx.Args().First(), ui.DidYouMean(ctx.Args().First(), shells)).WithHint("use bash, zsh or fish."))
 			}
-			_, err := io.WriteString(c.UI.Out, script)
-			return err
+			return c.print(script)
 		},
 	})}
 }
@@ -65,7 +62,8 @@ func (c *command) complete(ctx *cli.Context) []string {
 		candidates = c.candidates(ctx, line, placeholder(line))
 	}
 	return slices.DeleteFunc(candidates, func(word string) bool {
-		return !strings.HasPrefix(word, typed) || slices.Contains(line.arguments, word)
+		// After a colon bash starts a new word, and would add the machine's name a second time.
+		return !strings.HasPrefix(word, typed) || slices.Contains(line.arguments, word) || strings.HasSuffix(typed, ":")
 	})
 }
 
@@ -110,6 +108,9 @@ func (c *command) candidates(ctx *cli.Context, line parsed, kind string) []strin
 		_ = f.Apply(globals)
 	}
 	_ = globals.Parse(line.global)
+	if rest, found := strings.CutPrefix(globals.Lookup("C").Value.String(), "~/"); found { // no shell has expanded it yet
+		_ = globals.Set("C", filepath.Join(os.Getenv("HOME"), rest))
+	}
 	typed := cli.NewContext(app, globals, nil)
 	typed.Context = ctx.Context
 	p, err := c.project(typed)

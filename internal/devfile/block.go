@@ -61,18 +61,21 @@ func (b *Block) Has(name string) bool {
 	if a == nil {
 		return false
 	}
-	value, diagnostics := a.expr.Value(b.scopeOf(a))
+	value, diagnostics := b.report.compute(a.expr, b.scopeOf(a))
 	return diagnostics.HasErrors() || !value.IsNull()
 }
 
 // Require reports a fault for each of these attributes that is missing.
 func (b *Block) Require(names ...string) {
 	for _, name := range names {
-		if !b.Has(name) && b.misspelt(name) == "" {
+		if b.lacks(name) {
 			b.Faultf("", "%s needs %s", b.title(), name)
 		}
 	}
 }
+
+// lacks reports whether an attribute is missing, and not merely misspelt.
+func (b *Block) lacks(name string) bool { return !b.Has(name) && b.misspelt(name) == "" }
 
 // misspelt returns an attribute that looks like a slip for name, and will be reported as such.
 func (b *Block) misspelt(name string) string {

@@ -73,11 +73,16 @@ func (l *loader) checkDependencies() {
 				machines = append(machines, name)
 			} else if members, found := f.Members(name); found {
 				machines = append(machines, slices.DeleteFunc(members, func(member string) bool { return member == m.Name })...)
-			} else if !l.switchedOff[groupName(name)] {
+			} else if !l.excused(name) {
 				m.Block.Faultf("depends_on", "there is no machine or group %q%s", name, ui.DidYouMean(name, slices.Concat(names, f.GroupNames())))
 			}
 		}
-		m.DependsOn = machines
+		listed := map[string]bool{}
+		m.DependsOn = slices.DeleteFunc(machines, func(name string) bool {
+			again := listed[name]
+			listed[name] = true
+			return again
+		})
 	}
 	if cycle := findCycle(names, func(name string) []string { return f.byName[name].DependsOn }); cycle != nil {
 		f.byName[cycle[0]].Block.Faultf("depends_on", "depends_on forms a cycle: %s", strings.Join(cycle, " -> "))

@@ -31,7 +31,7 @@ func (l *loader) nic(b *Block) NIC {
 		b.Faultf("", "there is no network %q%s", b.Label, ui.DidYouMean(b.Label, names)).WithHint("declare it with network %q {}.", b.Label)
 	case !nic.IP.IsValid():
 	case !n.CIDR.IsValid():
-		if !n.Block.Has("cidr") {
+		if n.Block.lacks("cidr") {
 			b.Faultf("ip", "a fixed ip needs a cidr on network %q", n.Name).WithHint("add cidr = %q to the network.", netip.PrefixFrom(nic.IP, 24).Masked())
 		}
 	case !n.CIDR.Contains(nic.IP):

@@ -1,7 +1,9 @@
 package devfile
 
 import (
+	"fmt"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
@@ -43,7 +45,7 @@ type scoped struct {
 func (l *loader) instances(syntax *hclsyntax.Block, scope *hcl.EvalContext) []scoped {
 	if l.blocks++; l.blocks >= maxBlocks {
 		if l.blocks == maxBlocks {
-			l.addf(syntax.DefRange(), "", "the Devfile makes more than the limit of %d blocks", maxBlocks)
+			l.overLimit = &Fault{Range: syntax.DefRange(), Message: fmt.Sprintf("the Devfile makes more than the limit of %d blocks", maxBlocks)}
 		}
 		return nil
 	}
@@ -51,8 +53,12 @@ func (l *loader) instances(syntax *hclsyntax.Block, scope *hcl.EvalContext) []sc
 		return []scoped{{syntax, scope}}
 	}
 	content := syntax.Body.Blocks
-	if len(syntax.Labels) != 1 || len(content) != 1 || content[0].Type != "content" || syntax.Labels[0] == "dynamic" {
+	if len(syntax.Labels) != 1 || len(content) != 1 || content[0].Type != "content" {
 		l.addf(syntax.DefRange(), "", "a dynamic block takes a block type as its label, for_each, and one content block")
+		return nil
+	}
+	if slices.Contains([]string{"dynamic", "variable", "locals"}, syntax.Labels[0]) {
+		l.addf(syntax.DefRange(), "", "a %s block cannot be dynamic", syntax.Labels[0])
 		return nil
 	}
 	b := l.root.open(l.attributesOf(syntax, scope))
@@ -63,6 +69,7 @@ func (l *loader) instances(syntax *hclsyntax.Block, scope *hcl.EvalContext) []sc
 	if a := b.attributes["iterator"]; a != nil {
 		if iterator = hcl.ExprAsKeyword(a.expr); iterator == "" {
 			b.Faultf("iterator", "iterator must be a bare name")
+			return nil
 		}
 	}
 	collection, ok := b.value("for_each")
@@ -80,7 +87,9 @@ func (l *loader) instances(syntax *hclsyntax.Block, scope *hcl.EvalContext) []sc
 		labelled.report = l.report
 		block := *content[0]
 		block.Type, block.Labels, block.TypeRange = b.Label, labelled.Strings("labels"), syntax.TypeRange
-		made = append(made, l.instances(&block, inner)...)
+		if _, known := labelled.typed("labels", cty.List(cty.String), stringList); known || !labelled.Has("labels") {
+			made = append(made, l.instances(&block, inner)...)
+		}
 	}
 	return made
 }
@@ -93,12 +102,18 @@ func with(scope *hcl.EvalContext, name string, fields map[string]cty.Value) *hcl
 }
 
 // identity is what makes two blocks the same one. A provisioner with no name has none.
-func (b *Block) identity() string {
-	if b.Type != "provision" {
+func (l *loader) identity(b *Block) string {
+	switch b.Type {
+	case "provision":
+	case "folder", "export":
+		return b.Type + ` "` + path.Clean(b.Label) + `"`
+	case "group":
+		return b.Type + ` "` + groupName(b.Label) + `"`
+	default:
 		return b.title()
 	}
 	if a := b.attributes["name"]; a != nil {
-		if name, _ := a.expr.Value(a.scope); name.IsKnown() && !name.IsNull() && name.Type() == cty.String {
+		if name, _ := l.compute(a.expr, a.scope); name.IsKnown() && !name.IsNull() && name.Type() == cty.String {
 			return `the provisioner named "` + name.AsString() + `"`
 		}
 	}
@@ -108,7 +123,7 @@ func (b *Block) identity() string {
 func (l *loader) dropRepeats(b *Block) {
 	first := map[string]*Block{}
 	b.children = slices.DeleteFunc(b.children, func(child *Block) bool {
-		id := child.identity()
+		id := l.identity(child)
 		if earlier := first[id]; earlier != nil && id != "" {
 			l.repeated(child.Range, id, earlier.Range)
 			return true
@@ -130,7 +145,7 @@ var displaces = map[string]string{
 
 // merge is the one rule for overrides: attributes replace, vars merge by key,
 // blocks merge by identity, and the rest are appended. It changes neither argument.
-func merge(base, over *Block) *Block {
+func (l *loader) merge(base, over *Block) *Block {
 	if base == nil || base.Type == "provision" && base.Label != over.Label {
 		return over
 	}
@@ -148,12 +163,12 @@ func merge(base, over *Block) *Block {
 	merged.children = slices.Clone(base.children)
 	position := map[string]int{}
 	for i, child := range base.children {
-		position[child.identity()] = i
+		position[l.identity(child)] = i
 	}
 	for _, child := range over.children {
-		id := child.identity()
+		id := l.identity(child)
 		if i, found := position[id]; found && id != "" {
-			merged.children[i] = merge(merged.children[i], child)
+			merged.children[i] = l.merge(merged.children[i], child)
 		} else {
 			merged.children = append(merged.children, child)
 		}

@@ -3,12 +3,15 @@ package devfile
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/function"
 
 	"devbox/internal/ui"
 )
@@ -21,6 +24,8 @@ type Fault struct {
 
 	subject string // the machine or block concerned
 	source  string // the line at Range
+	kind    string // the message before it was filled in
+	quotes  bool   // the message is HCL's, and may quote a value
 }
 
 // WithHint says how to mend the fault.
@@ -46,36 +51,48 @@ func (f *Fault) Unwrap() error {
 	return err
 }
 
-// sources holds the lines of each file read, by path.
-type sources map[string][]string
-
-var secretValue = regexp.MustCompile(`(?i)((?:passw|token|secret|product_key)\w*"?\s*[=:]\s*).*|(://)[^/@\s]+:[^/@\s]+(@)`)
-
-const maxShownLine = 160
-
-// line returns a source line as it may be shown: short, and with no secret.
-func (s sources) line(at hcl.Range) string {
-	lines := s[at.Filename]
-	if at.Start.Line < 1 || at.Start.Line > len(lines) {
-		return ""
-	}
-	line := []rune(secretValue.ReplaceAllString(lines[at.Start.Line-1], "$1$2…$3"))
-	if len(line) > maxShownLine {
-		line = append(line[:maxShownLine], '…')
-	}
-	return string(line)
-}
-
-// report collects faults, so that decoding can go on after one.
+// report evaluates expressions and collects faults, so that decoding can go on after one.
 type report struct {
-	sources sources
+	sources map[string][]string // the lines of each file read, by path
+	secrets secrets
 	faults  []*Fault
 	// opened is the blocks being decoded. Whatever nobody asks them for is unknown.
 	opened []*Block
+
+	functions map[string]function.Function
+	meter     meter
+	variables map[string]cty.Value // the meter's
+	// overLimit is kept apart from faults, because it stands even in a block that is switched off.
+	overLimit *Fault
+}
+
+func newReport(dir string) *report {
+	r := &report{sources: map[string][]string{}}
+	r.functions, r.variables = r.functionsIn(dir), r.meter.variables()
+	return r
+}
+
+// compute evaluates an expression within the limits on work, and reports only a breach of those.
+func (r *report) compute(expr hcl.Expression, scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+	if r.overLimit != nil {
+		return cty.DynamicVal, nil
+	}
+	inner := scope.NewChild()
+	inner.Variables, inner.Functions = r.variables, r.functions
+	r.meter.expression = 0
+	value, diagnostics := expr.Value(inner)
+	if r.meter.weigh(value); r.meter.spent {
+		r.overLimit = &Fault{
+			Message: "this expression makes too many or too large values", Range: expr.Range(),
+			Hint: "look for nested loops, products of long lists, and values that double from one local to the next.",
+		}
+		return cty.DynamicVal, nil
+	}
+	return value, diagnostics[:min(len(diagnostics), maxFaults)]
 }
 
 func (r *report) addf(at hcl.Range, subject, format string, args ...any) *Fault {
-	f := &Fault{Message: fmt.Sprintf(format, args...), Range: at, subject: subject, source: r.sources.line(at)}
+	f := &Fault{Message: fmt.Sprintf(format, args...), Range: at, subject: subject, kind: format}
 	r.faults = append(r.faults, f)
 	return f
 }
@@ -87,7 +104,14 @@ func (r *report) addDiagnostics(subject string, diagnostics hcl.Diagnostics) boo
 		if d.Subject != nil {
 			at = *d.Subject
 		}
-		r.addf(at, subject, "%s", strings.TrimSuffix(d.Summary+": "+d.Detail, ": "))
+		if call, unknown := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](d); unknown {
+			// HCL suggests any near name, not the nearest.
+			name := call.CalledFunctionName()
+			r.addf(at, subject, "unknown function %q%s", name, ui.DidYouMean(name, slices.Sorted(maps.Keys(r.functions))))
+			continue
+		}
+		f := r.addf(at, subject, "%s", strings.TrimSuffix(d.Summary+": "+d.Detail, ": "))
+		f.kind, f.quotes = d.Summary, d.Detail != ""
 	}
 	return diagnostics.HasErrors()
 }
@@ -96,6 +120,9 @@ const maxFaults = 100
 
 // err returns the faults in the order of their lines. One that repeats for many machines is given once.
 func (r *report) err() error {
+	if r.overLimit != nil {
+		return ui.Join(r.shown(r.overLimit)) // the rest was read only in part
+	}
 	for _, b := range r.opened {
 		b.reportUnknown()
 	}
@@ -103,17 +130,42 @@ func (r *report) err() error {
 	slices.SortStableFunc(r.faults, func(a, b *Fault) int {
 		return cmp.Or(cmp.Compare(a.Range.Filename, b.Range.Filename), cmp.Compare(a.Range.Start.Line, b.Range.Start.Line))
 	})
+	type spot struct {
+		at   hcl.Range
+		text string
+	}
 	var errs []error
-	seen := map[string]bool{}
+	said, firstSubject := map[spot]bool{}, map[spot]string{}
 	for _, f := range r.faults {
-		key := f.Range.String() + f.Message
-		if seen[key] {
+		subject, repeats := firstSubject[spot{f.Range, f.kind}]
+		if said[spot{f.Range, f.Message}] || repeats && subject != f.subject && f.Range.Start.Line > 0 {
 			continue
 		}
-		if seen[key] = true; len(errs) == maxFaults {
+		said[spot{f.Range, f.Message}], firstSubject[spot{f.Range, f.kind}] = true, f.subject
+		if len(errs) == maxFaults {
 			return ui.Join(append(errs, &Fault{Message: fmt.Sprintf("only the first %d faults are shown", maxFaults)})...)
 		}
-		errs = append(errs, f)
+		errs = append(errs, r.shown(f))
 	}
 	return ui.Join(errs...)
+}
+
+const maxShownLine = 160
+
+// shown returns the fault as it may be printed: with its source line, kept short, and with no secret.
+func (r *report) shown(fault *Fault) *Fault {
+	f := *fault
+	if f.quotes && r.secrets.covers(f.Range) {
+		f.Message = quotation.ReplaceAllString(f.Message, hidden)
+	}
+	f.Message, f.Hint = r.secrets.hideInMessage(f.Message), r.secrets.hideInMessage(f.Hint)
+	if lines, n := r.sources[f.Range.Filename], f.Range.Start.Line; n >= 1 && n <= len(lines) {
+		line := []rune(lines[n-1])
+		line = []rune(r.secrets.hideInLine(string(line[:min(len(line), 8*maxShownLine)]), f.Range))
+		if len(line) > maxShownLine {
+			line = append(line[:maxShownLine], '…')
+		}
+		f.source = string(line)
+	}
+	return &f
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/zclconf/go-cty/cty/function/stdlib"
 )
 
-// functions is what a Devfile in dir can call, under Terraform's names and with its meanings.
-func functions(dir string) map[string]function.Function {
+// functionsIn is what a Devfile in dir can call, under Terraform's names and with its meanings.
+func (r *report) functionsIn(dir string) map[string]function.Function {
 	all := map[string]function.Function{
 		"chomp": stdlib.ChompFunc, "endswith": endsWithFunc, "format": stdlib.FormatFunc, "formatlist": stdlib.FormatListFunc,
 		"indent": stdlib.IndentFunc, "join": stdlib.JoinFunc, "lower": stdlib.LowerFunc, "regex": stdlib.RegexFunc,
@@ -51,9 +51,12 @@ func functions(dir string) map[string]function.Function {
 		"can": tryfunc.CanFunc, "try": tryfunc.TryFunc,
 
 		"cidrhost": cidr.HostFunc, "cidrnetmask": cidr.NetmaskFunc, "cidrsubnet": cidr.SubnetFunc,
-		"env": envFunc, "file": fileFunc(dir), "fileexists": fileExistsFunc(dir),
+		"env": envFunc(&r.secrets), "file": fileFunc(dir), "fileexists": fileExistsFunc(dir),
 	}
-	all["templatefile"] = templateFileFunc(dir, maps.Clone(all)) // a template cannot call itself
+	for name, estimate := range estimates {
+		all[name] = r.meter.prepaid(all[name], estimate)
+	}
+	all["templatefile"] = templateFileFunc(dir, &hcl.EvalContext{Functions: maps.Clone(all), Variables: r.meter.variables()}) // a template cannot call itself
 	return all
 }
 
@@ -73,18 +76,21 @@ func newFunc(result cty.Type, parameters []cty.Type, variadic bool, call func([]
 	return function.New(spec)
 }
 
-var envFunc = newFunc(cty.DynamicPseudoType, []cty.Type{cty.String, cty.DynamicPseudoType}, true, func(args []cty.Value) (cty.Value, error) {
-	value, found := os.LookupEnv(args[0].AsString())
-	switch {
-	case len(args) > 2:
-		return cty.NilVal, errors.New("env takes a name and a default")
-	case found:
-		return cty.StringVal(value), nil
-	case len(args) == 2:
-		return args[1], nil
-	}
-	return cty.NilVal, fmt.Errorf("%s is not set, and no default is given", args[0].AsString())
-})
+func envFunc(s *secrets) function.Function {
+	return newFunc(cty.DynamicPseudoType, []cty.Type{cty.String, cty.DynamicPseudoType}, true, func(args []cty.Value) (cty.Value, error) {
+		value, found := os.LookupEnv(args[0].AsString())
+		switch {
+		case len(args) > 2:
+			return cty.NilVal, errors.New("env takes a name and a default")
+		case found:
+			s.noteValue(args[0].AsString(), cty.StringVal(value))
+			return cty.StringVal(value), nil
+		case len(args) == 2:
+			return args[1], nil
+		}
+		return cty.NilVal, fmt.Errorf("%s is not set, and no default is given", args[0].AsString())
+	})
+}
 
 func readText(dir, path string) (string, error) {
 	data, err := readLimited(resolve(dir, path))
@@ -114,7 +120,7 @@ func fileExistsFunc(dir string) function.Function {
 	})
 }
 
-func templateFileFunc(dir string, functions map[string]function.Function) function.Function {
+func templateFileFunc(dir string, outer *hcl.EvalContext) function.Function {
 	return newFunc(cty.DynamicPseudoType, []cty.Type{cty.String, cty.DynamicPseudoType}, false, func(args []cty.Value) (cty.Value, error) {
 		if !isMap(args[1]) {
 			return cty.NilVal, errors.New("the template's variables must be a map")
@@ -129,13 +135,18 @@ func templateFileFunc(dir string, functions map[string]function.Function) functi
 			return cty.NilVal, fmt.Errorf("%s: nested more than %d deep", at, maxNesting)
 		}
 		template, diagnostics := hclsyntax.ParseTemplate([]byte(text), path, hcl.InitialPos)
-		if !diagnostics.HasErrors() {
-			var value cty.Value
-			if value, diagnostics = template.Value(&hcl.EvalContext{Variables: args[1].AsValueMap(), Functions: functions}); !diagnostics.HasErrors() {
-				return value, nil
-			}
+		if diagnostics.HasErrors() {
+			return cty.NilVal, diagnostics
 		}
-		return cty.NilVal, diagnostics
+		addMeters(template)
+		meterOf(outer).charge(len(tokens))
+		scope := outer.NewChild()
+		scope.Variables = args[1].AsValueMap()
+		value, diagnostics := template.Value(scope)
+		if diagnostics.HasErrors() {
+			return cty.NilVal, diagnostics
+		}
+		return value, nil
 	})
 }
 

@@ -2,6 +2,8 @@ package devfile
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"maps"
 	"math/big"
 	"os"
@@ -27,7 +29,7 @@ func (b *Block) evaluate(a *attribute) (cty.Value, bool) {
 	if a == nil {
 		return cty.NilVal, false
 	}
-	value, diagnostics := a.expr.Value(b.scopeOf(a))
+	value, diagnostics := b.report.compute(a.expr, b.scopeOf(a))
 	explainReferences(diagnostics, a.expr, b.scopeOf(a))
 	if b.report.addDiagnostics(b.subject, diagnostics) {
 		return cty.NilVal, false
@@ -88,9 +90,11 @@ func (b *Block) Choice(name, fallback string, allowed ...string) string {
 	return word
 }
 
+const stringList = `a list of strings, such as ["a", "b"]`
+
 // Strings returns a list of texts.
 func (b *Block) Strings(name string) []string {
-	value, ok := b.typed(name, cty.List(cty.String), `a list of strings, such as ["a", "b"]`)
+	value, ok := b.typed(name, cty.List(cty.String), stringList)
 	if !ok {
 		return nil
 	}
@@ -190,7 +194,12 @@ func (b *Block) Path(name string) string {
 		return ""
 	}
 	path := resolve(b.dir, value.AsString())
-	if _, err := os.Stat(path); err != nil || value.AsString() == "" {
+	switch _, err := os.Stat(path); {
+	case value.AsString() == "":
+		b.Faultf(name, "%s is empty", name)
+	case errors.Is(err, fs.ErrPermission):
+		b.Faultf(name, "%s: %v", name, err)
+	case err != nil:
 		var near []string
 		entries, _ := os.ReadDir(filepath.Dir(path))
 		for _, entry := range entries {
@@ -198,9 +207,10 @@ func (b *Block) Path(name string) string {
 		}
 		b.Faultf(name, "%s %q does not exist%s", name, value.AsString(), ui.DidYouMean(filepath.Base(path), near)).
 			WithHint("a relative path starts at %s.", b.dir)
-		return ""
+	default:
+		return path
 	}
-	return path
+	return ""
 }
 
 // File is Path for something that must not be a folder.

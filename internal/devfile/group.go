@@ -1,6 +1,7 @@
 package devfile
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -31,20 +32,13 @@ func groupNames(b *Block, attribute string) []string {
 	return names
 }
 
-func (f *File) group(name string) *Group {
-	for _, g := range f.Groups {
-		if g.Name == name {
-			return g
-		}
-	}
-	return nil
-}
+func (f *File) group(name string) *Group { return f.groups[name] }
 
 func (f *File) declareGroup(name string) *Group {
 	g := f.group(name)
 	if g == nil {
 		g = &Group{Name: name}
-		f.Groups = append(f.Groups, g)
+		f.Groups, f.groups[name] = append(f.Groups, g), g
 	}
 	return g
 }
@@ -83,8 +77,10 @@ func (l *loader) groups(top *Block) {
 			case f.group(groupName(child)) != nil && child != AllGroup:
 				g.Children = append(g.Children, groupName(child))
 			case f.byName[child] != nil:
-				g.Machines = append(g.Machines, child)
-			case !l.switchedOff[groupName(child)]:
+				if !slices.Contains(g.Machines, child) {
+					g.Machines = append(g.Machines, child)
+				}
+			case !l.excused(child):
 				b.Faultf("children", "there is no group %q%s", child, ui.DidYouMean(child, f.GroupNames()))
 			}
 		}
@@ -111,12 +107,12 @@ func (f *File) Members(group string) ([]string, bool) {
 		}
 	}
 	visit(f.group(groupName(group)))
-	var members []string
-	for _, m := range f.Machines {
-		if inside[m.Name] || group == AllGroup {
-			members = append(members, m.Name)
+	if group == AllGroup {
+		for name := range f.byName {
+			inside[name] = true
 		}
 	}
+	members := slices.SortedFunc(maps.Keys(inside), func(a, b string) int { return f.byName[a].position - f.byName[b].position })
 	return members, len(visited) > 0 || group == AllGroup
 }
 

@@ -78,7 +78,8 @@ func (l Late) Check(s Scope, decode func(*Block)) { decode(l.open(l.block.report
 
 // Read decodes the block with the machines as they are now.
 func (l Late) Read(s Scope, decode func(*Block)) error {
-	r := &report{sources: l.block.report.sources}
+	r, loaded := newReport(l.block.dir), l.block.report
+	r.sources, r.secrets = loaded.sources, secrets{loaded.secrets.places, slices.Clone(loaded.secrets.values)}
 	decode(l.open(r, s))
 	return r.err()
 }
@@ -90,7 +91,10 @@ func (l Late) open(r *report, s Scope) *Block {
 }
 
 // Scope is the values of `machines` and `self`.
-type Scope struct{ values map[string]cty.Value }
+type Scope struct {
+	values   map[string]cty.Value
+	machines map[string]cty.Value
+}
 
 // Facts is what is known of a machine beyond its declaration.
 type Facts struct {
@@ -144,51 +148,57 @@ func (f *File) Scope(factsOf func(*Machine) Facts) Scope {
 }
 
 // Preview is the Scope for Check: whatever only a hypervisor can tell is unknown.
+// Every machine counts as created, since HCL does not look into a loop whose condition is unknown.
 func (f *File) Preview() Scope {
 	unknown := cty.UnknownVal(cty.String)
-	return f.scope(func(m *Machine) map[string]cty.Value {
+	s := f.scope(func(m *Machine) map[string]cty.Value {
 		addresses := map[string]cty.Value{}
 		for _, nic := range m.NICs {
 			addresses[nic.Network.Name] = unknown
 		}
 		return map[string]cty.Value{
-			"created": cty.UnknownVal(cty.Bool), "ip": unknown, "id": unknown,
+			"created": cty.True, "ip": unknown, "id": unknown,
 			"ssh": cty.UnknownVal(sshType), "addresses": cty.ObjectVal(addresses),
 		}
 	})
+	if len(f.uncertain) > 0 {
+		s.values["machines"] = cty.DynamicVal
+	}
+	return s
 }
 
 func (f *File) scope(fieldsOf func(*Machine) map[string]cty.Value) Scope {
 	machines := map[string]cty.Value{}
+	ofMachine, ofGroup := map[string][]string{}, map[string][]string{}
+	for _, g := range f.Groups {
+		for _, name := range g.Machines {
+			ofMachine[name] = append(ofMachine[name], g.Name)
+		}
+		for _, name := range g.Children {
+			ofGroup[name] = append(ofGroup[name], g.Name)
+		}
+	}
 	for _, m := range f.Machines {
 		groups := cty.ListValEmpty(cty.String)
-		if names := f.groupsOf(m); len(names) > 0 {
+		if names := withParents(slices.Concat(m.Groups, ofMachine[m.Name]), ofGroup); len(names) > 0 {
 			groups = cty.ListVal(names)
 		}
 		fields := fieldsOf(m)
 		fields["name"], fields["hostname"], fields["groups"] = cty.StringVal(m.Name), cty.StringVal(m.Hostname), groups
 		machines[m.Name] = cty.ObjectVal(fields)
 	}
-	return Scope{map[string]cty.Value{"machines": cty.ObjectVal(machines)}}
+	return Scope{map[string]cty.Value{"machines": cty.ObjectVal(machines)}, machines}
 }
 
-// groupsOf lists the machine's own groups, then those that hold it through children.
-func (f *File) groupsOf(m *Machine) []cty.Value {
-	names := slices.Clone(m.Groups)
-	for grew := true; grew; {
-		grew = false
-		for _, g := range f.Groups {
-			if g.block == nil || slices.Contains(names, g.Name) {
-				continue
-			}
-			if slices.Contains(g.Machines, m.Name) || slices.ContainsFunc(g.Children, func(child string) bool { return slices.Contains(names, child) }) {
-				names, grew = append(names, g.Name), true
-			}
+// withParents lists the groups, then those that hold them through children, each once.
+func withParents(groups []string, parents map[string][]string) []cty.Value {
+	var values []cty.Value
+	listed := map[string]bool{}
+	for i := 0; i < len(groups); i++ {
+		if name := groups[i]; !listed[name] {
+			listed[name] = true
+			values, groups = append(values, cty.StringVal(name)), append(groups, parents[name]...)
 		}
-	}
-	values := make([]cty.Value, len(names))
-	for i, name := range names {
-		values[i] = cty.StringVal(name)
 	}
 	return values
 }
@@ -196,6 +206,6 @@ func (f *File) groupsOf(m *Machine) []cty.Value {
 // For adds `self`.
 func (s Scope) For(m *Machine) Scope {
 	values := maps.Clone(s.values)
-	values["self"] = s.values["machines"].GetAttr(m.Name)
-	return Scope{values}
+	values["self"] = s.machines[m.Name]
+	return Scope{values, s.machines}
 }

@@ -27,6 +27,9 @@ type File struct {
 	root      *Block
 	providers map[string]*Block
 	byName    map[string]*Machine
+	groups    map[string]*Group
+	// uncertain holds the start of the names of machines that a fault has kept out of Machines.
+	uncertain []string
 }
 
 // Options are what a Devfile is read with.
@@ -44,6 +47,7 @@ type loader struct {
 	root   *Block
 	scope  *hcl.EvalContext
 	blocks int
+	copies int // machines, with those that are switched off
 	// switchedOff holds the names and groups of machines with enabled = false, which others may still mention.
 	switchedOff map[string]bool
 }
@@ -51,13 +55,13 @@ type loader struct {
 // Load reads the Devfile in dir as far as it can. The packages that own some
 // of its blocks then decode those, and Err gives every fault at once.
 func Load(dir string, options Options) *File {
-	r := &report{sources: sources{}}
+	r := newReport(dir)
 	root := &Block{report: r, dir: dir}
-	f := &File{Dir: dir, Project: slug(filepath.Base(dir)), root: root, providers: map[string]*Block{}, byName: map[string]*Machine{}}
+	f := &File{Dir: dir, Project: slug(filepath.Base(dir)), root: root, providers: map[string]*Block{}, byName: map[string]*Machine{}, groups: map[string]*Group{}}
 	l := &loader{report: r, Options: options, file: f, root: root, switchedOff: map[string]bool{}}
 
 	bodies := []*hclsyntax.Body{r.parseFile(filepath.Join(dir, Name))}
-	if _, err := os.Stat(filepath.Join(dir, LocalName)); err == nil {
+	if _, err := os.Lstat(filepath.Join(dir, LocalName)); err == nil {
 		bodies = append(bodies, r.parseFile(filepath.Join(dir, LocalName)))
 	}
 	if slices.Contains(bodies, nil) {
@@ -65,7 +69,6 @@ func Load(dir string, options Options) *File {
 	}
 
 	l.scope = &hcl.EvalContext{
-		Functions: functions(dir),
 		Variables: map[string]cty.Value{"path": cty.ObjectVal(map[string]cty.Value{"root": cty.StringVal(dir)})},
 	}
 	l.variables(bodies)
@@ -141,7 +144,7 @@ func (l *loader) topLevel(bodies []*hclsyntax.Body) (*Block, machineSyntax) {
 			}
 		}
 		l.dropRepeats(layer)
-		top = merge(top, layer)
+		top = l.merge(top, layer)
 	}
 	top = l.root.open(top)
 	top.asked = []string{"variable{}", "locals{}", "machine{}", "defaults{}"}

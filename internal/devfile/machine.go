@@ -43,6 +43,8 @@ type Machine struct {
 
 	// Block is the machine's source: for its provider's own block, and for faults found later.
 	Block *Block
+
+	position int // in File.Machines
 }
 
 // SSH is a machine's ssh block.
@@ -62,21 +64,27 @@ const DefaultBootTimeout = 10 * time.Minute
 const minMemory = 32 * MiB
 
 func (l *loader) machines(syntax machineSyntax) {
+	if len(syntax.labels) == 0 && len(syntax.defaults) > 0 {
+		l.switchOff(l.machineBlock(syntax.defaults, machineCopy{}), "defaults")
+	}
 	for _, label := range syntax.labels {
 		layers := slices.Concat(syntax.defaults, syntax.layers[label])
 		var head *Block
 		for _, layer := range layers {
-			head = merge(head, l.attributesOf(layer.syntax, layer.scope))
+			head = l.merge(head, l.attributesOf(layer.syntax, layer.scope))
 		}
 		head.report, head.subject = l.report, label
 		copies, repeats := copiesOf(head)
-		if len(l.file.Machines)+len(copies) > maxMachines {
-			head.Faultf("", "the Devfile declares more than the limit of %d machines", maxMachines)
+		if l.copies += len(copies); l.copies > maxMachines {
+			l.overLimit = head.Faultf("", "the Devfile declares more than the limit of %d machines", maxMachines)
 			return
 		}
-		if len(copies) == 0 {
-			// Look at the block once all the same, so that a slip in it shows now.
-			l.switchOff(l.machineBlock(layers, head.unknownCopy()), label)
+		// A block that makes no machine is looked at once all the same, so that a slip in it shows now.
+		if copies == nil {
+			l.file.uncertain = append(l.file.uncertain, label)
+			l.excuse(l.machine(l.machineBlock(layers, unknownCopy), label))
+		} else if len(copies) == 0 {
+			l.switchOff(l.machineBlock(layers, unknownCopy), label)
 		}
 		for _, c := range copies {
 			b := l.machineBlock(layers, c)
@@ -97,32 +105,50 @@ func (l *loader) machines(syntax machineSyntax) {
 }
 
 func (l *loader) switchOff(b *Block, name string) {
-	b.checkNamesOnly(func(b *Block) {
-		m := l.machine(b, name)
-		for _, mention := range append(m.Groups, groupName(m.Name)) {
-			l.switchedOff[mention] = true
-		}
-	})
+	b.checkNamesOnly(func(b *Block) { l.excuse(l.machine(b, name)) })
+}
+
+// excuse lets others mention a machine that is left out, and its groups.
+func (l *loader) excuse(m *Machine) {
+	for _, mention := range append(m.Groups, groupName(m.Name)) {
+		l.switchedOff[mention] = true
+	}
+}
+
+func (l *loader) excused(name string) bool {
+	return l.switchedOff[groupName(name)] || slices.ContainsFunc(l.file.uncertain, func(start string) bool { return strings.HasPrefix(name, start) })
 }
 
 // machineCopy is one of the machines that a block makes.
 type machineCopy struct {
-	suffix string
-	object string // count or each
-	fields map[string]cty.Value
+	suffix    string
+	variables map[string]cty.Value // count or each
 }
 
+var unknownCopy = machineCopy{variables: map[string]cty.Value{
+	"count": cty.ObjectVal(map[string]cty.Value{"index": cty.DynamicVal, "number": cty.DynamicVal}),
+	"each":  cty.ObjectVal(map[string]cty.Value{"key": cty.DynamicVal, "value": cty.DynamicVal}),
+}}
+
+func newCopy(key, object string, fields map[string]cty.Value) machineCopy {
+	return machineCopy{"-" + key, map[string]cty.Value{object: cty.ObjectVal(fields)}}
+}
+
+// copiesOf returns nil, as opposed to an empty list, if a fault hides how many there are.
 func copiesOf(head *Block) (copies []machineCopy, repeats bool) {
 	switch {
 	case head.Has("count") && head.Has("for_each"):
 		head.Faultf("for_each", "a machine takes count or for_each, not both")
 	case head.Has("count"):
-		for i := range int64(head.Int("count", 0, 0, maxMachines)) {
-			copies = append(copies, machineCopy{"-" + strconv.FormatInt(i+1, 10), "count",
-				map[string]cty.Value{"index": cty.NumberIntVal(i), "number": cty.NumberIntVal(i + 1)}})
+		if count := head.Int("count", -1, 0, maxMachines); count >= 0 {
+			copies = make([]machineCopy, count)
+		}
+		for i := range int64(len(copies)) {
+			copies[i] = newCopy(strconv.FormatInt(i+1, 10), "count", map[string]cty.Value{"index": cty.NumberIntVal(i), "number": cty.NumberIntVal(i + 1)})
 		}
 	case head.Has("for_each"):
 		copies = eachCopy(head)
+	case head.misspelt("count") != "" || head.misspelt("for_each") != "":
 	default:
 		return []machineCopy{{}}, false
 	}
@@ -142,31 +168,23 @@ func eachCopy(head *Block) (copies []machineCopy) {
 			return nil
 		}
 	}
+	copies = []machineCopy{}
 	for key, value := range collection.Elements() {
 		if !keyed {
 			key = value
 		}
-		copies = append(copies, machineCopy{"-" + key.AsString(), "each", map[string]cty.Value{"key": key, "value": value}})
+		copies = append(copies, newCopy(key.AsString(), "each", map[string]cty.Value{"key": key, "value": value}))
 	}
 	return copies
-}
-
-func (b *Block) unknownCopy() machineCopy {
-	if b.Has("count") {
-		return machineCopy{object: "count", fields: map[string]cty.Value{"index": cty.DynamicVal, "number": cty.DynamicVal}}
-	}
-	return machineCopy{object: "each", fields: map[string]cty.Value{"key": cty.DynamicVal, "value": cty.DynamicVal}}
 }
 
 // machineBlock merges defaults, local defaults, the machine and the local machine.
 func (l *loader) machineBlock(layers []scoped, c machineCopy) *Block {
 	var merged *Block
 	for _, layer := range layers {
-		scope := layer.scope
-		if c.object != "" {
-			scope = with(scope, c.object, c.fields)
-		}
-		merged = merge(merged, l.expand(layer.syntax, scope))
+		scope := layer.scope.NewChild()
+		scope.Variables = c.variables
+		merged = l.merge(merged, l.expand(layer.syntax, scope))
 	}
 	b := l.root.open(merged)
 	b.subject, b.asked = b.Label+c.suffix, []string{"count", "for_each", "enabled"}
@@ -181,8 +199,11 @@ func (l *loader) addMachine(m *Machine) {
 		m.Block.Faultf("name", "a machine of this name is already declared on line %d", earlier.Block.Range.Start.Line).
 			WithHint("give each machine its own name.")
 	} else if ValidName(m.Name) {
-		l.file.byName[m.Name] = m
+		l.file.byName[m.Name], m.position = m, len(l.file.Machines)
 		l.file.Machines = append(l.file.Machines, m)
+	} else {
+		l.file.uncertain = append(l.file.uncertain, m.Block.Label)
+		l.excuse(m)
 	}
 }
 
@@ -238,7 +259,7 @@ func (l *loader) providerOf(b *Block) string {
 	if len(declared) == 1 {
 		fallback = declared[0]
 	}
-	if !b.Has("provider") && len(declared) > 1 && l.file.providers[fallback] == nil {
+	if b.lacks("provider") && len(declared) > 1 && l.file.providers[fallback] == nil {
 		b.Faultf("", "there are several provider blocks, so the machine must name one").
 			WithHint("set provider = %q in the machine or in defaults.", declared[0])
 	}

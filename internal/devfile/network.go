@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/zclconf/go-cty/cty"
+
 	"devbox/internal/state"
 )
 
@@ -57,6 +59,9 @@ func network(b *Block) *Network {
 		Block:   b,
 	}
 	checkDomain(b, "domain", n.Domain)
+	if mode, ok := b.value("mode"); !b.lacks("mode") && (!ok || !mode.RawEquals(cty.StringVal(string(n.Mode)))) {
+		return n // the mode is at fault, and the remaining checks depend on it
+	}
 	if n.Mode != state.Bridge {
 		for _, name := range []string{"bridge", "gateway", "dns", "dns_search"} {
 			if b.Has(name) {

@@ -55,6 +55,9 @@ func PlainText(data []byte) ([]byte, error) {
 }
 
 func readLimited(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New(path + " is not a regular file") // opening a pipe could wait for ever
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -85,16 +88,30 @@ func (r *report) parseFile(path string) *hclsyntax.Body {
 			return nil
 		}
 	}
+	if !bytes.HasSuffix(data, []byte("\n")) {
+		data = append(data, '\n') // a heredoc's end needs it
+	}
 	tokens, _ := hclsyntax.LexConfig(data, path, hcl.InitialPos) // the parser reports the same faults
 	if at, deep := tooDeep(tokens); deep {
 		r.addf(at, "", "nested more than %d deep", maxNesting).WithHint("move the inner parts to locals.")
 		return nil
 	}
 	file, diagnostics := hclsyntax.ParseConfig(data, path, hcl.InitialPos)
+	body, _ := file.Body.(*hclsyntax.Body)
+	r.secrets.notePlaces(body)
 	if r.addDiagnostics("", diagnostics) {
 		return nil
 	}
-	body, _ := file.Body.(*hclsyntax.Body)
+	for _, a := range body.Attributes {
+		addMeters(a)
+	}
+	for _, block := range body.Blocks {
+		if block.Type != "variable" {
+			addMeters(block)
+		} else if a := block.Body.Attributes["default"]; a != nil {
+			addMeters(a) // a type is read by its syntax, which must stay as it is
+		}
+	}
 	return body
 }
 

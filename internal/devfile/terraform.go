@@ -42,8 +42,10 @@ func wholeFunc(result cty.Type, parameters []cty.Type, call func([]cty.Value) (c
 	})
 }
 
+func isPattern(text string) bool { return len(text) > 1 && text[0] == '/' && text[len(text)-1] == '/' }
+
 var replaceFunc = newFunc(cty.String, []cty.Type{cty.String, cty.String, cty.String}, false, func(args []cty.Value) (cty.Value, error) {
-	if old := args[1].AsString(); len(old) > 1 && old[0] == '/' && old[len(old)-1] == '/' {
+	if old := args[1].AsString(); isPattern(old) {
 		return stdlib.RegexReplace(args[0], cty.StringVal(old[1:len(old)-1]), args[2])
 	}
 	return stdlib.Replace(args[0], args[1], args[2])
@@ -99,6 +101,9 @@ var lookupFunc = newFunc(anyType, []cty.Type{anyType, cty.String, anyType}, true
 	if value, found := args[0].AsValueMap()[args[1].AsString()]; found {
 		return value, nil
 	}
+	if t := args[0].Type(); len(args) == 3 && t.IsMapType() {
+		return convert.Convert(args[2], t.ElementType())
+	}
 	if len(args) == 3 {
 		return args[2], nil
 	}
@@ -141,8 +146,9 @@ var matchKeysFunc = wholeFunc(anyType, []cty.Type{anyList, anyList, anyList}, fu
 		return cty.NilVal, errors.New("there must be as many keys as values")
 	}
 	var matched []cty.Value
+	wanted := args[2].AsValueSlice()
 	for i, key := range keys {
-		if slices.ContainsFunc(args[2].AsValueSlice(), key.RawEquals) {
+		if slices.ContainsFunc(wanted, key.RawEquals) {
 			matched = append(matched, values[i])
 		}
 	}

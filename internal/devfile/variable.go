@@ -24,7 +24,7 @@ func (l *loader) variables(bodies []*hclsyntax.Body) {
 		declared := map[string]hcl.Range{}
 		for _, syntax := range body.Blocks {
 			if syntax.Type == "variable" && l.firstOfItsName(syntax, declared) {
-				blocks[syntax.Labels[0]] = merge(blocks[syntax.Labels[0]], l.expand(syntax, l.scope))
+				blocks[syntax.Labels[0]] = l.merge(blocks[syntax.Labels[0]], l.expand(syntax, l.scope))
 			}
 		}
 	}
@@ -32,6 +32,7 @@ func (l *loader) variables(bodies []*hclsyntax.Body) {
 	values := map[string]cty.Value{}
 	for _, name := range names {
 		values[name] = l.variable(l.root.open(blocks[name]))
+		l.secrets.noteValue(name, values[name])
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.Vars)) {
 		if blocks[name] == nil {
@@ -43,6 +44,9 @@ func (l *loader) variables(bodies []*hclsyntax.Body) {
 
 func (l *loader) variable(b *Block) cty.Value {
 	b.subject = b.title()
+	if !hclsyntax.ValidIdentifier(b.Label) {
+		b.Faultf("", "%q is not a valid variable name", b.Label).WithHint("use letters, digits, _ and -, starting with a letter.")
+	}
 	b.String("description", "")
 	b.ask("type")
 	b.ask("default")
@@ -66,7 +70,7 @@ func (l *loader) variable(b *Block) cty.Value {
 		if typed == nil {
 			shape = value.Type() // with no type, the default shows what is meant
 		}
-		if value, origin = parseGiven(text, shape), from; !value.IsKnown() {
+		if value, origin = l.parseGiven(text, shape, typed != nil), from; !value.IsKnown() {
 			b.Faultf("", "the value from %s cannot be read as %s", origin, shape.FriendlyName()).
 				WithHint(`write it as in a Devfile, such as --var '%s=["a", "b"]'.`, b.Label)
 			return value
@@ -75,7 +79,9 @@ func (l *loader) variable(b *Block) cty.Value {
 			want = shape
 		}
 	} else if b.attributes["default"] == nil {
-		b.Faultf("", "it has no value").WithHint("give it a default, pass --var %s=VALUE, or set %s%s.", b.Label, varEnvPrefix, b.Label)
+		if b.lacks("default") {
+			b.Faultf("", "it has no value").WithHint("give it a default, pass --var %s=VALUE, or set %s%s.", b.Label, varEnvPrefix, b.Label)
+		}
 		return value
 	}
 
@@ -101,15 +107,20 @@ func (l *loader) givenValue(name string) (text, origin string) {
 }
 
 // parseGiven reads a value from outside the Devfile: as it stands for a plain type, and as an expression otherwise.
-func parseGiven(text string, shape cty.Type) cty.Value {
-	if shape.IsPrimitiveType() || shape == cty.DynamicPseudoType {
+// Under type = any, what is no expression is a string.
+func (l *loader) parseGiven(text string, shape cty.Type, declared bool) cty.Value {
+	if shape.IsPrimitiveType() || shape == anyType && !declared {
 		return cty.StringVal(text)
 	}
 	expr, diagnostics := hclsyntax.ParseExpression([]byte(text), "", hcl.InitialPos)
 	if !diagnostics.HasErrors() {
-		if value, diagnostics := expr.Value(nil); !diagnostics.HasErrors() {
+		addMeters(expr)
+		if value, diagnostics := l.compute(expr, &hcl.EvalContext{}); !diagnostics.HasErrors() {
 			return value
 		}
+	}
+	if shape == anyType {
+		return cty.StringVal(text)
 	}
 	return cty.DynamicVal
 }
@@ -136,16 +147,18 @@ func (l *loader) locals(bodies []*hclsyntax.Body) {
 
 	names := slices.Sorted(maps.Keys(written))
 	values := map[string]cty.Value{}
+	begun := map[string]bool{}
 	var visit func(name string, chain []string) cty.Value
 	visit = func(name string, chain []string) cty.Value {
 		a := written[name]
 		if value, done := values[name]; done {
 			return value
 		}
-		if at := slices.Index(chain, name); at >= 0 {
-			l.addf(a.SrcRange, "", "locals form a cycle: %s", strings.Join(slices.Concat(chain[at:], []string{name}), " -> "))
+		if begun[name] {
+			l.addf(a.SrcRange, "", "locals form a cycle: %s", strings.Join(slices.Concat(chain[slices.Index(chain, name):], []string{name}), " -> "))
 			return cty.DynamicVal
 		}
+		begun[name] = true
 		used := map[string]cty.Value{}
 		for _, reference := range a.Expr.Variables() {
 			if other := secondName(reference); reference.RootName() == "local" && other != "" {
@@ -161,6 +174,7 @@ func (l *loader) locals(bodies []*hclsyntax.Body) {
 		if values[name] = value; value == cty.NilVal {
 			values[name] = cty.DynamicVal
 		}
+		l.secrets.noteValue(name, values[name])
 		return values[name]
 	}
 	for _, name := range names {
@@ -194,8 +208,12 @@ var outOfScope = map[string]string{
 
 // explainReferences rewrites HCL's general words for a missing name into specific ones.
 func explainReferences(diagnostics hcl.Diagnostics, expr hcl.Expression, scope *hcl.EvalContext) {
+	if len(diagnostics) == 0 {
+		return
+	}
+	references := expr.Variables()
 	for _, d := range diagnostics {
-		for _, reference := range expr.Variables() {
+		for _, reference := range references {
 			if d.Subject == nil || !reference.SourceRange().Overlaps(*d.Subject) {
 				continue
 			}

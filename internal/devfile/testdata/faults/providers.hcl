@@ -1,0 +1,5 @@
+provider "proxmox" {}
+provider "vsphere" {}
+
+machine "a" {} # ERROR: there are several provider blocks
+machine "b" { provider = "vsphere" }

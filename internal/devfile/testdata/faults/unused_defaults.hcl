@@ -1,0 +1,3 @@
+defaults {
+  memroy = 512 # ERROR: unknown attribute "memroy"
+}

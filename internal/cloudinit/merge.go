@@ -26,44 +26,50 @@ func ParseUserConfig(text string) (UserConfig, error) {
 			return UserConfig{}, fmt.Errorf("only %s can be merged with devbox's own, and this starts with %s", header, other)
 		}
 	}
-	var document, second yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return UserConfig{}, nil
-	} else if err != nil {
+	root, err := onlyDocument(text)
+	if root == nil {
 		return UserConfig{}, err
-	}
-	if decoder.Decode(&second) == nil && second.Content[0].Tag != "!!null" {
-		return UserConfig{}, errors.New("it holds more than one YAML document")
-	}
-	root := document.Content[0]
-	if root.Tag == "!!null" {
-		return UserConfig{}, nil
 	}
 	if root.Kind != yaml.MappingNode {
 		return UserConfig{}, errors.New("it is not a YAML mapping; to read a file, write file(\"NAME\")")
 	}
-	var lists struct {
-		Users    []yaml.Node `yaml:"users"`
-		Commands []yaml.Node `yaml:"runcmd"`
-		Keys     []string    `yaml:"ssh_authorized_keys"`
+	if root, err = new(flattener).flatten(root, 0); err != nil {
+		return UserConfig{}, err
 	}
-	if err := root.Decode(&lists); err != nil { // also finds a repeated key
-		return UserConfig{}, fmt.Errorf("each key may stand once, and users, runcmd and ssh_authorized_keys must be lists: %w", err)
+	for _, key := range []string{"users", "runcmd", "ssh_authorized_keys"} {
+		if list := field(root, key); list != nil && list.Kind != yaml.SequenceNode && !isNull(list) {
+			return UserConfig{}, fmt.Errorf("line %d: %s must be a list", list.Line, key)
+		}
+	}
+	if list := field(root, "ssh_authorized_keys"); list != nil && list.Decode(new([]string)) != nil {
+		return UserConfig{}, fmt.Errorf("line %d: ssh_authorized_keys must be a list of strings", list.Line)
 	}
 	if field(root, "ssh_keys") != nil {
 		return UserConfig{}, errors.New("ssh_keys cannot be set, because devbox makes and pins the host key")
 	}
-	dropComments(root)
 	return UserConfig{root}, nil
 }
 
-func dropComments(n *yaml.Node) {
-	n.HeadComment, n.LineComment, n.FootComment = "", "", ""
-	for _, child := range n.Content {
-		dropComments(child)
+// onlyDocument returns the one document that is not empty, or nil.
+func onlyDocument(text string) (*yaml.Node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, err
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, errors.New("it holds more than one YAML document")
+		default:
+			root = document.Content[0]
+		}
 	}
 }
+
+func isNull(n *yaml.Node) bool { return n != nil && n.Tag == "!!null" }
 
 // Empty reports whether the user asked for nothing.
 func (c UserConfig) Empty() bool { return c.root == nil || len(c.root.Content) == 0 }
@@ -89,25 +95,43 @@ func (c UserConfig) over(ours *yaml.Node) *yaml.Node {
 	if c.Empty() {
 		return ours
 	}
-	if field(c.root, "hostname") != nil || field(c.root, "fqdn") != nil {
-		ours.Content = ours.Content[6:] // hostname, fqdn and prefer_fqdn_over_hostname go together
+	if sets(c.root, "hostname", "fqdn") {
+		ours = without(ours, "hostname", "fqdn", "prefer_fqdn_over_hostname") // they go together
 	}
 	return merge(ours, c.root)
+}
+
+func sets(mapping *yaml.Node, keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool {
+		value := field(mapping, key)
+		return value != nil && !isNull(value)
+	})
+}
+
+func without(mapping *yaml.Node, keys ...string) *yaml.Node {
+	rest := &yaml.Node{Kind: yaml.MappingNode}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if !slices.Contains(keys, pair[0].Value) {
+			rest.Content = append(rest.Content, pair...)
+		}
+	}
+	return rest
 }
 
 // merge joins mappings by key and lists end to end, ours first; entries of the
 // same name are joined too. Otherwise theirs wins. It changes neither argument.
 func merge(ours, theirs *yaml.Node) *yaml.Node {
-	if theirs.Kind == yaml.AliasNode {
-		theirs = theirs.Alias
-	}
-	if theirs.Tag == "!!null" {
+	if isNull(theirs) {
 		return ours
+	}
+	if ours.Kind == yaml.SequenceNode && theirs.Kind != yaml.SequenceNode {
+		// A user's single key must not take the place of the one that devbox logs in with.
+		theirs = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{theirs}}
 	}
 	if ours.Kind != theirs.Kind || ours.Kind == yaml.ScalarNode {
 		return theirs
 	}
-	merged := &yaml.Node{Kind: theirs.Kind, Anchor: theirs.Anchor, Content: slices.Clone(theirs.Content)}
+	merged := &yaml.Node{Kind: theirs.Kind, Content: slices.Clone(theirs.Content)}
 	if ours.Kind == yaml.MappingNode {
 		for i := 0; i < len(ours.Content); i += 2 {
 			if at := index(merged, ours.Content[i].Value); at >= 0 {
@@ -125,6 +149,9 @@ func merge(ours, theirs *yaml.Node) *yaml.Node {
 			return name != nil && other != nil && other.Value == name.Value
 		})
 		if at >= 0 {
+			if sets(merged.Content[at], "passwd", "plain_text_passwd") {
+				entry = without(entry, "hashed_passwd") // cloud-init applies it last
+			}
 			merged.Content[at] = merge(entry, merged.Content[at])
 		} else {
 			merged.Content = slices.Insert(merged.Content, 0, entry)

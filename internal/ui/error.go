@@ -75,6 +75,6 @@ func (u *UI) Report(err error) {
 		e = found.Err
 	}
 	if hint != "" {
-		u.Sayf("%s %s", u.paint(bold, "Hint:"), hint)
+		u.Sayf("%s %s", u.paint(bold, "Hint:"), Printable(hint))
 	}
 }

@@ -91,8 +91,11 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 }
 
 func (w *lineWriter) flush() {
-	line := string(bytes.TrimRight(w.pending, " "))
-	w.task.Sayf("| %s", printable(line, w.task.ui.color))
+	line := printable(string(bytes.TrimRight(w.pending, " ")), w.task.ui.color)
+	if strings.Contains(line, "\x1b") {
+		line += "\x1b[0m" // a colour left on would spread to other tasks' lines
+	}
+	w.task.Sayf("| %s", line)
 	w.pending = w.pending[:0]
 }
 

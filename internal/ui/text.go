@@ -10,12 +10,18 @@ import (
 	"github.com/agext/levenshtein"
 )
 
+var oneLine = strings.NewReplacer("\t", " ", "\n", " ")
+
 // Table prints rows in columns on standard output.
 func (u *UI) Table(header []string, rows [][]string) error {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range append([][]string{header}, rows...) {
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = oneLine.Replace(Printable(cell))
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}
 	_ = w.Flush()
 	for line := range strings.Lines(text.String()) {
@@ -47,7 +53,7 @@ func DidYouMean(typed string, known []string) string {
 		if len(typed) > 2 && strings.HasPrefix(name, typed) {
 			d = min(d, 2)
 		}
-		if d < bestDistance && d < len(name) {
+		if d < bestDistance && d < len(name) && name != typed {
 			best, bestDistance = name, d
 		}
 	}

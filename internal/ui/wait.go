@@ -83,7 +83,7 @@ func (w *Wait) detail() string {
 	current, total := w.current.Load(), w.total.Load()
 	switch {
 	case total > 0:
-		return fmt.Sprintf("%d%% of %s", current*100/total, Bytes(total))
+		return fmt.Sprintf("%d%% of %s", min(current, total)*100/total, Bytes(total))
 	case current > 0:
 		return Bytes(current)
 	}

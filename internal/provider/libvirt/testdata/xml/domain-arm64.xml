@@ -1,0 +1,57 @@
+<domain type="qemu">
+  <name>shop-web-cccccccccc</name>
+  <uuid>fa77c408-4016-54f9-8264-7c2276425432</uuid>
+  <metadata><devbox:stamp format="1" installation="aaaaaaaaaa" project="bbbbbbbbbb" machine="cccccccccc" name="web" xmlns:devbox="urn:devbox:stamp"></devbox:stamp></metadata>
+  <memory unit="KiB">1048576</memory>
+  <vcpu>2</vcpu>
+  <os firmware="efi">
+    <type arch="aarch64" machine="virt">hvm</type>
+    <firmware>
+      <feature enabled="no" name="secure-boot"></feature>
+    </firmware>
+    <nvram>/pool/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-nvram.img</nvram>
+    <boot dev="hd"></boot>
+  </os>
+  <features>
+    <acpi></acpi>
+    <gic version="3"></gic>
+  </features>
+  <cpu mode="custom">
+    <model>cortex-a72</model>
+    <topology sockets="1" cores="2" threads="1"></topology>
+  </cpu>
+  <clock offset="utc"></clock>
+  <devices>
+    <disk type="file" device="disk">
+      <driver name="qemu" type="qcow2" discard="unmap"></driver>
+      <source file="/pool/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-root.qcow2"></source>
+      <target dev="vda" bus="virtio"></target>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x04" function="0x0"></address>
+    </disk>
+    <disk type="file" device="disk">
+      <driver name="qemu" type="raw"></driver>
+      <source file="/pool/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-seed.iso"></source>
+      <target dev="vdb" bus="virtio"></target>
+      <readonly></readonly>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x05" function="0x0"></address>
+    </disk>
+    <controller type="usb" model="none"></controller>
+    <interface type="user">
+      <mac address="52:54:00:de:b0:01"></mac>
+      <model type="virtio"></model>
+      <rom enabled="no"></rom>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x03" function="0x0"></address>
+    </interface>
+    <serial type="pty">
+      <log file="/logs/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-console.log" append="off"></log>
+    </serial>
+    <video>
+      <model type="virtio"></model>
+    </video>
+    <memballoon model="none"></memballoon>
+    <rng model="virtio">
+      <backend model="random">/dev/urandom</backend>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x06" function="0x0"></address>
+    </rng>
+  </devices>
+</domain>

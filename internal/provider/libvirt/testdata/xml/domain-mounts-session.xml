@@ -1,0 +1,78 @@
+<domain type="qemu">
+  <name>shop-web-cccccccccc</name>
+  <uuid>fa77c408-4016-54f9-8264-7c2276425432</uuid>
+  <metadata><devbox:stamp format="1" installation="aaaaaaaaaa" project="bbbbbbbbbb" machine="cccccccccc" name="web" xmlns:devbox="urn:devbox:stamp"></devbox:stamp></metadata>
+  <memory unit="KiB">1048576</memory>
+  <memoryBacking>
+    <source type="memfd"></source>
+    <access mode="shared"></access>
+  </memoryBacking>
+  <vcpu>2</vcpu>
+  <os>
+    <type arch="x86_64" machine="pc">hvm</type>
+    <boot dev="hd"></boot>
+    <bios useserial="yes"></bios>
+  </os>
+  <features>
+    <acpi></acpi>
+    <apic></apic>
+  </features>
+  <cpu mode="maximum">
+    <topology sockets="1" cores="2" threads="1"></topology>
+    <feature policy="disable" name="la57"></feature>
+  </cpu>
+  <clock offset="utc"></clock>
+  <devices>
+    <disk type="file" device="disk">
+      <driver name="qemu" type="qcow2" discard="unmap"></driver>
+      <source file="/pool/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-root.qcow2"></source>
+      <target dev="vda" bus="virtio"></target>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x04" function="0x0"></address>
+    </disk>
+    <disk type="file" device="disk">
+      <driver name="qemu" type="raw"></driver>
+      <source file="/pool/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-seed.iso"></source>
+      <target dev="vdb" bus="virtio"></target>
+      <readonly></readonly>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x05" function="0x0"></address>
+    </disk>
+    <controller type="usb" model="none"></controller>
+    <filesystem type="mount" accessmode="passthrough">
+      <driver type="virtiofs"></driver>
+      <idmap>
+        <uid start="1000" target="1000" count="1"></uid>
+        <gid start="1000" target="1000" count="1"></gid>
+      </idmap>
+      <source dir="/src/shop"></source>
+      <target dir="devboxea0135bca5e3"></target>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x19" function="0x0"></address>
+    </filesystem>
+    <filesystem type="mount" accessmode="passthrough">
+      <driver type="virtiofs"></driver>
+      <idmap>
+        <uid start="1000" target="1000" count="1"></uid>
+        <gid start="1000" target="1000" count="1"></gid>
+      </idmap>
+      <source dir="/src/it&#39;s &lt;a&gt; &amp; &#34;é&#34;"></source>
+      <target dir="devboxbd47413b5c03"></target>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x1a" function="0x0"></address>
+    </filesystem>
+    <interface type="user">
+      <mac address="52:54:00:de:b0:01"></mac>
+      <model type="virtio"></model>
+      <rom enabled="no"></rom>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x03" function="0x0"></address>
+    </interface>
+    <serial type="pty">
+      <log file="/logs/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-console.log" append="off"></log>
+    </serial>
+    <video>
+      <model type="vga"></model>
+    </video>
+    <memballoon model="none"></memballoon>
+    <rng model="virtio">
+      <backend model="random">/dev/urandom</backend>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x06" function="0x0"></address>
+    </rng>
+  </devices>
+</domain>

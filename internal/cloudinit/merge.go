@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,11 +31,11 @@ func ParseUserConfig(text string) (UserConfig, error) {
 	if root == nil {
 		return UserConfig{}, err
 	}
-	if root.Kind != yaml.MappingNode {
-		return UserConfig{}, errors.New("it is not a YAML mapping; to read a file, write file(\"NAME\")")
-	}
 	if root, err = new(flattener).flatten(root, 0); err != nil {
 		return UserConfig{}, err
+	}
+	if root.Kind != yaml.MappingNode {
+		return UserConfig{}, errors.New("it is not a YAML mapping; to read a file, write file(\"NAME\")")
 	}
 	for _, key := range []string{"users", "runcmd", "ssh_authorized_keys"} {
 		if list := field(root, key); list != nil && list.Kind != yaml.SequenceNode && !isNull(list) {
@@ -59,7 +60,7 @@ func onlyDocument(text string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, err
+			return nil, withLikelyCause(err, text)
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, errors.New("it holds more than one YAML document")
@@ -67,6 +68,28 @@ func onlyDocument(text string) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// withLikelyCause names what is hard to see in pasted text, and which the YAML library does not name.
+func withLikelyCause(err error, text string) error {
+	for i, line := range strings.Split(text, "\n") {
+		switch {
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("%w; line %d is a Markdown fence, so remove it", err, i+1)
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Errorf("%w; line %d is indented with a tab, so use spaces", err, i+1)
+		case misplacedSpace.MatchString(line):
+			return fmt.Errorf("%w; %w", err, noBreakSpace(i+1))
+		}
+	}
+	return err
+}
+
+// misplacedSpace is a no-break space where YAML needs a plain one.
+var misplacedSpace = regexp.MustCompile(`(^ *-?|:)\x{a0}`)
+
+func noBreakSpace(line int) error {
+	return fmt.Errorf("line %d has a no-break space, so retype its spaces", line)
 }
 
 func isNull(n *yaml.Node) bool { return n != nil && n.Tag == "!!null" }

@@ -84,6 +84,11 @@ func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"#!/bin/sh\ntrue":                  "starts with #!",
 		"## template: jinja\na: 1":         "starts with ## template:",
+		"```yaml\na: 1\n```":               "line 1 is a Markdown fence",
+		"a:\n\t- b":                        "line 2 is indented with a tab",
+		"a:\u00a01\nb: 2":                  "line 1 has a no-break space",
+		"a:\n\u00a0\u00a0b: 2":             "line 2 has a no-break space",
+		"a:\n- b:\u00a02":                  "line 2 has a no-break space",
 		"my.yaml":                          `write file("NAME")`,
 		"a: 1\n---\nb: 1":                  "more than one",
 		"a: 1\n---\n---\nb: 1":             "more than one",

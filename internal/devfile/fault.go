@@ -74,7 +74,7 @@ func newReport(dir string) *report {
 
 // compute evaluates an expression within the limits on work, and reports only a breach of those.
 func (r *report) compute(expr hcl.Expression, scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
-	if r.overLimit != nil {
+	if r.meter.spent {
 		return cty.DynamicVal, nil
 	}
 	inner := scope.NewChild()

@@ -90,7 +90,7 @@ func TestSecretsAreNeverShown(t *testing.T) {
 		"URL with @ and /":  inMachine(`memory = "https://me:a@b/hunter2@example.com"`),
 		"signed URL":        inMachine(`memory = "https://example.com/a?sig=hunter2"`),
 		"variable":          "variable \"db_password\" {\ntype = number\ndefault = \"hunter2\"\n}",
-		"one-line variable": `variable "db_password" { defualt = "hunter2" }`,
+		"one-line variable": `variable "db_password" { value = "hunter2" }`,
 		"given variable":    "variable \"given_password\" {}\n" + inMachine("memory = var.given_password"),
 		"local":             "locals { secret = \"hunter2\" }\n" + inMachine("cpus = tonumber(local.secret)"),
 		"environment":       inMachine(`hostname = "_${env("API_TOKEN")}"`),

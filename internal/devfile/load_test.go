@@ -137,6 +137,11 @@ func TestWaysOfSavingText(t *testing.T) {
 	}
 }
 
+func TestSpacesAfterAHeredocsOpener(t *testing.T) {
+	f := load(t, "machine \"a\" { \n  box = <<-E \t\n    cat <<X \n    X\n  E \n}")
+	equal(t, "text", f.Machines[0].Box, "cat <<X \nX")
+}
+
 func TestCountForEachAndEnabled(t *testing.T) {
 	f := load(t, `
 network "lab" { cidr = "10.0.0.0/24" }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -91,6 +92,7 @@ func (r *report) parseFile(path string) *hclsyntax.Body {
 	if !bytes.HasSuffix(data, []byte("\n")) {
 		data = append(data, '\n') // a heredoc's end needs it
 	}
+	data = trimHeredocOpeners(data)
 	tokens, _ := hclsyntax.LexConfig(data, path, hcl.InitialPos) // the parser reports the same faults
 	if at, deep := tooDeep(tokens); deep {
 		r.addf(at, "", "nested more than %d deep", maxNesting).WithHint("move the inner parts to locals.")
@@ -113,6 +115,23 @@ func (r *report) parseFile(path string) *hclsyntax.Body {
 		}
 	}
 	return body
+}
+
+var spacedOpener = regexp.MustCompile(`(<<-?[\w-]+)[ \t]+\n`)
+
+// trimHeredocOpeners removes unseen spaces after <<EOT, which HCL refuses. The same text inside a heredoc stays.
+func trimHeredocOpeners(data []byte) []byte {
+	if !spacedOpener.Match(data) {
+		return data
+	}
+	lines := bytes.Split(data, []byte("\n"))
+	tokens, _ := hclsyntax.LexConfig(spacedOpener.ReplaceAll(data, []byte("$1\n")), "", hcl.InitialPos)
+	for _, token := range tokens {
+		if i := token.Range.Start.Line - 1; token.Type == hclsyntax.TokenOHeredoc && i < len(lines) {
+			lines[i] = bytes.TrimRight(lines[i], " \t")
+		}
+	}
+	return bytes.Join(lines, []byte("\n"))
 }
 
 // tooDeep finds nesting that would make the parser, which recurses, slow or crash.

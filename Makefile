@@ -13,7 +13,7 @@ override RUN := $(value RUN)
 export RUN
 MAKEFLAGS += --no-print-directory
 
-.PHONY: build demo test deps linter images lint unit guests soak arm64 bench check-catalog install dist clean
+.PHONY: build demo test deps linter images lint unit guests guests-long soak arm64 bench check-catalog install dist clean
 
 build:
 	$(GO_BUILD) -o bin/devbox ./cmd/devbox
@@ -48,7 +48,10 @@ unit:
 	go test -race ./...
 
 guests: build images
-	@scripts/guests guests 40m "$$RUN"
+	@scripts/guests guests 60m "$$RUN" '^TestLong'
+
+guests-long: build images
+	@scripts/guests guests 60m "$${RUN:-^TestLong}"
 
 soak: build images
 	@scripts/guests guests,soak 3h "$${RUN:-Soak}"

@@ -64,6 +64,8 @@ type report struct {
 	variables map[string]cty.Value // the meter's
 	// overLimit is kept apart from faults, because it stands even in a block that is switched off.
 	overLimit *Fault
+	// closed is set once the faults have been given out. A later one, found by a hypervisor, goes straight to its finder.
+	closed bool
 }
 
 func newReport(dir string) *report {
@@ -93,6 +95,9 @@ func (r *report) compute(expr hcl.Expression, scope *hcl.EvalContext) (cty.Value
 
 func (r *report) addf(at hcl.Range, subject, format string, args ...any) *Fault {
 	f := &Fault{Message: fmt.Sprintf(format, args...), Range: at, subject: subject, kind: format}
+	if r.closed {
+		return r.shown(f)
+	}
 	r.faults = append(r.faults, f)
 	return f
 }
@@ -120,6 +125,7 @@ const maxFaults = 100
 
 // err returns the faults in the order of their lines. One that repeats for many machines is given once.
 func (r *report) err() error {
+	defer func() { r.closed = true }()
 	if r.overLimit != nil {
 		return ui.Join(r.shown(r.overLimit)) // the rest was read only in part
 	}

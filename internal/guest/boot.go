@@ -70,7 +70,9 @@ func (w *bootWatch) login(ctx context.Context) (*Conn, error) {
 	for refusals := 0; ; {
 		// Early on, silence means that the guest has no network yet. Later it may just be slow.
 		conn, err := Dial(ctx, w.Target, min(2*time.Second+time.Since(start)/4, 30*time.Second))
-		w.note(err)
+		if ctx.Err() == nil { // an attempt that was cut off says nothing of the guest
+			w.note(err)
+		}
 		if err == nil && w.Ready != nil {
 			if err = w.Ready(ctx, conn); err != nil {
 				conn.Close()

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"devbox/internal/ui"
 )
@@ -78,6 +79,14 @@ func TestBootInterrupted(t *testing.T) {
 	cancel()
 	if _, err := boot.Await(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("interrupted: got %v", err)
+	}
+}
+
+func TestBootTimesOutOnWhatItWaitedFor(t *testing.T) {
+	boot := bootOf(silent(t))
+	boot.Timeout = 100 * time.Millisecond
+	if _, err := boot.Await(t.Context()); err == nil || err.Error() != "not ready after 100ms: still waiting for SSH" || !strings.Contains(hintOf(err), "boot_timeout") {
+		t.Errorf("timed out: got %v", err)
 	}
 }
 

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"regexp"
-	"strings"
 
 	"devbox/internal/ui"
 )
@@ -28,6 +27,7 @@ var (
 	cloudInitLine  = regexp.MustCompile(`Cloud-init v\. `)
 	cloudInitEnded = regexp.MustCompile(`Cloud-init v\. \S+ finished`)
 	loginPrompt    = regexp.MustCompile(`\S login: `)
+	bootBreak      = regexp.MustCompile(`Linux version \d|SeaBIOS \(version|BdsDxe: |reboot: |Stopping \S*(ssh|OpenBSD|OpenSSH|session|Session|user|User)`)
 	biosBanner     = regexp.MustCompile(`SeaBIOS \(version`)
 )
 
@@ -95,8 +95,10 @@ func readConsole(text string) reading {
 			break
 		}
 	}
-	// The guest may have rebooted: only its latest boot tells the stage.
-	text = text[max(0, strings.LastIndex(text, "Linux version ")):]
+	// The guest may have rebooted, or be about to: only what came after tells the stage.
+	if breaks := bootBreak.FindAllStringIndex(text, -1); breaks != nil {
+		text = text[breaks[len(breaks)-1][0]:]
+	}
 	r.cloudInit = cloudInitLine.MatchString(text)
 	r.settled = cloudInitEnded.MatchString(text) || !r.cloudInit && loginPrompt.MatchString(text)
 	switch {

@@ -11,12 +11,14 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
 // Shared is the connection that OpenSSH keeps open between commands for one machine.
-type Shared struct{ socket string }
+type Shared struct{ socket, lock string }
 
 // sharedIdle is how long an unused shared connection stays open.
 const sharedIdle = "10m"
@@ -24,7 +26,7 @@ const sharedIdle = "10m"
 // SharedOf names the machine's shared connection. A rebuilt machine has a new stamp, and so never meets the old one.
 func SharedOf(m *state.Machine) (Shared, error) {
 	dir, err := state.SocketDir()
-	return Shared{filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine)}, err
+	return Shared{filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine), m.Path("ssh.lock")}, err
 }
 
 // AnsiblePath is the ControlPath for Ansible's own connections, which Close ends too.
@@ -44,6 +46,14 @@ func (s Shared) Open(ctx context.Context, t Target) error {
 	ssh, err := FindOpenSSH()
 	if err != nil {
 		return err
+	}
+	// Of two that raced, the loser would linger as a connection that nobody can use or close.
+	lock := flock.New(s.lock)
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err == nil {
+		defer func() { _ = lock.Unlock() }()
+	}
+	if s.Alive() {
+		return nil
 	}
 	// The master outlives this process, so it must hold none of its pipes.
 	log, err := os.CreateTemp(filepath.Dir(s.socket), "log")

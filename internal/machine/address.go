@@ -192,6 +192,10 @@ func (a addressPlan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]n
 		}
 		users[nic.IP] = name
 	}
+	// A machine that moves to a fixed address keeps its old one until it is reloaded.
+	for name, address := range a.held(n) {
+		users[address.Addr()] = name
+	}
 	free := func(ip netip.Addr) bool { return users[ip] == "" && n.Usable(cidr, ip) }
 	if last := a.previous[n.Name]; last != nil {
 		for _, m := range wanting {

@@ -123,6 +123,16 @@ func TestARangeInUseOutlastsANewRoute(t *testing.T) {
 	}
 }
 
+func TestAnAddressIsNotAssignedUntilItsMachineHasLeftIt(t *testing.T) {
+	plan := addressPlan{
+		file:    newWorkspace(t, io.Discard).valid(t, "network \"lab\" { cidr = \"10.1.0.0/24\" }\nmachine \"old\" {\nnic \"lab\" { ip = \"10.1.0.5\" }\n}\nmachine \"new\" {\nnic \"lab\" {}\n}").File,
+		records: map[string]*state.Machine{"old": onNetwork("lab", netip.MustParsePrefix("10.1.0.100/24"))},
+	}
+	if subnets, err := plan.make(); err != nil || subnets["lab"].Leases["new"].String() == "10.1.0.100" {
+		t.Errorf("got %v, %v", subnets["lab"], err)
+	}
+}
+
 func TestAddressFaults(t *testing.T) {
 	for _, test := range []struct{ cidr, machine, want string }{
 		{"192.168.122.0/25", "", "192.168.122.0/25 is in use by libvirt network default (192.168.122.0/24)"},

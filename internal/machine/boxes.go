@@ -61,7 +61,7 @@ func (h *Host) PruneCopies(ctx context.Context, here *Project) error {
 	}
 	asked := map[place]bool{}
 	for _, p := range projects {
-		for _, at := range p.privatePlaces() {
+		for _, at := range p.places() {
 			if asked[at] {
 				continue
 			}
@@ -78,19 +78,16 @@ func (h *Host) PruneCopies(ctx context.Context, here *Project) error {
 	return ctx.Err()
 }
 
-// privatePlaces lists the project's hypervisors, but for clusters, where a template may serve other people.
-func (p *Project) privatePlaces() (places []place) {
-	for _, kind := range p.kinds {
-		if kind.Cluster {
-			continue
-		}
+// places lists the hypervisors that the project uses.
+func (p *Project) places() (places []place) {
+	for _, kind := range p.kindsInUse() {
 		if at, err := p.newPlace(kind.Name); err == nil {
 			places = append(places, at)
 		}
-		for _, r := range p.existing {
-			if r != nil && r.Provider == kind.Name {
-				places = append(places, placeOf(r))
-			}
+	}
+	for _, r := range p.existing {
+		if r != nil {
+			places = append(places, placeOf(r))
 		}
 	}
 	return places

@@ -3,7 +3,6 @@ package machine
 import (
 	"context"
 	"os/exec"
-	"slices"
 
 	"devbox/internal/provider"
 )
@@ -20,13 +19,8 @@ func (h *Host) Doctor(ctx context.Context, p *Project) ([]provider.Finding, erro
 		program("OpenSSH", "ssh", provider.OpenSSH, provider.Failure, "`devbox ssh` and Ansible need it"),
 		program("Ansible", "ansible-playbook", provider.Ansible, provider.Warning, "only ansible provisioners need it"),
 	}
-	used := p.File.ProviderNames()
-	for _, c := range p.choices {
-		used = append(used, c.kind.Name)
-	}
-	for i, kind := range h.kinds {
-		doctor, ok := p.configs[kind.Name].(provider.Doctor)
-		if ok && (slices.Contains(used, kind.Name) || len(used) == 0 && i == 0) {
+	for _, kind := range p.kindsInUse() {
+		if doctor, ok := p.configs[kind.Name].(provider.Doctor); ok {
 			env, err := h.env(kind.Name)
 			if err != nil {
 				return nil, err

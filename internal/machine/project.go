@@ -285,6 +285,18 @@ func (p *Project) connect(ctx context.Context, at place) (provider.Provider, err
 	return p.Host.connect(ctx, at, p.configs[at.provider])
 }
 
+// kindsInUse lists the providers that have a block or a machine, or else the default one.
+func (p *Project) kindsInUse() []provider.Kind {
+	used := p.File.ProviderNames()
+	for _, c := range p.choices {
+		used = append(used, c.kind.Name)
+	}
+	if len(used) == 0 {
+		return p.kinds[:1]
+	}
+	return slices.DeleteFunc(slices.Clone(p.kinds), func(kind provider.Kind) bool { return !slices.Contains(used, kind.Name) })
+}
+
 // newPlace is where new machines of a provider go.
 func (p *Project) newPlace(providerName string) (place, error) {
 	endpoint, err := p.configs[providerName].Endpoint()

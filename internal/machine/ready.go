@@ -71,7 +71,7 @@ func (v *vm) wakeShared(ctx context.Context) bool {
 	wait := v.task.Wait("waiting for SSH")
 	defer wait.End()
 	shared, err := guest.SharedOf(v.record)
-	if err == nil && !shared.Alive() {
+	if err == nil {
 		err = shared.Open(ctx, guest.TargetOf(v.record))
 	}
 	if err == nil && v.record.Unfinished.Clock {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"time"
 
@@ -104,6 +105,9 @@ func (a *ansible) arguments(run Run) []string {
 	return arguments
 }
 
+// colonSeparated finds the parts of a pattern such as web:db[0:2]. Ansible splits at colons only where there is no comma.
+var colonSeparated = regexp.MustCompile(`(?:\[.*?\]|[^:\s])+`)
+
 func (a *ansible) limit(run Run) string {
 	switch {
 	case run.Own && a.Limit == "":
@@ -113,7 +117,11 @@ func (a *ansible) limit(run Run) string {
 	case a.Limit == "":
 		return strings.Join(run.Machines, ",") + ",localhost"
 	}
-	return a.Limit + ",&~^(" + strings.Join(run.Machines, "|") + ")$" // those that are selected too
+	limit := a.Limit
+	if !strings.Contains(limit, ",") {
+		limit = strings.Join(colonSeparated.FindAllString(limit, -1), ",")
+	}
+	return limit + ",&~^(" + strings.Join(run.Machines, "|") + ")$" // those that are selected too
 }
 
 // privateJSON puts variables in a file, since they may be secret and a command line is public.

@@ -47,6 +47,7 @@ func TestLimit(t *testing.T) {
 		"a machine's own, with limit": {"front", Run{Machines: []string{"db"}, Own: true}, []string{"web", "web-2"}},
 		"a selection":                 {"", Run{Machines: []string{"web", "db"}}, []string{"db", "localhost", "web"}},
 		"a selection, with a limit":   {"front", Run{Machines: []string{"web", "db"}}, []string{"web"}},
+		"a limit with a colon":        {"front:db", Run{Machines: []string{"web", "db"}}, []string{"db", "web"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test.run.Arguments = []string{"--list-hosts"}

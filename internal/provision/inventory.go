@@ -2,7 +2,9 @@ package provision
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,12 +98,17 @@ func literal(text string) *yaml.Node {
 	return n
 }
 
+// onlyEscaped matches the characters that JSON may hold as they are, and YAML may not.
+var onlyEscaped = regexp.MustCompile(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
+
+func escape(character []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(character)[0]) }
+
 // nodes relies on JSON being YAML, in which every string is quoted.
 func nodes(vars devfile.Vars) (map[string]*yaml.Node, error) {
 	result := map[string]*yaml.Node{}
 	for name, value := range vars {
 		var document yaml.Node
-		if err := yaml.Unmarshal(value, &document); err != nil {
+		if err := yaml.Unmarshal(onlyEscaped.ReplaceAllFunc(value, escape), &document); err != nil {
 			return nil, err
 		}
 		result[name] = document.Content[0]

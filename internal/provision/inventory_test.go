@@ -66,7 +66,7 @@ func TestAnsibleReadsVariablesBack(t *testing.T) {
 	// JSON is HCL too.
 	const values = `{
 		"yes": "no", "octal": "0755", "time": "12:30", "date": "2020-01-01", "tilde": "~", "empty": "", "marks": "a: b # c <&> *d !e",
-		"lines": "one\n  two\t\r\n", "quotes": "it's \"x\" \\", "wide": "café 開発 🙂 \u2028", "template": "{{ other }}",
+		"lines": "one\n  two\t\r\n", "quotes": "it's \"x\" \\", "wide": "café 開発 🙂 \u0085 \u007f \u2028", "template": "{{ other }}",
 		"number": 8080, "fraction": -0.5, "tiny": 0.0000001, "huge": 1e21, "flag": false,
 		"nested": {"on": [1, "1", null, {"<<": "x"}], "none": []}, "ansible_user": "mine"
 	}`

@@ -117,8 +117,12 @@ func readWithSpare[T any, D interface {
 	doc := D(new(T))
 	err := Read(path, doc)
 	if errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
-		if spare := D(new(T)); Read(path+spareSuffix, spare) == nil {
+		spare := D(new(T))
+		switch spareErr := Read(path+spareSuffix, spare); {
+		case spareErr == nil:
 			return spare, nil
+		case errors.Is(spareErr, ErrNewer), errors.Is(err, fs.ErrNotExist):
+			err = spareErr
 		}
 	}
 	if err != nil {

@@ -73,6 +73,9 @@ func (h Home) Installation() (string, error) {
 			err = Read(path, &saved)
 		}
 	}
+	if err == nil && !idPattern.MatchString(saved.ID) {
+		err = fmt.Errorf("%s is %w: it holds no id", path, ErrDamaged)
+	}
 	return saved.ID, err
 }
 

@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
@@ -61,10 +62,14 @@ func (h Home) projectDir(id string) string { return filepath.Join(h.Data, "proje
 
 func (h Home) readProject(id string) (*Project, error) {
 	p, err := readWithSpare[Project](filepath.Join(h.projectDir(id), "project.json"))
-	if err == nil {
-		p.home = h
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	if p.ID != id || p.Installation == "" || !filepath.IsAbs(p.Dir) {
+		return nil, fmt.Errorf("the record in %s is %w: it does not describe this project", h.projectDir(id), ErrDamaged)
+	}
+	p.home = h
+	return p, nil
 }
 
 // Projects returns every project of this user whose record can be read.

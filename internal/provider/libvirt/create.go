@@ -83,14 +83,7 @@ func (p *Provider) Create(ctx context.Context, m *provider.Machine, bp *provider
 			return err
 		}
 		bp.Seed.NICs = []cloudinit.NIC{{MAC: firstMAC}}
-		return s.withWorkingType(func(prove proof) error {
-			err := s.createWarm(bp, base, prove)
-			if cold, ok := errors.AsType[coldError](err); ok {
-				s.task.Sayf("full boot (%s)", cold.reason)
-				return s.createCold(bp, base, prove)
-			}
-			return err
-		})
+		return s.withWorkingType(func(prove proof) error { return s.createFastest(bp, base, prove) })
 	})
 }
 
@@ -98,7 +91,7 @@ func (s *site) createCold(bp *provider.Blueprint, base *backing, prove proof) er
 	for i, disk := range bp.Image.Extra {
 		under, err := s.disks.ensureBase(disk)
 		if err == nil {
-			_, err = s.disks.create(s.volumeName(boxDiskVolume(i)), "qcow2", disk.VirtualSize, under)
+			err = s.disks.create(s.volumeName(boxDiskVolume(i)), "qcow2", disk.VirtualSize, under)
 		}
 		if err != nil {
 			return err
@@ -123,7 +116,7 @@ func (s *site) createCold(bp *provider.Blueprint, base *backing, prove proof) er
 // makeVolumes makes the machine's root overlay, its extra disks and its seed, which starts with message.
 func (s *site) makeVolumes(under *backing, size int64, seed cloudinit.Seed, message []byte) error {
 	return s.showing("making the disks", func() error {
-		if _, err := s.disks.create(s.volumeName(rootVolume), "qcow2", size, under); err != nil {
+		if err := s.disks.create(s.volumeName(rootVolume), "qcow2", size, under); err != nil {
 			return err
 		}
 		if err := s.growDisks(s.m.Spec); err != nil || !s.notes.Seed {

@@ -35,7 +35,7 @@ func (s *site) layout(spec state.Spec) (layout, error) {
 		name: s.m.Project + "-" + s.m.Name + "-" + stamp.Machine, uuid: domainUUID(stamp, "").String(), stamp: marshalStamp(stamp, s.m.Name),
 		record: s.m.Machine, spec: spec, domainType: s.m.DomainType, session: s.uri.session, notes: s.notes,
 		prefix: machinePrefix(stamp), poolDir: s.disks.dir, logDir: s.logs.dir, root: s.disks.path(s.volumeName(rootVolume)),
-		owner: os.Getuid(),
+		owner: os.Getuid(), group: os.Getgid(),
 	}
 	if len(spec.Mounts) == 0 {
 		return l, nil

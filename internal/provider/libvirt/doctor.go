@@ -125,7 +125,7 @@ func (s *session) probe(arch, domainType string, disks *pool, look func(dom lv.D
 	}
 	l.root = l.volume(rootVolume)
 	defer func() { _ = errors.Join(logs.removeAll(l.prefix), disks.removeAll(l.prefix)) }()
-	if _, err := disks.create(l.prefix+rootVolume, "qcow2", devfile.MiB, nil); err != nil {
+	if err := disks.create(l.prefix+rootVolume, "qcow2", devfile.MiB, nil); err != nil {
 		return err
 	}
 	if err := logs.putBytes(l.prefix+logVolume, nil); err != nil {

@@ -38,7 +38,7 @@ type layout struct {
 	domainType        string
 	session           bool
 	virtiofs          bool
-	owner             int // the user that a session's virtiofs maps to itself
+	owner, group      int // of the session
 	notes             notes
 
 	prefix          string // of its volumes' names
@@ -136,8 +136,12 @@ func (l layout) cpu() *x.DomainCPU {
 		// The fullest model emulates pointer authentication, which is very slow.
 		cpu.Mode, cpu.Model = "custom", &x.DomainCPUModel{Value: "cortex-a72"}
 	default:
-		// QEMU's default model is too old for Enterprise Linux. Five-level paging only slows emulation.
-		cpu.Mode, cpu.Features = "maximum", []x.DomainCPUFeature{{Policy: "disable", Name: "la57"}}
+		// QEMU's default model is too old for Enterprise Linux. No guest needs the features left out, and emulating
+		// them costs seconds at each boot: five-level paging, bytewise string copies, and nested virtualization.
+		cpu.Mode = "maximum"
+		for _, feature := range []string{"la57", "erms", "svm"} {
+			cpu.Features = append(cpu.Features, x.DomainCPUFeature{Policy: "disable", Name: feature})
+		}
 	}
 	return cpu
 }
@@ -216,6 +220,8 @@ func (l layout) setInterfaces(d *x.Domain) {
 	}
 }
 
+const firstGroup = 1000
+
 func (l layout) addMounts(d *x.Domain) {
 	for i, m := range l.spec.Mounts {
 		share := x.DomainFilesystem{
@@ -230,8 +236,11 @@ func (l layout) addMounts(d *x.Domain) {
 			}
 		}
 		if l.virtiofs && l.session {
-			same := []x.DomainFilesystemIDMapEntry{{Start: uint(l.owner), Target: uint(l.owner), Count: 1}}
-			share.IDMap = &x.DomainFilesystemIDMap{UID: same, GID: same}
+			// A session may map only its own ids. The guest's user has that user id, and the first user's group.
+			share.IDMap = &x.DomainFilesystemIDMap{
+				UID: []x.DomainFilesystemIDMapEntry{{Start: uint(l.owner), Target: uint(l.owner), Count: 1}},
+				GID: []x.DomainFilesystemIDMapEntry{{Start: firstGroup, Target: uint(l.group), Count: 1}},
+			}
 		}
 		d.Devices.Filesystems = append(d.Devices.Filesystems, share)
 	}

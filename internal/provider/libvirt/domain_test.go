@@ -51,7 +51,7 @@ func plainLayout(stamp state.Stamp) layout {
 	l := layout{
 		name: "shop-web-" + stamp.Machine, uuid: domainUUID(stamp, "").String(), stamp: marshalStamp(stamp, "web"),
 		record: &state.Machine{Stamp: stamp}, spec: state.Spec{Arch: "amd64", CPUs: 2, Memory: devfile.GiB},
-		domainType: qemu, owner: 1000, notes: notes{Seed: true}, prefix: machinePrefix(stamp), poolDir: "/pool", logDir: "/logs",
+		domainType: qemu, owner: 1000, group: 100, notes: notes{Seed: true}, prefix: machinePrefix(stamp), poolDir: "/pool", logDir: "/logs",
 	}
 	l.root = l.volume(rootVolume)
 	return l

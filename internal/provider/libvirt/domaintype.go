@@ -53,6 +53,7 @@ func (s *session) chooseType(spec state.Spec) (domainType, why string, err error
 	}
 	asked, obstacle := spec.Setting(settingDomainType), h.whyNoKVM(spec.Arch)
 	var earlier verdict
+	unread := state.Read(s.verdictPath(spec.Arch), &earlier)
 	switch {
 	case asked == kvm && obstacle != "":
 		return "", "", ui.Errorf("domain_type is kvm, but %s", obstacle).WithHint(kvmHint)
@@ -60,7 +61,9 @@ func (s *session) chooseType(spec state.Spec) (domainType, why string, err error
 		return asked, "set in the Devfile", nil
 	case obstacle != "":
 		return qemu, obstacle, nil
-	case state.Read(s.verdictPath(spec.Arch), &earlier) == nil && time.Now().Before(earlier.Expires):
+	case errors.Is(unread, state.ErrNewer):
+		return "", "", unread
+	case unread == nil && time.Now().Before(earlier.Expires):
 		return qemu, earlier.Reason + "; `devbox doctor` tries it again", nil
 	}
 	return kvm, "the host offers it", nil

@@ -113,3 +113,11 @@ func TestVerdictFormat(t *testing.T) {
 		}
 	})
 }
+
+func TestANewerVerdictIsRefused(t *testing.T) {
+	s := described(t, amd64Host(t, kvm, "vmx"))
+	store(t, s.verdictPath("amd64"), newer(frozen(t, "kvm-amd64.json")))
+	if _, _, err := s.chooseType(asking(auto)); !errors.Is(err, state.ErrNewer) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -27,13 +27,13 @@ func multicastGroup(stamp state.Stamp, network string) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 255, sum[0], sum[1]}), 10000+(uint16(sum[2])<<8|uint16(sum[3]))%10000)
 }
 
-// networkXML has neither DHCP nor DNS: devbox gives the addresses and the names.
+// networkXML has no DHCP: devbox gives the addresses. Its DNS stays on although guests
+// use /etc/hosts, because libvirt 9 makes a folder that it needs only when it starts dnsmasq.
 func networkXML(stamp state.Stamp, nic state.NIC) *x.Network {
 	def := &x.Network{
 		Name:     networkName(stamp, nic.Network),
 		Metadata: &x.NetworkMetadata{XML: marshalStamp(state.Stamp{Installation: stamp.Installation, Project: stamp.Project}, nic.Network)},
 		Bridge:   &x.NetworkBridge{STP: "off"}, // it would drop a new machine's first packets
-		DNS:      &x.NetworkDNS{Enable: "no"},
 		IPs:      []x.NetworkIP{{Address: nic.Address.Masked().Addr().Next().String(), Prefix: uint(nic.Address.Bits())}},
 	}
 	if nic.Mode == state.NAT {

@@ -160,16 +160,15 @@ func volumeXML(name, format string, size int64, under *backing) (string, error) 
 }
 
 // create makes a new volume, and fails if there is one of that name.
-func (p *pool) create(name, format string, size int64, under *backing) (lv.StorageVol, error) {
+func (p *pool) create(name, format string, size int64, under *backing) error {
 	text, err := volumeXML(name, format, size, under)
 	if err != nil {
-		return lv.StorageVol{}, err
+		return err
 	}
-	vol, err := p.lv.StorageVolCreateXML(p.handle, text, 0)
-	if err != nil {
-		return vol, ui.Errorf("a volume cannot be made in %s: %w", p.dir, err).WithHint(doctorHint)
+	if _, err := p.lv.StorageVolCreateXML(p.handle, text, 0); err != nil {
+		return ui.Errorf("a volume cannot be made in %s: %w", p.dir, err).WithHint(doctorHint)
 	}
-	return vol, nil
+	return nil
 }
 
 // put replaces a volume with what r holds.
@@ -177,7 +176,7 @@ func (p *pool) put(name string, r io.Reader, size int64) error {
 	if err := p.remove(name); err != nil {
 		return err
 	}
-	if _, err := p.create(name, "raw", 0, nil); err != nil || size == 0 {
+	if err := p.create(name, "raw", 0, nil); err != nil || size == 0 {
 		return err
 	}
 	return p.write(name, r, size)
@@ -235,7 +234,11 @@ func (p *pool) read(name string, w io.Writer, length int) error {
 	if err != nil {
 		return err
 	}
-	return p.lv.StorageVolDownload(vol, w, 0, uint64(length), 0)
+	sink := &patientWriter{w: w}
+	if err := p.lv.StorageVolDownload(vol, sink, 0, uint64(length), 0); err != nil {
+		return err
+	}
+	return sink.err
 }
 
 const busyLimit = 10 * time.Minute
@@ -292,7 +295,7 @@ func (p *pool) grow(name string, size int64) error {
 		return err
 	case virtual < 0:
 		if err = p.remove(name); err == nil {
-			_, err = p.create(name, "qcow2", size, nil)
+			err = p.create(name, "qcow2", size, nil)
 		}
 		return err
 	}

@@ -200,7 +200,7 @@ func (p *Provider) Stop(ctx context.Context, m *provider.Machine, force bool) er
 			if err := j.pullPlug(dom); err != nil {
 				return err
 			}
-			return j.lv.DomainManagedSaveRemove(dom, 0)
+			return j.discardMemory(dom)
 		}
 		for pressed := (time.Time{}); ; {
 			if status, err := j.status(dom); err != nil || status.off() {
@@ -229,6 +229,14 @@ func (s *session) pullPlug(dom lv.Domain) error {
 		return nil
 	}
 	return err
+}
+
+// discardMemory drops a suspended domain's saved memory, if it has any.
+func (s *session) discardMemory(dom lv.Domain) error {
+	if saved, err := s.lv.DomainHasManagedSaveImage(dom, 0); saved == 0 {
+		return err
+	}
+	return s.lv.DomainManagedSaveRemove(dom, 0)
 }
 
 func refuseWithMounts(m *provider.Machine, what, instead string) error {

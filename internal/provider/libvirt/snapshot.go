@@ -68,7 +68,7 @@ func (p *Provider) RestoreSnapshot(ctx context.Context, m *provider.Machine, sav
 			return ui.Errorf("%w: %w", provider.ErrUntouched, err)
 		}
 		// Saved memory that outlived the revert would be resumed over a disk that it does not match.
-		if err := j.lv.DomainManagedSaveRemove(dom, 0); err != nil {
+		if err := j.discardMemory(dom); err != nil {
 			return err
 		}
 		flags := lv.DomainSnapshotRevertForce

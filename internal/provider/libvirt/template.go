@@ -131,7 +131,7 @@ func (t *template) start(w *warmImage) (dom lv.Domain, target guest.Target, err 
 	if err != nil {
 		return dom, target, err
 	}
-	if _, err := t.disks.create(w.Disk, "qcow2", t.layout.spec.DiskSize, t.base); err != nil {
+	if err := t.disks.create(w.Disk, "qcow2", t.layout.spec.DiskSize, t.base); err != nil {
 		return dom, target, err
 	}
 	if err := errors.Join(t.disks.putBytes(t.layout.prefix+seedVolume, iso), t.logs.putBytes(t.layout.prefix+logVolume, nil)); err != nil {

@@ -40,47 +40,46 @@ func whyCold(bp *provider.Blueprint) string {
 	return ""
 }
 
-// createWarm makes the machine from its box's warm image, making that first if need be.
-// After a coldError nothing of the attempt is left.
-func (s *site) createWarm(bp *provider.Blueprint, base *backing, prove proof) error {
+// createFastest makes the machine from its box's warm image, making that first if need be, or else with a full boot.
+func (s *site) createFastest(bp *provider.Blueprint, base *backing, prove proof) error {
+	fullBoot := func(reason string) error {
+		s.task.Sayf("full boot (%s)", reason)
+		return s.createCold(bp, base, prove)
+	}
 	if reason := whyCold(bp); reason != "" {
-		return coldError{reason}
+		return fullBoot(reason)
 	}
 	limit, err := cacheLimit()
 	if err != nil {
 		return err
 	}
-	for {
-		t, err := s.template(bp, base)
-		if err != nil {
-			return err
-		}
-		w, fresh, err := t.clone(bp, prove)
-		cold, failed := errors.AsType[coldError](err)
-		if err == nil && fresh {
-			return s.trimCache(limit)
-		}
-		if !failed || w == nil {
-			return err
-		}
-		if s.ctx.Err() != nil || !s.lv.IsConnected() {
-			return lv.ErrInterrupted // no verdict on the image
-		}
-		if err := s.discard(w, fresh, cold.reason); err != nil {
-			return err
-		}
-		if fresh {
-			return coldError{"a warm start failed: " + cold.reason}
-		}
-		s.task.Warnf("the warm image cannot be restored: %s", cold.reason)
+	t, err := s.template(bp, base)
+	if err != nil {
+		return err
 	}
-}
-
-// discard clears away a failed attempt. If even a new image failed, that is remembered, to spare later machines the detour.
-func (s *site) discard(w *warmImage, fresh bool, reason string) error {
+	w, fresh, err := t.clone(bp, prove)
+	cold, failed := errors.AsType[coldError](err)
+	switch {
+	case err == nil && fresh:
+		return s.trimCache(limit)
+	case !failed:
+		return err
+	case w == nil:
+		return fullBoot(cold.reason)
+	}
+	s.m.Unfinished.Grow = false
 	if err := s.removeMachine(); err != nil {
 		return err
 	}
+	// If this fails too, the fault lies with the machine or the host, and the image stays.
+	if err := fullBoot("a warm start failed: " + cold.reason); err != nil {
+		return err
+	}
+	return s.discard(w, fresh, cold.reason)
+}
+
+// discard drops an image that failed. If even a new one did, that is remembered, to spare later machines the detour.
+func (s *site) discard(w *warmImage, fresh bool, reason string) error {
 	release, err := s.warmLock(w.Key).Acquire(s.ctx, s.task)
 	if err != nil {
 		return err
@@ -192,7 +191,7 @@ func (t *template) restore(w *warmImage, bp *provider.Blueprint, identity guest.
 		err = t.showing("restoring the warm image", func() error { return t.lv.DomainRestore(t.disks.path(w.Memory)) })
 	}
 	if err != nil {
-		return dom, t.blameRestore(err)
+		return dom, coldError{ui.LastLines(err.Error(), 1)}
 	}
 	if size := t.m.Spec.DiskSize; size > t.layout.spec.DiskSize {
 		// A restored guest learns of a larger disk only from a resize while it runs.
@@ -200,15 +199,6 @@ func (t *template) restore(w *warmImage, bp *provider.Blueprint, identity guest.
 		return dom, t.lv.DomainBlockResize(dom, "vda", uint64(size), lv.DomainBlockResizeBytes)
 	}
 	return dom, nil
-}
-
-// blameRestore keeps the image when the fault lies with the host, since a full boot would meet it too.
-func (t *template) blameRestore(err error) error {
-	explained := explainStart(err, t.m.DomainType)
-	if known, ok := errors.AsType[*ui.Error](explained); ok && known.Hint != doctorHint {
-		return explained
-	}
-	return coldError{ui.LastLines(err.Error(), 1)}
 }
 
 // headerFor rewrites the saved domain as this machine. QEMU accepts devices that the saved guest did not have.

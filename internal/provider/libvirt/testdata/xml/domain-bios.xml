@@ -16,6 +16,8 @@
   <cpu mode="maximum">
     <topology sockets="1" cores="2" threads="1"></topology>
     <feature policy="disable" name="la57"></feature>
+    <feature policy="disable" name="erms"></feature>
+    <feature policy="disable" name="svm"></feature>
   </cpu>
   <clock offset="utc"></clock>
   <devices>

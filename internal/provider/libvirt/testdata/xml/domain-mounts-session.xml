@@ -20,6 +20,8 @@
   <cpu mode="maximum">
     <topology sockets="1" cores="2" threads="1"></topology>
     <feature policy="disable" name="la57"></feature>
+    <feature policy="disable" name="erms"></feature>
+    <feature policy="disable" name="svm"></feature>
   </cpu>
   <clock offset="utc"></clock>
   <devices>
@@ -41,7 +43,7 @@
       <driver type="virtiofs"></driver>
       <idmap>
         <uid start="1000" target="1000" count="1"></uid>
-        <gid start="1000" target="1000" count="1"></gid>
+        <gid start="1000" target="100" count="1"></gid>
       </idmap>
       <source dir="/src/shop"></source>
       <target dir="devboxea0135bca5e3"></target>
@@ -51,7 +53,7 @@
       <driver type="virtiofs"></driver>
       <idmap>
         <uid start="1000" target="1000" count="1"></uid>
-        <gid start="1000" target="1000" count="1"></gid>
+        <gid start="1000" target="100" count="1"></gid>
       </idmap>
       <source dir="/src/it&#39;s &lt;a&gt; &amp; &#34;é&#34;"></source>
       <target dir="devboxbd47413b5c03"></target>

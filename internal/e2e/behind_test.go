@@ -1,0 +1,128 @@
+//go:build guests
+
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestProjectMovedCopiedOrLost(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p.must("up")
+	p.in("web", "echo kept > data")
+	projectID := p.id()
+
+	check(t, os.RemoveAll(p.path(".devbox")))
+	has(t, p.must("up"), "already running")
+	equal(t, p.id(), projectID)
+
+	copied := *p
+	copied.dir += " copy"
+	p.tool("cp", "-a", p.dir, copied.dir)
+	equal(t, copied.status("web").State, "not_created")
+	copied.must("up")
+
+	check(t, os.Rename(p.dir, p.dir+" moved"))
+	p.dir += " moved"
+	has(t, p.must("up"), "already running")
+
+	record := filepath.Join(root.devboxHome(), "projects", projectID, "machines/web/record.json")
+	check(t, os.WriteFile(record, []byte("{"), 0o600))
+	equal(t, p.in("web", "cat data"), "kept") // from the spare copy
+	check(t, os.WriteFile(record+".spare", nil, 0o600))
+	has(t, p.exits(1, "up"), "record.json is damaged", "Its disks are untouched")
+	p.destroyAll()
+
+	// prune takes the machines of a folder that is gone, but not while they run.
+	id := *copied.status("web").ID
+	check(t, os.RemoveAll(copied.dir))
+	has(t, p.must("list"), `copy \(missing\)`)
+	has(t, p.must("prune", "-f"), "left alone, since it is running")
+	p.virsh("destroy", id)
+	has(t, p.exits(2, "prune"), "to be destroyed", "pass -f")
+	p.must("prune", "-f")
+	lacks(t, p.virsh("list", "--all", "--uuid"), id)
+	lacks(t, p.must("list"), "missing")
+}
+
+func TestChangesWithVirsh(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", "network \"lab\" {}\nmachine \"web\" {\n nic \"lab\" {}\n}\n")
+	p.must("up")
+	p.in("web", "echo kept > data; "+quickBoots)
+	before := p.status("web")
+	id, name := *before.ID, p.virsh("domname", *before.ID)
+
+	// Saved and started behind devbox's back, it has lost its forward, and another program has taken the port.
+	p.virsh("managedsave", id)
+	equal(t, p.status("web").State, "suspended")
+	squatter, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", before.SSH.Port))
+	check(t, err)
+	defer func() { _ = squatter.Close() }()
+	p.virsh("start", id)
+	equal(t, p.in("web", "cat data"), "kept")
+	has(t, p.read(".devbox/inventory.yml"), fmt.Sprint("ansible_port: ", p.status("web").SSH.Port))
+	lacks(t, p.read(".devbox/inventory.yml"), fmt.Sprint("ansible_port: ", before.SSH.Port))
+
+	// Domain, network and seed go; a stranger takes the domain's name.
+	volumes := p.tool("sh", "-c", "echo /var/lib/libvirt/images/devbox/*"+p.id()+"*-root.qcow2")
+	prefix := strings.TrimSuffix(volumes, "root.qcow2")
+	network := strings.Fields(p.virsh("domiflist", id))[7]
+	p.virsh("destroy", id)
+	p.virsh("undefine", id)
+	p.virsh("net-destroy", network)
+	p.virsh("net-undefine", network)
+	p.virsh("vol-delete", prefix+"seed.iso")
+	equal(t, p.status("web").State, "stopped")
+	p.write("stranger.xml", "<domain type='qemu'><name>"+name+"</name><memory>65536</memory><os><type>hvm</type></os></domain>")
+	p.virsh("define", "stranger.xml")
+	has(t, p.exits(1, "up"), name+" lacks devbox's stamp")
+	p.virsh("undefine", name)
+	has(t, p.must("up"), "defining the domain again around its disk")
+	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null"), "kept")
+
+	// A disk that is gone is not replaced unasked, and a stranger survives destroy.
+	p.virsh("destroy", id)
+	check(t, os.Remove(volumes))
+	has(t, p.exits(1, "up"), "its disk .* is gone", "devbox rebuild")
+	p.virsh("undefine", id)
+	p.virsh("define", "stranger.xml")
+	p.destroyAll()
+	p.virsh("undefine", name)
+}
+
+// The machine here has no system: what matters is libvirt's side, and that the disk stays the same file.
+func TestDaemonRestartAndHostReboot(t *testing.T) {
+	t.Parallel()
+	if !inOwnLab(t) {
+		return
+	}
+	p := newProject(t, root, "bookworm.qcow2", "machine \"web\" {\n box = \"./blank.img\"\n ssh { enabled = false }\n port \"p\" { guest = 80 }\n}\n")
+	p.blankDisk()
+	p.must("up")
+	before := p.status("web")
+	end := func(pidFiles string) {
+		p.tool("sh", "-c", `for pid in $(awk 1 `+pidFiles+`); do kill -9 "$pid"; while kill -0 "$pid" 2>/dev/null; do sleep 0.1; done; done`)
+	}
+
+	end("/run/libvirtd.pid")
+	has(t, p.must("up"), "starting the system's libvirt daemon", "already running")
+
+	end("/run/libvirtd.pid /run/virtlogd.pid /run/libvirt/qemu/app-*.pid")
+	check(t, os.RemoveAll("/run/libvirt"))
+	squatter, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", before.Ports[0].Host))
+	check(t, err)
+	defer func() { _ = squatter.Close() }()
+	equal(t, p.status("web").State, "stopped")
+	has(t, p.must("up"), `web +starting`, "port p: ")
+	after := p.status("web")
+	equal(t, *after.ID, *before.ID)
+	equal(t, after.Ports[0].Host == before.Ports[0].Host, false)
+	p.destroyAll()
+}

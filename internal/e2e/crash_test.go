@@ -1,0 +1,136 @@
+//go:build guests
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+// killAt runs devbox, and kills it just after its nth change has reached libvirt. It reports false if there were fewer.
+func (p *project) killAt(n int32, args ...string) bool {
+	p.t.Helper()
+	r := newRelay(p.t)
+	cmd, started := r.command(p, args...), make(chan struct{})
+	var count atomic.Int32
+	r.onChange = func() {
+		if <-started; count.Add(1) == n {
+			_ = cmd.Process.Kill()
+		}
+	}
+	output := p.background(cmd)
+	close(started)
+	if err := cmd.Wait(); err != nil && count.Load() < n {
+		p.t.Fatalf("devbox %s: %v\n%s", strings.Join(args, " "), err, output())
+	}
+	return count.Load() >= n
+}
+
+// atEveryStep kills a command at each of its steps in turn. Before sets the scene, and after looks at it.
+func (p *project) atEveryStep(before, after func(), args ...string) {
+	p.t.Helper()
+	step := int32(1)
+	for ; ; step++ {
+		if before(); !p.killAt(step, args...) {
+			break
+		}
+		p.t.Logf("%s: killed at step %d", args, step)
+		after()
+	}
+	if step == 1 {
+		p.t.Fatalf("%s changed nothing", args)
+	}
+}
+
+func nothing() {}
+
+func TestKillWarmUp(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p.must("up")
+	p.atEveryStep(p.destroyAll, func() {
+		has(t, p.must("up"), "ready|already running")
+		equal(t, p.in("web", "hostname; echo kept > data"), "web")
+	}, "up")
+
+	p.in("web", "echo kept > data")
+	intact := func(again ...string) func() {
+		return func() {
+			p.must(again...)
+			p.must("up")
+			equal(t, p.in("web", "cat data"), "kept")
+		}
+	}
+	p.atEveryStep(nothing, intact("snapshot", "save", "-f", "s"), "snapshot", "save", "-f", "s")
+	p.atEveryStep(func() { p.in("web", "rm data") }, intact("snapshot", "restore", "s"), "snapshot", "restore", "s")
+	p.atEveryStep(func() { p.must("resume") }, intact("suspend"), "suspend")
+	p.atEveryStep(func() { p.must("suspend") }, intact("resume"), "resume")
+	p.checkClock("web")
+	p.destroyAll()
+}
+
+// With SSH disabled a machine is ready once started, so every step of a full boot's commands can be tried quickly.
+func TestKillColdCommands(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `
+machine "web" {
+  box = "./blank.img"
+  ssh { enabled = false }
+  disk "data" { size = 1 }
+}
+`)
+	p.blankDisk()
+	up := func() {
+		p.must("up")
+		equal(t, p.status("web").State, "running")
+	}
+	up()
+	p.atEveryStep(p.destroyAll, up, "up")
+	p.atEveryStep(p.destroyAll, p.destroyAll, "up")
+	p.atEveryStep(up, p.destroyAll, "destroy", "-f")
+	p.atEveryStep(up, func() { p.must("rebuild", "-f") }, "rebuild", "-f")
+	p.atEveryStep(up, func() {
+		p.must("halt", "-f")
+		equal(t, p.status("web").State, "stopped")
+	}, "halt", "-f")
+
+	id, size := *p.status("web").ID, 1
+	p.atEveryStep(func() {
+		p.must("halt", "-f")
+		p.edit(fmt.Sprint("size = ", size), fmt.Sprint("size = ", size+1))
+		size++
+	}, func() {
+		p.must("halt", "-f") // this guest has no system to ask
+		p.must("reload")
+		has(t, p.must("plan"), "No changes")
+		equal(t, *p.status("web").ID, id)
+	}, "reload")
+	p.destroyAll()
+}
+
+func TestFrozenDaemon(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p.must("up")
+	r := newRelay(t)
+	r.frozen = make(chan struct{}, 9)
+	halt := r.command(p, "halt")
+	p.background(halt)
+	<-r.frozen
+
+	// While that command holds the machine, status does not wait, and another command says whom it waits for.
+	equal(t, p.status("web").State, "running")
+	waiting := p.command(binary, "up")
+	said := p.background(waiting)
+	eventually(t, "the lock's holder", func() bool { return strings.Contains(said(), "waiting for another devbox command, process") })
+	has(t, p.finish(r.command(p, "status")), `web +unknown`)
+
+	check(t, halt.Process.Signal(os.Interrupt))
+	_ = halt.Wait()
+	equal(t, halt.ProcessState.ExitCode(), 130)
+	check(t, waiting.Wait())
+	p.destroyAll()
+}

@@ -1,0 +1,145 @@
+//go:build guests
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"devbox/internal/box"
+	"devbox/internal/guest"
+	"devbox/internal/provider/libvirt"
+	"devbox/internal/provider/providertest"
+	"devbox/internal/provider/proxmox/pvesim"
+	"devbox/internal/provider/vsphere/vspheretest"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+func TestLibvirtContract(t *testing.T) {
+	t.Parallel()
+	home := state.HomeAt(root.devboxHome())
+	image, err := box.NewStore(home).Get(t.Context(), ui.Discard().Task("box"), box.Ref{Source: images + "/bookworm.qcow2", Arch: runtime.GOARCH}, nil)
+	check(t, err)
+	providertest.Run(t, providertest.Subject{
+		Kind: libvirt.Kind, Home: home, Image: &image,
+		Devfile: "machine \"web\" {\n box = \"given\"\n cpus = 1\n memory = 512\n}\n",
+		Ready: func(t *testing.T, c *providertest.Case) {
+			conn, err := guest.Boot{Target: guest.TargetOf(c.Machine.Machine), Task: c.Machine.Task, Timeout: 5 * time.Minute}.Await(t.Context())
+			check(t, err)
+			defer conn.Close()
+			check(t, conn.Run(t.Context(), guest.Command{Script: quickBoots}))
+		},
+		Left: func(t *testing.T, stamp state.Stamp) []string {
+			volumes, err := filepath.Glob("/var/l*/libvirt/*/devbox/*" + stamp.String() + "*")
+			check(t, err)
+			return volumes
+		},
+	})
+}
+
+// onCluster goes through the everyday commands on a machine that a simulator stands for.
+func onCluster(p *project) {
+	t := p.t
+	t.Helper()
+	p.write("src/file", "synced\n")
+	has(t, p.must("up"), `app +ready`)
+	equal(t, p.in("app", "cat /project/file /provisioned"), "synced\nroot")
+	p.must("cp", "app:/provisioned", ".")
+	has(t, p.must("list"), `app +app +running`)
+	p.must("snapshot", "save", "s")
+	p.must("snapshot", "delete", "s")
+	p.edit("cpus = 1", "cpus = 2")
+	has(t, p.must("plan"), `app +reload +cpus: 1 -> 2`)
+	lacks(t, p.must("doctor"), "failure")
+}
+
+const clusterMachine = `
+machine "app" {
+  cpus = 1
+  folder "/project" { host = "src" }
+  provision "shell" { inline = "id -un > /provisioned" }
+  %s
+}
+`
+
+// The simulator boots the seed that devbox uploads in a real guest, at the address that the seed gives it.
+func TestLongProxmox(t *testing.T) {
+	t.Parallel()
+	const address = "10.99.0.10"
+	dir := t.TempDir()
+	check(t, exec.Command("ip", "addr", "replace", address+"/32", "dev", "lo").Run())
+	check(t, exec.Command("qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", images+"/bookworm.qcow2", dir+"/disk").Run())
+	running, stop := context.WithCancel(t.Context())
+	defer stop()
+	var seed string
+	sim := pvesim.New(t, pvesim.Options{
+		OnStart: func(vm pvesim.VM) error {
+			seed = string(vm.Seed)
+			if err := os.WriteFile(dir+"/seed", vm.Seed, 0o600); err != nil {
+				return err
+			}
+			return exec.CommandContext(running, "qemu-system-x86_64", "-display", "none", "-m", "512", "-serial", "null",
+				"-drive", "file="+dir+"/disk,if=virtio", "-device", "virtio-rng-pci", "-device", "virtio-scsi-pci",
+				"-drive", "file="+dir+"/seed,if=none,id=seed,media=cdrom", "-device", "scsi-cd,drive=seed",
+				"-nic", "user,model=virtio,restrict=on,net=10.99.0.0/24,mac="+vm.MACs[0]+",hostfwd=tcp:"+address+":22-"+address+":22").Start()
+		},
+		OnStop: func(pvesim.VM, bool) { stop() },
+	})
+	p := newProject(t, root, "", sim.ProviderBlock(pvesim.Token)+`
+network "lan" {
+  mode    = "bridge"
+  bridge  = "vmbr0"
+  cidr    = "10.99.0.0/24"
+  gateway = "10.99.0.2"
+}
+`+fmt.Sprintf(clusterMachine, `
+  nic "lan" { ip = "`+address+`" }
+  cloud_init = { runcmd = ["echo mine > /mine"] }
+  proxmox { template = "`+pvesim.Template+`" }`))
+	onCluster(p)
+	equal(t, p.in("app", "hostname; cat /mine"), "app\nmine")
+
+	// Nothing in the seed, which others can read, still opens the guest or stands for it.
+	for line := range strings.SplitSeq(p.in("app", "cat .ssh/authorized_keys; ssh-keyscan -t ed25519 127.0.0.1 | cut -d' ' -f2-"), "\n") {
+		if key := strings.Fields(line)[1]; strings.Contains(seed, key) {
+			t.Fatalf("%s is in the seed", key)
+		}
+	}
+	secret := strings.Split(pvesim.Token, "=")[1]
+	equal(t, p.tool("sh", "-c", `grep -rlF "$1" "$DEVBOX_HOME/projects" .devbox || :`, "sh", secret), "")
+	lacks(t, p.must("--debug", "destroy", "-f"), secret)
+	equal(t, len(sim.VMs()), 1) // the template
+}
+
+// The simulator boots nothing, so a libvirt guest answers at the address that it reports.
+func TestVSphere(t *testing.T) {
+	t.Parallel()
+	const address = "10.99.0.20"
+	check(t, exec.Command("ip", "addr", "replace", address+"/32", "dev", "lo").Run())
+	check(t, os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0o600)) // of the lab's network alone
+	server := newProject(t, root, "bookworm.qcow2", "machine \"server\" {\n port \"ssh\" {\n guest = 22\n host = 22\n bind = \""+address+"\"\n}\n}\n")
+	server.must("up")
+
+	sim := vspheretest.Start(t)
+	sim.Report("169.254.3.4", address)
+	p := newProject(t, root, "", sim.ProviderBlock()+fmt.Sprintf(clusterMachine, fmt.Sprintf(`
+  ssh { private_key = %q }
+  vsphere {
+    template  = %q
+    customize = "none"
+  }`, server.status("server").SSH.PrivateKey, vspheretest.Template)))
+	onCluster(p)
+	for _, command := range []string{"suspend", "resume", "reload", "halt", "up"} {
+		p.must(command)
+	}
+	has(t, p.must("plan"), "No changes")
+	p.destroyAll()
+}

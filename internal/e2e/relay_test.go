@@ -1,0 +1,97 @@
+//go:build guests
+
+package e2e
+
+import (
+	"bytes"
+	encoding "encoding/binary"
+	"io"
+	"net"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// relay stands between devbox and the real libvirtd, to cause what cannot be caused otherwise.
+type relay struct {
+	dir string
+	// onChange, if set, is called each time a call that changes something has been passed on.
+	onChange func()
+	// claimVMX makes the host's CPU seem to have virtualization support.
+	claimVMX bool
+	// frozen, if set, is told of each connection, and nothing is passed on.
+	frozen chan struct{}
+}
+
+// changes holds the numbers of those calls, from libvirt's remote protocol.
+var changes = map[uint32]string{
+	9: "domain create", 10: "domain create from XML", 11: "domain define", 12: "domain destroy", 28: "domain resume", 33: "domain shutdown",
+	39: "network create", 41: "network define", 42: "network destroy", 49: "network undefine", 54: "domain restore",
+	93: "volume create", 94: "volume delete", 125: "volume copy", 182: "managed save", 184: "managed save remove",
+	185: "snapshot create", 192: "snapshot revert", 193: "snapshot delete", 208: "volume upload", 231: "domain undefine",
+	232: "domain save", 251: "block resize", 260: "volume resize",
+}
+
+func newRelay(t *testing.T) *relay {
+	t.Helper()
+	r := &relay{dir: t.TempDir()}
+	listener, err := net.Listen("unix", filepath.Join(r.dir, "virtqemud-sock"))
+	check(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go r.serve(client)
+		}
+	}()
+	return r
+}
+
+// command runs devbox where the relay's socket is the only one that it can find.
+func (r *relay) command(p *project, args ...string) *exec.Cmd {
+	return p.command("unshare", append([]string{"--mount", "sh", "-c", `mount --bind "$0" /run/libvirt && exec "$@"`, r.dir, binary}, args...)...)
+}
+
+func (r *relay) serve(client net.Conn) {
+	defer func() { _ = client.Close() }()
+	if r.frozen != nil {
+		r.frozen <- struct{}{}
+		_, _ = io.Copy(io.Discard, client)
+		return
+	}
+	daemon, err := net.Dial("unix", "/run/libvirt/libvirt-sock")
+	if err != nil {
+		return
+	}
+	defer func() { _ = daemon.Close() }()
+	go eachPacket(daemon, func(packet []byte) {
+		if r.claimVMX {
+			packet = bytes.ReplaceAll(packet, []byte("name='vme'"), []byte("name='vmx'"))
+		}
+		_, _ = client.Write(packet)
+	})
+	eachPacket(client, func(packet []byte) {
+		_, _ = daemon.Write(packet)
+		procedure, isCall := encoding.BigEndian.Uint32(packet[12:]), encoding.BigEndian.Uint32(packet[16:]) == 0
+		if r.onChange != nil && isCall && (changes[procedure] != "" || bytes.Contains(packet, []byte("hostfwd_add"))) {
+			r.onChange()
+		}
+	})
+}
+
+func eachPacket(from io.Reader, handle func([]byte)) {
+	for {
+		var length uint32
+		if encoding.Read(from, encoding.BigEndian, &length) != nil {
+			return
+		}
+		packet := encoding.BigEndian.AppendUint32(make([]byte, 0, length), length)[:length]
+		if _, err := io.ReadFull(from, packet[4:]); err != nil {
+			return
+		}
+		handle(packet)
+	}
+}

@@ -1,0 +1,187 @@
+//go:build guests
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+const identityScript = `hostname; $(command -v sudo doas) cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub ~/.ssh/authorized_keys`
+
+// identities checks that two clones are machines of their own, and returns what makes them so.
+func (p *project) identities() string {
+	t := p.t
+	t.Helper()
+	insecure := strings.Fields(p.tool("ssh-keygen", "-yf", filepath.Join(p.user.devboxHome(), "insecure_key")))[1]
+	seen, all := map[string]bool{}, ""
+	for _, name := range []string{"a", "b"} {
+		identity := p.in(name, identityScript)
+		lines := append(strings.Split(identity, "\n"), p.in(name, "od -An -N16 -tx1 /dev/urandom"))
+		equal(t, len(lines), 5)
+		equal(t, lines[0], name)
+		for _, line := range lines {
+			if seen[line] || strings.Contains(line, insecure) {
+				t.Fatalf("%s does not have its own %q", name, line)
+			}
+			seen[line] = true
+		}
+		p.checkClock(name)
+		has(t, p.in(name, `df -h --output=size /; $(command -v sudo doas) journalctl -q -n 1 _PID=1`), `^ +20G$`, `systemd\[1\]`)
+		all += identity
+	}
+	return all
+}
+
+// checkClock requires the guest's time to lie within the command that read it, give or take the clock's own grain.
+func (p *project) checkClock(name string) {
+	p.t.Helper()
+	const grain = 4
+	before := time.Now().Unix()
+	guest, err := strconv.ParseInt(p.in(name, "date +%s"), 10, 64)
+	check(p.t, err)
+	if after := time.Now().Unix(); guest < before-grain || guest > after+grain {
+		p.t.Fatalf("%s's clock says %d, between %d and %d", name, guest, before, after)
+	}
+}
+
+const twoClones = `
+network "lab" { domain = "lab.test" }
+machine "a" {
+  nic "lab" {}
+}
+machine "b" {
+  nic "lab" {}
+}
+provision "shell" {
+  name   = "reboot"
+  run    = "manual"
+  reboot = true
+}
+`
+
+func TestClonesKeepTheirIdentity(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", twoClones)
+	has(t, p.must("up"), `a +restored from warm image`, `b +restored from warm image`)
+	identities, address := p.identities(), p.status("b").Addresses["lab"]
+	reachEachOther := func() {
+		t.Helper()
+		equal(t, p.identities(), identities)
+		has(t, p.in("a", "ping -c1 b.lab.test; ip -o -4 addr show eth1"), `from b \(`+address+`\)`, `eth1 +inet`)
+		has(t, p.tool("ssh-keyscan", "-T", "60", "-t", "ed25519", address), "ssh-ed25519") // the host reaches it too
+	}
+	reachEachOther()
+	has(t, p.in("a", "sudo cloud-init schema --system"), "Valid")
+
+	boot := p.in("a", "cat /proc/sys/kernel/random/boot_id")
+	p.must("provision", "--only", "reboot")
+	lacks(t, p.in("a", "cat /proc/sys/kernel/random/boot_id"), boot)
+	reachEachOther()
+
+	// Halt and up, with a changed Devfile: up only reports, and reload applies.
+	p.in("a", "echo kept > data")
+	p.edit(`machine "a" {`, "network \"second\" { mode = \"isolated\" }\nmachine \"a\" {\n memory = 640\n disk \"new\" { size = 1 }\n port \"p\" { guest = 22 }")
+	p.edit("{}\n}\nmachine \"b\"", "{}\n nic \"second\" {}\n}\nmachine \"b\"")
+	has(t, p.must("up"), "memory: 512MiB -> 640MiB; `devbox reload a` applies it")
+	has(t, p.must("plan"), `a +reload +disk new: none -> 1GiB`, `a +reload +nic second`, `a +reload +port p`)
+	p.must("halt")
+	equal(t, p.status("b").State, "stopped")
+	p.must("reload")
+	reachEachOther()
+	has(t, p.in("a", "cat data; free -m; ls /dev/disk/by-id /sys/class/net"), "^kept$", `Mem: +(5[5-9]|6)\d`, "virtio-new", "eth2")
+	has(t, p.must("plan"), "No changes")
+	p.destroyAll()
+}
+
+// This is also the test of the session daemon, and of a guest with no bash, sudo or netplan.
+func TestUnprivilegedUserOnMinimalGuest(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, unprivileged, "minimal.qcow2", twoClones+`
+provision "shell" { inline = "id -u > /who" }
+`)
+	p.edit(`machine "a" {`, "machine \"a\" {\n folder \"/project\" { host = \"src\" }")
+	p.write("src/file", "synced")
+	up := p.must("up")
+	equal(t, strings.Count(up.stderr, "making this box's warm image"), 1)
+	p.identities()
+	has(t, p.in("a", "cat /who /project/file; command -v bash sudo netplan; ping -c1 b"), `\A0\nsyncedPING b`)
+
+	// The multicast interface survives being saved.
+	p.must("suspend", "b")
+	p.must("resume")
+	p.in("b", "ping -c1 a")
+	p.must("destroy", "-f", "b")
+
+	// A session shares a folder through 9p, and files belong to the user on both sides.
+	p.in("a", quickBoots)
+	p.write("live/from-host", "host")
+	p.edit(`machine "a" {`, "machine \"a\" {\n folder \"/live\" {\n host = \"live\"\n type = \"mount\"\n}")
+	has(t, p.must("reload", "a"), "a mount rules out")
+	has(t, p.in("a", "cat /live/from-host; echo guest > /live/from-guest; touch /project/x; ip -o -4 addr show eth1"), "^host", "eth1 +inet")
+	equal(t, p.tool("stat", "-c", "%U", "live/from-guest"), unprivileged.name)
+	p.destroyAll()
+}
+
+const uefiTrixie = "box = \"${env(\"IMAGES\")}/trixie.qcow2\"\nfirmware = \"uefi\"\n"
+
+func TestUEFI(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "trixie.qcow2", fmt.Sprintf("machine \"a\" {\n%s}\nmachine \"b\" {\n%[1]s}\n", uefiTrixie))
+	up := p.must("up")
+	has(t, up, `a +restored from warm image`, `b +restored from warm image`)
+	lacks(t, up, "note:")
+	p.identities()
+	identity := p.in("a", identityScript)
+	p.in("a", "test -d /sys/firmware/efi && cloud-init status && sudo cloud-init schema --system")
+	p.must("destroy", "-f", "b")
+
+	has(t, p.exits(1, "snapshot", "save", "s"), "cannot snapshot a running UEFI machine", "Hint: run `devbox halt`")
+	p.must("suspend")
+	p.must("halt") // it resumes first, to shut down cleanly
+	p.must("snapshot", "save", "s")
+	p.must("snapshot", "restore", "s")
+	equal(t, p.in("a", identityScript), identity)
+	p.checkClock("a")
+	p.destroyAll()
+}
+
+// The images here are another home's, so that no other test loses its own.
+func TestLongWarmImageIsOnlyACache(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", "machine \"a\" {}\nmachine \"b\" {}\n")
+	home := t.TempDir()
+	p.env = []string{"DEVBOX_HOME=" + home}
+
+	p.must("up", "a")
+	records, err := filepath.Glob(home + "/cache/libvirt-*/warm-*.json")
+	check(t, err)
+	// An older image, as large as the whole cache, is the one to make room.
+	old := filepath.Join(filepath.Dir(records[0]), "warm-old.json")
+	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 4294967296}`), 0o600))
+	check(t, os.Chtimes(old, time.Time{}, time.Now().Add(-time.Hour)))
+
+	memory := p.tool("sh", "-c", `sed -n 's|.*"memory": "\(.*\)".*|/var/lib/libvirt/images/devbox/\1|p' "$1"`, "sh", records[0])
+	check(t, os.Truncate(memory, 1<<20))
+	has(t, p.must("up", "b"), "the warm image is missing or damaged", "full boot", `b +ready`)
+	for _, path := range []string{memory, old} {
+		if _, err := os.Stat(path); err == nil {
+			t.Fatalf("%s was not evicted", path)
+		}
+	}
+	// The first machine is built on the evicted image's disk, which stays until it goes.
+	has(t, p.must("box", "prune", "-f"), "No box is unused")
+	p.must("suspend", "a")
+	p.must("resume", "a")
+	p.in("a", "sudo sh -c 'echo 3 > /proc/sys/vm/drop_caches'; cat /etc/os-release")
+	disk := strings.TrimSuffix(memory, ".memory") + ".qcow2"
+	p.tool("test", "-e", disk)
+	p.must("destroy", "-f")
+	p.must("box", "prune", "-f")
+	equal(t, p.tool("sh", "-c", `ls "${1%-warm-*}"* 2>/dev/null || :`, "sh", disk), "")
+}

@@ -51,7 +51,7 @@ func (p Program) exit(ctx context.Context, err error) int {
 		return 0
 	}
 	if ctx.Err() != nil {
-		p.UI.Sayf("Interrupted. Running the command again finishes it.")
+		p.UI.Sayf("Interrupted. It is safe to run the command again.")
 		return ExitInterrupted
 	}
 	if passed, ok := err.(*guest.ExitError); ok { //nolint:errorlint // Only the status of the user's own command comes bare.

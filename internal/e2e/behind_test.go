@@ -87,11 +87,15 @@ func TestChangesWithVirsh(t *testing.T) {
 	has(t, p.must("up"), "defining the domain again around its disk")
 	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null"), "kept")
 
-	// A disk that is gone is not replaced unasked, and a stranger survives destroy.
+	// Files that come back behind libvirt's back are found, even when it knows neither domain nor volume.
 	p.virsh("destroy", id)
+	p.virsh("undefine", id)
+	p.tool("sh", "-c", `mkdir aside && mv "$0"* aside && virsh -q pool-refresh devbox; mv aside/* "${0%/*}"`, prefix)
+	equal(t, p.status("web").State, "stopped")
+
+	// A disk that is gone is not replaced unasked, and a stranger survives destroy.
 	check(t, os.Remove(volumes))
 	has(t, p.exits(1, "up"), "its disk .* is gone", "devbox rebuild")
-	p.virsh("undefine", id)
 	p.virsh("define", "stranger.xml")
 	p.destroyAll()
 	p.virsh("undefine", name)

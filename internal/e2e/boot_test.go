@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -121,4 +122,28 @@ func TestDoctor(t *testing.T) {
 	p.env = []string{"LIBVIRT_DEFAULT_URI=qemu:///system", "PATH=/nowhere"}
 	has(t, p.exits(1, "doctor"), `libvirt +failure +this user may not use`, "fix +join the libvirt group",
 		`OpenSSH +failure`, `fix +sudo .* openssh`, `Ansible +warning`)
+}
+
+func TestPoolThatQEMUCannotEnter(t *testing.T) {
+	t.Parallel()
+	name := strings.Repeat("n", 63)
+	p := newProject(t, root, "bookworm.qcow2", `
+project = "`+name+`"
+provider "libvirt" { pool = "closed" }
+machine "`+name+`" {
+  box = "./blank.img"
+  ssh { enabled = false }
+}
+`)
+	p.blankDisk()
+	check(t, os.Mkdir(p.path("closed"), 0o700))
+	p.virsh("pool-define-as", "closed", "dir", "--target", p.path("closed/pool"))
+	defer p.finish(p.command("virsh", "pool-destroy closed; pool-undefine closed"))
+	has(t, p.exits(1, "up"), "closed/pool.*Permission denied", "devbox doctor")
+	has(t, p.exits(1, "doctor"), "fix +QEMU's user must be able to enter")
+
+	// Once that is mended nothing is in the way, not even the longest names.
+	check(t, os.Chmod(p.path("closed"), 0o711))
+	p.must("up")
+	p.destroyAll()
 }

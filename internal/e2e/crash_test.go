@@ -111,6 +111,34 @@ machine "web" {
 	p.destroyAll()
 }
 
+// The steps here are those that come before a boot. The soak test kills at later moments too.
+func TestKillBeforeALongBoot(t *testing.T) {
+	t.Parallel()
+	const templateSteps, packageSteps = 9, 8
+	// A box that nobody else uses, in a home of its own: its upload and its template are steps too.
+	p := newProject(t, root, "bookworm.qcow2", `machine "web" { box = "./blank.img" }`)
+	p.blankDisk()
+	home := t.TempDir()
+	p.env = []string{"DEVBOX_HOME=" + home}
+	for step := int32(1); step <= templateSteps; step++ {
+		equal(t, p.killAt(step, "up"), true)
+		p.destroyAll()
+		p.must("box", "prune", "-f")
+		installation := p.tool("sed", "-n", `s/.*"id": "\(.*\)"/\1/p`, home+"/installation.json")
+		lacks(t, p.virsh("vol-list", "devbox"), installation)
+	}
+
+	p = newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p.must("up")
+	p.in("web", "echo kept > /dev/shm/data")
+	for step := int32(1); step <= packageSteps; step++ {
+		equal(t, p.killAt(step, "package", "web", "never"), true)
+	}
+	p.must("up")
+	equal(t, p.in("web", "cat /dev/shm/data"), "kept")
+	p.destroyAll()
+}
+
 func TestFrozenDaemon(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	account "os/user"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -19,7 +21,7 @@ import (
 )
 
 // quickBoots spares a guest's later boots cloud-init, which is two thirds of their time, where it is not what is tested.
-const quickBoots = "$(command -v sudo doas) touch /etc/cloud/cloud-init.disabled; sync"
+const quickBoots = "$(command -v sudo || command -v doas) touch /etc/cloud/cloud-init.disabled; sync"
 
 // awkward is in the path of every project and every devbox home.
 const awkward = `it's "100%" é`
@@ -48,6 +50,7 @@ type user struct {
 var (
 	root         = user{"root", 0, "qemu:///system"}
 	unprivileged = user{"devbox-test", 61000, "qemu:///session"}
+	member       = user{"devbox-member", 61001, "qemu:///system"} // of the libvirt group
 )
 
 func (u user) home() string { return filepath.Join(labRoot, u.name) }
@@ -134,6 +137,10 @@ func (p *project) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = p.dir, append(p.user.env(), p.env...), time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: p.user.id, Gid: p.user.id}}
+	if group, err := account.LookupGroup("libvirt"); err == nil && p.user == member {
+		id, _ := strconv.Atoi(group.Gid)
+		cmd.SysProcAttr.Credential.Groups = []uint32{uint32(id)}
+	}
 	return cmd
 }
 
@@ -251,7 +258,7 @@ func equal[T comparable](t *testing.T, got, want T) {
 // eventually waits for something that another process brings about. The limit only ends a test that is lost.
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(5 * time.Minute); !done(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(250 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

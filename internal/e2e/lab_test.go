@@ -198,10 +198,11 @@ machine "web" {
 	has(t, p.in("web", "cat /ran; id other; df -h --output=size /; wc -l < .ssh/authorized_keys"), "^ran$", "other", `5\.\dG`, "^1$")
 	p.in("web", "cloud-init status && sudo cloud-init schema --system")
 	has(t, p.exits(1, "suspend"), "with a mount cannot be suspended")
+	has(t, p.exits(1, "snapshot", "save", "s"), "with a mount cannot have a snapshot taken")
 	p.in("web", quickBoots)
 	p.must("provision", "--only", "reboot")
 	equal(t, p.in("web", "cat /live/from-host; echo guest > /live/from-guest"), "host")
-	equal(t, p.tool("stat", "-c", "%u", "live/from-guest"), "1234")
+	equal(t, p.tool("stat", "-c", "%u", "live", "live/from-guest"), "1234\n1234")
 	p.destroyAll()
 	equal(t, p.read("live/from-guest"), "guest\n")
 }
@@ -210,23 +211,35 @@ func TestTerminal(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
+	// An agent full of other keys does not use up sshd's tries.
+	p.tool("ssh-agent", "sh", "-ec", `for i in 1 2 3 4 5 6 7; do ssh-keygen -qt ed25519 -N "" -f key$i; ssh-add -q key$i; done
+		devbox ssh-config > config; ssh -F config web true`)
 	socket := filepath.Join(t.TempDir(), "tmux")
 	tmux := func(args ...string) string { return p.tool("tmux", append([]string{"-S", socket}, args...)...) }
+	var screen string
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(screen)
+		}
+	})
 	typeUntil := func(keys, shown string) {
 		t.Helper()
 		tmux("send-keys", keys, "Enter")
-		eventually(t, shown, func() bool { return strings.Contains(tmux("capture-pane", "-p"), shown) })
+		eventually(t, shown, func() bool {
+			screen = tmux("capture-pane", "-p")
+			return strings.Contains(screen, shown)
+		})
 	}
 	tmux("new-session", "-d", "-x", "80", "-y", "24", "sh")
 	defer tmux("kill-server")
-	typeUntil("devbox ssh", "devbox@web:~$")
+	typeUntil("devbox ssh; echo left $?", "devbox@web:~$")
 	typeUntil("stty size", "24 80")
 	tmux("resize-window", "-x", "100", "-y", "30")
 	typeUntil("while sleep 1; do stty size | grep 100 && break; done", "30 100")
-	typeUntil("exit", "logout")
-	typeUntil("clear; devbox console", "Escape character")
+	typeUntil("exit 3", "left 3")
+	typeUntil("clear; devbox console; echo detached $?", "Escape character")
 	typeUntil("", "login:")
-	typeUntil("C-]", "# ")
+	typeUntil("C-]", "detached 0")
 	typeUntil("clear; devbox destroy", "Destroy web, with its disks and snapshots? [y/N]")
 	typeUntil("y", "destroyed")
 }

@@ -30,7 +30,7 @@ func TestLibvirtContract(t *testing.T) {
 	check(t, err)
 	providertest.Run(t, providertest.Subject{
 		Kind: libvirt.Kind, Home: home, Image: &image,
-		Devfile: "machine \"web\" {\n box = \"given\"\n cpus = 1\n memory = 512\n}\n",
+		Devfile: "machine \"web\" {\n box = \"given\"\n cpus = 1\n memory = 512\n disk_size = 20\n}\n",
 		Ready: func(t *testing.T, c *providertest.Case) {
 			conn, err := guest.Boot{Target: guest.TargetOf(c.Machine.Machine), Task: c.Machine.Task, Timeout: 5 * time.Minute}.Await(t.Context())
 			check(t, err)

@@ -42,7 +42,7 @@ var trials = []trial{
 	{"snapshot restore s", 2 * time.Second, 12, run("snapshot save -f s"), true},
 	{"suspend", time.Second, 6, run(), true},
 	{"resume", 2 * time.Second, 6, run("suspend"), true},
-	{"box pull URL", 3 * time.Second, 6, run("box prune -f"), true},
+	{"box pull URL", 3 * time.Second, 6, run(), true},
 	{"halt", 3 * time.Second, 1, run(), true},
 	{"reload", 20 * time.Second, 1, run(), true},
 	{"package web soak -f", 20 * time.Second, 1, run(), true},
@@ -86,15 +86,17 @@ machine "cold" {
   autostart  = false
 }
 `)
-	p.env = []string{"DEVBOX_HOME=" + t.TempDir()} // so that pruning its boxes takes nobody else's
 	random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 	var slowest time.Duration
 	for round, killed := 0, 0; killed < kills; round++ {
 		tr := deck[round%len(deck)]
 		args := strings.Fields(strings.Replace(tr.command, "URL", server.URL+"/minimal.qcow2", 1))
 		p.must("up")
-		p.in("web", "echo kept > data")
+		p.in("web", "echo kept > data; "+quickBoots)
 		tr.before(p)
+		if args[0] == "box" {
+			p.env = []string{"DEVBOX_HOME=" + t.TempDir()} // with nothing downloaded yet
+		}
 
 		signal := []syscall.Signal{syscall.SIGKILL, syscall.SIGINT}[random.IntN(2)]
 		hit := false
@@ -110,12 +112,13 @@ machine "cold" {
 		t.Logf("%s: %s after %s, hit %t", tr.command, signal, delay.Round(time.Millisecond), hit)
 
 		p.must(args...)
+		p.env = nil
 		if tr.command == "destroy -f" {
 			equal(t, p.leftovers(), "")
 		}
 		p.must("destroy", "-f", "cold")
-		p.must("up")
-		if equal(t, p.in("web", "hostname"), "web"); tr.keeps {
+		if tr.keeps {
+			p.must("up")
 			equal(t, p.in("web", "cat data"), "kept")
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-const identityScript = `hostname; $(command -v sudo doas) cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub ~/.ssh/authorized_keys`
+const identityScript = `hostname; $(command -v sudo || command -v doas) cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub ~/.ssh/authorized_keys`
 
 // identities checks that two clones are machines of their own, and returns what makes them so.
 func (p *project) identities() string {
@@ -32,7 +32,7 @@ func (p *project) identities() string {
 			seen[line] = true
 		}
 		p.checkClock(name)
-		has(t, p.in(name, `df -h --output=size /; $(command -v sudo doas) journalctl -q -n 1 _PID=1`), `^ +20G$`, `systemd\[1\]`)
+		has(t, p.in(name, `df -h --output=size /; $(command -v sudo || command -v doas) journalctl -q -n 1 _PID=1`), `^ +20G$`, `systemd\[1\]`)
 		all += identity
 	}
 	return all
@@ -57,6 +57,7 @@ machine "a" {
 }
 machine "b" {
   nic "lab" {}
+  port "ssh" { guest = 22 }
 }
 provision "shell" {
   name   = "reboot"
@@ -65,7 +66,7 @@ provision "shell" {
 }
 `
 
-func TestClonesKeepTheirIdentity(t *testing.T) {
+func TestLongClonesKeepTheirIdentity(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", twoClones)
 	has(t, p.must("up"), `a +restored from warm image`, `b +restored from warm image`)
@@ -81,6 +82,7 @@ func TestClonesKeepTheirIdentity(t *testing.T) {
 
 	boot := p.in("a", "cat /proc/sys/kernel/random/boot_id")
 	p.must("provision", "--only", "reboot")
+	has(t, p.tool("ssh-keyscan", "-T", "60", "-t", "ed25519", "-p", fmt.Sprint(p.status("b").Ports[0].Host), "127.0.0.1"), "ssh-ed25519")
 	lacks(t, p.in("a", "cat /proc/sys/kernel/random/boot_id"), boot)
 	reachEachOther()
 
@@ -137,33 +139,38 @@ func TestUEFI(t *testing.T) {
 	has(t, up, `a +restored from warm image`, `b +restored from warm image`)
 	lacks(t, up, "note:")
 	p.identities()
-	identity := p.in("a", identityScript)
 	p.in("a", "test -d /sys/firmware/efi && cloud-init status && sudo cloud-init schema --system")
-	p.must("destroy", "-f", "b")
+	has(t, p.exits(1, "snapshot", "save", "s", "a"), "cannot snapshot a running UEFI machine", "Hint: run `devbox halt`")
+	p.destroyAll()
+}
 
-	has(t, p.exits(1, "snapshot", "save", "s"), "cannot snapshot a running UEFI machine", "Hint: run `devbox halt`")
+func TestLongUEFISnapshot(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "trixie.qcow2", "machine \"a\" {\n"+uefiTrixie+"}\n")
+	p.must("up")
+	identity := p.in("a", identityScript)
 	p.must("suspend")
 	p.must("halt") // it resumes first, to shut down cleanly
 	p.must("snapshot", "save", "s")
 	p.must("snapshot", "restore", "s")
 	equal(t, p.in("a", identityScript), identity)
 	p.checkClock("a")
+	has(t, p.exits(1, "snapshot", "save", "-f", "s"), "cannot be replaced safely")
+	has(t, p.must("snapshot", "list"), `a +s `)
 	p.destroyAll()
 }
 
-// The images here are another home's, so that no other test loses its own.
+// This user has no other test, so none loses its images. It is also the test of the system daemon without root.
 func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", "machine \"a\" {}\nmachine \"b\" {}\n")
-	home := t.TempDir()
-	p.env = []string{"DEVBOX_HOME=" + home}
+	p := newProject(t, member, "bookworm.qcow2", "machine \"a\" {}\nmachine \"b\" {}\n")
 
 	p.must("up", "a")
-	records, err := filepath.Glob(home + "/cache/libvirt-*/warm-*.json")
+	records, err := filepath.Glob(member.devboxHome() + "/cache/libvirt-*/warm-*.json")
 	check(t, err)
 	// An older image, as large as the whole cache, is the one to make room.
 	old := filepath.Join(filepath.Dir(records[0]), "warm-old.json")
-	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 4294967296}`), 0o600))
+	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 4294967296}`), 0o644))
 	check(t, os.Chtimes(old, time.Time{}, time.Now().Add(-time.Hour)))
 
 	memory := p.tool("sh", "-c", `sed -n 's|.*"memory": "\(.*\)".*|/var/lib/libvirt/images/devbox/\1|p' "$1"`, "sh", records[0])
@@ -183,5 +190,5 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	p.tool("test", "-e", disk)
 	p.must("destroy", "-f")
 	p.must("box", "prune", "-f")
-	equal(t, p.tool("sh", "-c", `ls "${1%-warm-*}"* 2>/dev/null || :`, "sh", disk), "")
+	lacks(t, p.virsh("vol-list", "devbox"), strings.Split(filepath.Base(disk), "-warm-")[0])
 }

@@ -125,13 +125,15 @@ func (w *bootWatch) subject() string {
 // watchConsole returns when the console shows that waiting is pointless.
 func (w *bootWatch) watchConsole(ctx context.Context) error {
 	var settledAt time.Time
+	var last string
 	for Sleep(ctx, consoleEvery) == nil {
 		text, err := w.Console(ctx)
 		if ctx.Err() != nil {
 			break
 		}
 		w.mu.Lock()
-		if text != "" {
+		if text != "" && text != last {
+			last = text
 			w.console = ui.Printable(text)
 			w.seen = readConsole(w.console)
 		}

@@ -83,6 +83,9 @@ var bootLoop = bootFault{cause: "the guest keeps resetting before its kernel sta
 // loopAfter is the number of starts of the firmware, with no kernel, that makes a loop.
 const loopAfter = 4
 
+// faultWindow is how much of a console's end can hold a fault. After an older one the guest has gone on.
+const faultWindow = 16 << 10
+
 func readConsole(text string) reading {
 	var r reading
 	starts := biosBanner.FindAllStringIndex(text, -1)
@@ -90,7 +93,7 @@ func readConsole(text string) reading {
 		r.fault = &bootLoop
 	}
 	for i, fault := range bootFaults {
-		if fault.sign.MatchString(text) {
+		if fault.sign.MatchString(text[max(0, len(text)-faultWindow):]) {
 			r.fault = &bootFaults[i]
 			break
 		}

@@ -106,11 +106,11 @@ const cannotMount = 65
 
 // Apply brings the guest in line. With an Owner, log in again afterwards.
 func (s Setup) Apply(ctx context.Context, r Runner) error {
-	script := s.addTo(newScript(setupLibraries...))
+	script := newScript(setupLibraries...)
 	if s.Owner != 0 {
-		script.call("match_uid", s.User, strconv.Itoa(s.Owner))
+		script.line(Words("match_uid", s.User, strconv.Itoa(s.Owner)) + " " + home(s.User))
 	}
-	err := script.run(ctx, r, true, "setting up names, interfaces and mounts")
+	err := s.addTo(script).run(ctx, r, true, "setting up names, interfaces and mounts")
 	if exit, ok := errors.AsType[*ExitError](err); ok && exit.Status == cannotMount {
 		return ui.Errorf("%s: the guest's kernel lacks the driver for what this hypervisor offers (virtiofs on a system daemon, 9p on an older session daemon)", exit.Stderr).
 			WithHint("use type = \"sync\" for this folder, which works in every guest, and run `devbox reload`.")

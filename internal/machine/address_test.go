@@ -15,9 +15,9 @@ import (
 	"devbox/internal/state"
 )
 
-func onNetwork(network string, address netip.Prefix) *state.Machine {
+func onLab(address netip.Prefix) *state.Machine {
 	return &state.Machine{Phase: state.Ready, Contents: state.Contents{Spec: state.Spec{
-		NICs: []state.NIC{{Network: network, Mode: state.NAT, Address: address}},
+		NICs: []state.NIC{{Network: "lab", Mode: state.NAT, Address: address}},
 	}}}
 }
 
@@ -69,7 +69,7 @@ func TestLeases(t *testing.T) {
 
 			for _, name := range names {
 				if delete(plan.records, name); rapid.Bool().Draw(t, name+" exists") {
-					plan.records[name] = onNetwork("lab", netip.PrefixFrom(leases[name], cidr.Bits()))
+					plan.records[name] = onLab(netip.PrefixFrom(leases[name], cidr.Bits()))
 				}
 			}
 			plan.previous, before = subnets, leases
@@ -117,7 +117,7 @@ func TestARangeInUseOutlastsANewRoute(t *testing.T) {
 	if subnets, err := plan.make(); err != nil || subnets["lab"].CIDR.String() != "172.29.1.0/24" {
 		t.Errorf("with no machine: got %v, %v", subnets["lab"], err)
 	}
-	plan.records = map[string]*state.Machine{"web": onNetwork("lab", address), "unreadable": nil}
+	plan.records = map[string]*state.Machine{"web": onLab(address), "unreadable": nil}
 	if subnets, err := plan.make(); err != nil || subnets["lab"].CIDR != address.Masked() {
 		t.Errorf("with a machine: got %v, %v", subnets["lab"], err)
 	}
@@ -126,7 +126,7 @@ func TestARangeInUseOutlastsANewRoute(t *testing.T) {
 func TestAnAddressIsNotAssignedUntilItsMachineHasLeftIt(t *testing.T) {
 	plan := addressPlan{
 		file:    newWorkspace(t, io.Discard).valid(t, "network \"lab\" { cidr = \"10.1.0.0/24\" }\nmachine \"old\" {\nnic \"lab\" { ip = \"10.1.0.5\" }\n}\nmachine \"new\" {\nnic \"lab\" {}\n}").File,
-		records: map[string]*state.Machine{"old": onNetwork("lab", netip.MustParsePrefix("10.1.0.100/24"))},
+		records: map[string]*state.Machine{"old": onLab(netip.MustParsePrefix("10.1.0.100/24"))},
 	}
 	if subnets, err := plan.make(); err != nil || subnets["lab"].Leases["new"].String() == "10.1.0.100" {
 		t.Errorf("got %v, %v", subnets["lab"], err)
@@ -141,7 +141,7 @@ func TestAddressFaults(t *testing.T) {
 	} {
 		plan := addressPlan{
 			file:    newWorkspace(t, io.Discard).valid(t, fmt.Sprintf("network \"lab\" { cidr = %q }\nmachine \"web\" {\n%s\n}", test.cidr, test.machine)).File,
-			records: map[string]*state.Machine{"old": onNetwork("lab", netip.MustParsePrefix("10.1.0.100/24"))},
+			records: map[string]*state.Machine{"old": onLab(netip.MustParsePrefix("10.1.0.100/24"))},
 			taken:   []provider.Subnet{{CIDR: netip.MustParsePrefix("192.168.122.0/24"), Owner: "libvirt network default"}},
 		}
 		if _, err := plan.make(); err == nil || !strings.Contains(err.Error(), test.want) {

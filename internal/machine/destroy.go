@@ -7,6 +7,7 @@ import (
 
 	"devbox/internal/provider"
 	"devbox/internal/state"
+	"devbox/internal/ui"
 )
 
 // Confirm asks whether to go on with something that loses data, and returns an error if not.
@@ -70,12 +71,10 @@ func (b *batch) destroy(ctx context.Context) error {
 
 // remove destroys the machine, then a network that it was the last on, and its record last of all.
 func (v *vm) remove(ctx context.Context) error {
-	if scratch := v.scratch(); scratch.record != nil {
-		if err := scratch.remove(ctx); err != nil {
-			return err
-		}
-	}
 	if err := v.connect(ctx); err != nil {
+		return ui.Errorf("%w", err).WithDetail("If that hypervisor is gone for good, forget the machine by deleting\n" + v.record.Path(""))
+	}
+	if err := v.removeScratch(ctx); err != nil {
 		return err
 	}
 	v.hangUp(ctx)

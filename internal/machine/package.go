@@ -50,6 +50,14 @@ func (v *vm) scratch() *vm {
 	return scratch
 }
 
+// removeScratch clears away the copy that an interrupted package left.
+func (v *vm) removeScratch(ctx context.Context) error {
+	if scratch := v.scratch(); scratch.record != nil {
+		return scratch.remove(ctx)
+	}
+	return nil
+}
+
 func (v *vm) packageAs(ctx context.Context, boxName string, replace bool) (image box.Image, err error) {
 	now, err := v.recover(ctx)
 	if err != nil {
@@ -62,7 +70,7 @@ func (v *vm) packageAs(ctx context.Context, boxName string, replace bool) (image
 	if err = cmp.Or(err, v.requireLogin()); err != nil {
 		return image, err
 	}
-	scratch, err := v.newScratch(ctx)
+	scratch, err := v.newScratch()
 	if err != nil {
 		return image, err
 	}
@@ -77,18 +85,16 @@ func (v *vm) packageAs(ctx context.Context, boxName string, replace bool) (image
 	if err := scratch.scrub(ctx); err != nil {
 		return image, err
 	}
+	if login := v.record.Login; login.Own && login.User != vagrantLogin {
+		v.task.Warnf("machines made from this box need ssh { user = %q }", login.User)
+	}
 	meta := box.Meta{Firmware: v.record.Firmware, Arch: v.record.Spec.Arch, Vagrant: v.record.Login.Own}
 	return v.p.Boxes.Import(ctx, v.task, boxName, meta, replace, func(w io.Writer) error { return exporter.Export(ctx, scratch.machine(), w) })
 }
 
 // newScratch records a machine that has the same login and hardware, and is on no network.
-func (v *vm) newScratch(ctx context.Context) (*vm, error) {
+func (v *vm) newScratch() (*vm, error) {
 	scratch := v.scratch()
-	if scratch.record != nil {
-		if err := scratch.remove(ctx); err != nil {
-			return nil, err
-		}
-	}
 	from, r := v.record, v.p.record.NewMachine(scratch.name)
 	r.Provider, r.Endpoint, r.Firmware, r.Spec, r.Login = from.Provider, from.Endpoint, from.Firmware, from.Spec, from.Login
 	r.Spec.NICs, r.Spec.Ports, r.Spec.Mounts, r.Spec.Disks = nil, nil, nil, nil
@@ -105,7 +111,7 @@ func (v *vm) newScratch(ctx context.Context) (*vm, error) {
 func (v *vm) whileStill(ctx context.Context, now provider.State, work func() error) error {
 	r := v.record
 	if now == provider.Suspended && !r.Unfinished.Restart {
-		return ui.Errorf("it is suspended, so its disk is not up to date").WithHint("run `devbox resume %s` or `devbox halt %[1]s` first.", v.name)
+		return v.suspendedDisk()
 	}
 	if now == provider.Stopped && !r.Unfinished.Restart {
 		return work()

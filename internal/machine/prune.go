@@ -65,7 +65,10 @@ func (l leftover) remove(ctx context.Context) error {
 	}
 	return l.project.change(ctx, []string{l.name}, func(b *batch) error {
 		// The question may have been open for a long time.
-		if now, err := b.vms[0].inspect(ctx); err != nil || now == provider.Running || !l.project.record.Gone() {
+		if current, err := l.project.record.Current(); err != nil || !current.Gone() {
+			return err
+		}
+		if now, err := b.vms[0].inspect(ctx); err != nil || now == provider.Running {
 			return err
 		}
 		return b.destroy(ctx)

@@ -70,9 +70,12 @@ func (v *vm) saveSnapshot(ctx context.Context, name string, now provider.State, 
 	case r.Phase != state.Ready:
 		return ui.Errorf("it has never been ready").WithHint("run `devbox up %s` first.", v.name)
 	case now == provider.Suspended && (at < 0 || r.Snapshots[at].Complete):
-		return ui.Errorf("it is suspended").WithHint("run `devbox resume %s` or `devbox halt %[1]s` first.", v.name)
+		return v.suspendedDisk()
 	case at >= 0 && r.Snapshots[at].Complete && !replace:
 		return ui.Errorf("it already has a snapshot %q", name).WithHint("choose another name, or replace it with -f.")
+	case at >= 0 && r.Snapshots[at].Complete && now == provider.Running && (!r.Snapshots[at].Running || len(r.Spec.Mounts) > 0):
+		// Not every running machine can be saved, and that would show only once the old snapshot is gone.
+		return ui.Errorf("snapshot %q cannot be replaced safely while it runs", name).WithHint("halt it first, or delete the snapshot yourself.")
 	case at >= 0:
 		// An interrupted save may still have the machine paused; deleting waits for that.
 		if err := v.deleteSnapshot(ctx, name); err != nil {
@@ -81,6 +84,9 @@ func (v *vm) saveSnapshot(ctx context.Context, name string, now provider.State, 
 		if now, err = v.inspect(ctx); err != nil {
 			return err
 		}
+	}
+	if now == provider.Suspended {
+		return v.suspendedDisk()
 	}
 	if shared, err := guest.SharedOf(r); err == nil {
 		shared.Retire(ctx) // or its end in the guest would come back with every restore

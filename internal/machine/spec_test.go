@@ -36,7 +36,7 @@ func TestCompare(t *testing.T) {
 		{``, `box = "https://me:hunter2@example.com/a.qcow2"`, []string{"rebuild box: debian/13 -> https://me:xxxxx@example.com/a.qcow2"}},
 		{``, "hostname = \"shop\"\ncpus = 1", []string{"rebuild hostname: web -> shop", "reload cpus: 2 -> 1"}},
 		{``, `ssh { user = "me" }`, []string{"rebuild ssh.user: none -> me"}},
-		{``, `libvirt { domain_type = "qemu" }`, []string{"rebuild libvirt.domain_type: auto -> qemu"}},
+		{``, `libvirt { domain_type = "qemu" }`, []string{"reload libvirt.domain_type: auto -> qemu"}},
 		{`disk "a" { size = 2 }`, `disk "a" { size = 3 }`, []string{"reload disk a: 2GiB -> 3GiB"}},
 		{`disk "a" { size = 2 }`, `disk "a" { size = 1 }`, []string{"rebuild disk a: 2GiB -> 1GiB"}},
 		{`disk "a" { size = 2 }`, `disk "b" { size = 2 }`, []string{"rebuild disk a: 2GiB -> none", "reload disk b: none -> 2GiB"}},

@@ -100,7 +100,7 @@ func (v *vm) reach(ctx context.Context) error {
 
 // noteMove saves where the machine is now reached, unless another command holds it and will do so itself.
 func (v *vm) noteMove(ctx context.Context) error {
-	leave, err := v.p.claim(ctx)
+	leave, err := v.p.record.Lock().Share(ctx, v.task)
 	if err != nil {
 		return err
 	}

@@ -79,6 +79,9 @@ func (v *vm) inspect(ctx context.Context) (provider.State, error) {
 
 // recover finishes what an interrupted command left, then inspects. The caller holds the machine's lock.
 func (v *vm) recover(ctx context.Context) (provider.State, error) {
+	if err := v.removeScratch(ctx); err != nil {
+		return provider.Unknown, err
+	}
 	if v.record != nil && !v.record.Exists() {
 		v.task.Sayf("clearing away what an interrupted command left")
 		if err := v.remove(ctx); err != nil {
@@ -107,6 +110,10 @@ func (v *vm) requireRunning(now provider.State) error {
 		return ui.Errorf("it is %s", now).WithHint("run `devbox resume %s`.", v.name)
 	}
 	return ui.Errorf("it is %s", now).WithHint("run `devbox up %s`.", v.name)
+}
+
+func (v *vm) suspendedDisk() error {
+	return ui.Errorf("it is suspended, so its disk is not up to date").WithHint("run `devbox resume %s` or `devbox halt %[1]s` first.", v.name)
 }
 
 func (v *vm) notCreated() error {

@@ -127,3 +127,27 @@ func TestTidyRemovesOnlyAnIdleEmptyProject(t *testing.T) {
 		t.Error("an empty project was kept")
 	}
 }
+
+func TestProjectRecordWithoutAnIDIsDamaged(t *testing.T) {
+	home, dir := HomeAt(t.TempDir()), t.TempDir()
+	p, err := home.ClaimProject(t.Context(), quiet(), dir, "shop")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(home.projectDir(p.ID), "project.json"), []byte(`{"format": 1}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if found, err := home.FindProject(dir); err != nil || found.ID != p.ID || found.Installation != p.Installation {
+		t.Errorf("found %+v, %v; want project %s", found, err, p.ID)
+	}
+}
+
+func TestNewerSpareIsNotReadAsNoMachine(t *testing.T) {
+	p := &Project{ID: NewID(), home: HomeAt(t.TempDir())}
+	if err := WriteFile(p.NewMachine("web").Path("record.json"+spareSuffix), []byte(`{"format": 2}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := p.Machine("web"); !errors.Is(err, ErrNewer) {
+		t.Errorf("got %v, want ErrNewer", err)
+	}
+}

@@ -18,6 +18,8 @@ find_link() {
 # nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
 nic() {
   find_link "$2" || { echo "no interface has the address $2" >&2 && return 1; }
+  # NetworkManager keeps an interface that it took before it was told to leave it.
+  if [ -n "$3" ] && has nmcli; then nmcli device set "$link" managed no 2>/dev/null || :; fi
   if [ "$link" != "$1" ]; then
     if [ -e "/sys/class/net/$1" ]; then
       ip link set "$1" down

@@ -7,6 +7,8 @@ grow_root() {
     case $point:$source in /:/dev/*) device=$source type=$kind ;; esac
   done </proc/mounts
   device=$(readlink -f "$device")
+  # A kernel that booted with no initramfs calls it /dev/root, which need not exist.
+  [ -b "$device" ] || device=/dev/$(basename "$(readlink -f "/sys/dev/block/$(mountpoint -d /)")")
   block=/sys/class/block/${device##*/}
   if [ -e "$block/partition" ]; then
     read -r number <"$block/partition"

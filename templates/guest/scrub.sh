@@ -28,6 +28,7 @@ scrub() {
 # reopen USER gives a box with no cloud-init its customary password, and host keys that are no machine's.
 reopen() {
   printf '%s:vagrant\n' "$1" | chpasswd
+  { echo 'PasswordAuthentication yes' && cat /etc/ssh/sshd_config; } | replace /etc/ssh/sshd_config
   ssh-keygen -A >/dev/null
 }
 

@@ -77,7 +77,7 @@ func (c config) Machine(m *devfile.Machine) provider.Options {
 	}
 	b := m.Block.Child(name)
 	return options{
-		{Name: settingDomainType, Value: b.Choice("domain_type", auto, auto, kvm, qemu)},
+		{Name: settingDomainType, Value: b.Choice("domain_type", auto, auto, kvm, qemu), Reload: true},
 		{Name: settingCPUModel, Value: plain(b, "cpu_model", "")},
 		{Name: settingMachineType, Value: plain(b, "machine_type", "")},
 		{Name: settingGraphics, Value: b.Choice("graphics", "none", "none", "spice", "vnc")},

@@ -28,6 +28,9 @@ func (p *Provider) Check(ctx context.Context, m *provider.Machine, bp *provider.
 		}
 	}
 	return p.work(ctx, m, func(j *job) error {
+		if _, err := j.findPool(j.notes.Pool); err != nil {
+			return err
+		}
 		_, _, err := j.chooseType(m.Spec)
 		return err
 	})
@@ -66,11 +69,12 @@ func (p *Provider) Create(ctx context.Context, m *provider.Machine, bp *provider
 	}
 	return p.work(ctx, m, func(j *job) error {
 		j.notes.Seed, j.notes.BoxDisks = bp.Seed.User != "" || !bp.Seed.Extra.Empty(), len(bp.Image.Extra)
-		if err := state.SavePrivate(m.Machine, j.notes); err != nil {
-			return err
-		}
 		s, err := j.site()
 		if err != nil {
+			return err
+		}
+		// Only now, so that a pool that cannot be used does not stand in Destroy's way.
+		if err := state.SavePrivate(m.Machine, j.notes); err != nil {
 			return err
 		}
 		release, err := s.basesLock().Share(ctx, s.task)
@@ -159,6 +163,15 @@ func (p *Provider) Update(ctx context.Context, m *provider.Machine, want state.S
 		}
 		if err := s.growDisks(want); err != nil {
 			return err
+		}
+		// The type stays unless the Devfile names another, or KVM has gone.
+		domainType, why, err := s.chooseType(want)
+		if err != nil {
+			return err
+		}
+		if domainType != m.DomainType && (domainType == qemu || want.Setting(settingDomainType) == kvm) {
+			m.DomainType = domainType
+			s.task.Sayf("domain type %s (%s)", domainType, why)
 		}
 		_, err = s.define(want)
 		return err

@@ -22,7 +22,7 @@ const (
 
 const (
 	kvmHint = `turn on virtualization in the host's firmware (or nested virtualization, in a VM) and let QEMU use /dev/kvm; ` +
-		"`devbox doctor` shows how. Or remove domain_type, to fall back to emulation."
+		"`devbox doctor` shows how. Or use emulation: remove domain_type, and `devbox reload` a machine that exists."
 	// stallLimit outlasts a boot loader's longest usual menu, which prints nothing to the serial port.
 	stallLimit  = 35 * time.Second
 	verdictLife = 24 * time.Hour
@@ -130,6 +130,9 @@ func (s *site) proveBoot(dom lv.Domain, log string, target guest.Target) error {
 			return ui.Errorf("%w: the guest stopped right after it started", errKVM).WithHint(kvmHint)
 		}
 		_, read, _, written, _, err := s.lv.DomainBlockStats(dom, "vda")
+		if err == nil && written > 1<<20 { // a guest with no serial console has mounted its disk
+			return nil
+		}
 		if progress := int64(len(console)) + read + written; err == nil && progress != last {
 			last, moved = progress, time.Now()
 		}

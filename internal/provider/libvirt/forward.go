@@ -39,6 +39,8 @@ var (
 // Dial implements provider.Provider.
 func (p *Provider) Dial(ctx context.Context, m *provider.Machine) error {
 	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		wait := m.Task.Wait("waiting for QEMU")
+		defer wait.End()
 		if started, err := j.ensureNetworks(); err != nil {
 			return err
 		} else if started {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
@@ -150,8 +151,15 @@ func foreign(kind, name string) error {
 	return ui.Errorf("libvirt %s %s %w", kind, name, errForeign).WithHint("rename or undefine it with virsh, then try again.")
 }
 
+// domainLimit is enough to save a very large memory to a slow disk.
+const domainLimit = 30 * time.Minute
+
 // onDomain runs an operation on the machine's domain, once libvirt has finished whatever it was doing to it.
 func (p *Provider) onDomain(ctx context.Context, m *provider.Machine, operation func(*job, lv.Domain) error) error {
+	// The daemon can be well while QEMU hangs.
+	ctx, cancel := context.WithTimeoutCause(ctx, domainLimit,
+		ui.Errorf("QEMU has not finished within %s", domainLimit).WithHint("check the pool's disk; `devbox halt -f` ends the machine."))
+	defer cancel()
 	return p.work(ctx, m, func(j *job) error {
 		dom, err := j.find("")
 		if err == nil {

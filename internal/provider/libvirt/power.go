@@ -10,6 +10,7 @@ import (
 
 	"devbox/internal/guest"
 	"devbox/internal/provider"
+	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -20,8 +21,8 @@ type status struct {
 }
 
 func (s *session) status(dom lv.Domain) (status, error) {
-	state, reason, err := s.lv.DomainGetState(dom, 0)
-	return status{lv.DomainState(state), reason}, err
+	now, reason, err := s.lv.DomainGetState(dom, 0)
+	return status{lv.DomainState(now), reason}, err
 }
 
 func (s status) off() bool { return s.state == lv.DomainShutoff || s.state == lv.DomainCrashed }
@@ -67,14 +68,7 @@ func (p *Provider) Inspect(ctx context.Context, m *provider.Machine) (provider.S
 func (j *job) inspect() (provider.State, error) {
 	dom, err := j.find("")
 	if errors.Is(err, errNoDomain) || errors.Is(err, errForeign) {
-		disks, err := j.findPool(j.notes.Pool)
-		if disks == nil {
-			return provider.NotCreated, err
-		}
-		if names, err := disks.list(machinePrefix(j.m.Stamp)); len(names) == 0 {
-			return provider.NotCreated, err
-		}
-		return provider.Stopped, nil
+		return j.inspectDisks()
 	}
 	if err != nil {
 		return provider.Unknown, err
@@ -91,6 +85,22 @@ func (j *job) inspect() (provider.State, error) {
 		return provider.Suspended, nil
 	}
 	return provider.Running, nil
+}
+
+// inspectDisks looks for a machine whose domain is gone. To say NotCreated gives its record up, so that takes proof.
+func (j *job) inspectDisks() (provider.State, error) {
+	disks, err := j.findPool(j.notes.Pool)
+	if disks == nil {
+		if j.m.Phase == state.Ready {
+			return provider.Stopped, err // the files may outlive the pool; Start defines it again and looks
+		}
+		return provider.NotCreated, err
+	}
+	stale := j.lv.StoragePoolRefresh(disks.handle, 0)
+	if names, err := disks.list(machinePrefix(j.m.Stamp)); err != nil || len(names) > 0 {
+		return provider.Stopped, err
+	}
+	return provider.NotCreated, stale
 }
 
 // Start implements provider.Provider. It puts back whatever was removed behind devbox's back, but for a disk.

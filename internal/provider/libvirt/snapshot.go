@@ -2,6 +2,7 @@ package libvirt
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	lv "github.com/digitalocean/go-libvirt"
@@ -49,7 +50,7 @@ func (p *Provider) SaveSnapshot(ctx context.Context, m *provider.Machine, name s
 
 // RestoreSnapshot implements provider.Snapshotter.
 func (p *Provider) RestoreSnapshot(ctx context.Context, m *provider.Machine, saved state.Snapshot) error {
-	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+	err := p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
 		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved.Name), 0)
 		if hasCode(err, lv.ErrNoDomainSnapshot) {
 			return ui.Errorf("%w: libvirt no longer has snapshot %s", provider.ErrUntouched, saved.Name).WithHint("`devbox snapshot delete %s` forgets it.", saved.Name)
@@ -77,6 +78,10 @@ func (p *Provider) RestoreSnapshot(ctx context.Context, m *provider.Machine, sav
 		}
 		return j.showing("restoring the snapshot", func() error { return j.lv.DomainRevertToSnapshot(snapshot, uint32(flags)) })
 	})
+	if errors.Is(err, errNoDomain) || errors.Is(err, errForeign) {
+		return ui.Errorf("%w: %w", provider.ErrUntouched, err)
+	}
+	return err
 }
 
 // DeleteSnapshot implements provider.Snapshotter.

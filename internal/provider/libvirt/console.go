@@ -44,6 +44,8 @@ func (j *job) watchLog(role, volume string) (string, error) {
 	return text, nil
 }
 
+const readTries = 3
+
 func (s *session) readLog(volume string) (string, error) {
 	logs, err := s.findPool(logPool)
 	if logs == nil {
@@ -53,7 +55,13 @@ func (s *session) readLog(volume string) (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	err = logs.read(volume, &text, 0)
+	// A download can fail when the file changes under it.
+	for range readTries {
+		text.Reset()
+		if err = logs.read(volume, &text, 0); err == nil {
+			break
+		}
+	}
 	return text.String(), err
 }
 

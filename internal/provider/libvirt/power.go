@@ -124,7 +124,7 @@ func (p *Provider) Start(ctx context.Context, m *provider.Machine) error {
 		case err != nil:
 			return err
 		case status.state == lv.DomainPaused:
-			return s.lv.DomainResume(dom)
+			return s.unlessRunning(dom, s.lv.DomainResume(dom))
 		case status.state == lv.DomainPmsuspended:
 			return s.lv.DomainPmWakeup(dom, 0)
 		case !status.off():
@@ -132,6 +132,16 @@ func (p *Provider) Start(ctx context.Context, m *provider.Machine) error {
 		}
 		return s.boot(dom)
 	})
+}
+
+// unlessRunning forgives a refusal to start a domain that a killed command's request has started meanwhile.
+func (s *session) unlessRunning(dom lv.Domain, err error) error {
+	if hasCode(err, lv.ErrOperationInvalid) {
+		if status, _ := s.settle(dom); status.state == lv.DomainRunning {
+			return nil
+		}
+	}
+	return err
 }
 
 func (s *site) requireDisk(part string) error {
@@ -182,7 +192,7 @@ func (s *site) boot(dom lv.Domain) error {
 	if err != nil {
 		return err
 	}
-	err = s.showing("starting the domain", func() error { return s.lv.DomainCreate(dom) })
+	err = s.showing("starting the domain", func() error { return s.unlessRunning(dom, s.lv.DomainCreate(dom)) })
 	if saved == 0 {
 		return explainStart(err, s.m.DomainType)
 	}
@@ -195,7 +205,7 @@ func (s *site) boot(dom lv.Domain) error {
 		s.task.Warnf("its saved memory was damaged, so libvirt booted it from its disk")
 	}
 	if status.state == lv.DomainPaused {
-		return s.lv.DomainResume(dom)
+		return s.unlessRunning(dom, s.lv.DomainResume(dom))
 	}
 	return err
 }
@@ -265,6 +275,10 @@ func (p *Provider) Suspend(ctx context.Context, m *provider.Machine) error {
 		if status, err := j.status(dom); err != nil || status.off() {
 			return err
 		}
-		return j.showing("saving the memory", func() error { return j.lv.DomainManagedSave(dom, uint32(lv.DomainSaveRunning)) })
+		err := j.showing("saving the memory", func() error { return j.lv.DomainManagedSave(dom, uint32(lv.DomainSaveRunning)) })
+		if saved, _ := j.lv.DomainHasManagedSaveImage(dom, 0); saved == 1 {
+			return nil // by this request, or by a killed command's that came first
+		}
+		return err
 	})
 }

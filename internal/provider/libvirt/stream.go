@@ -17,16 +17,20 @@ const (
 	maxPacketSize              = 64 << 20
 )
 
-// finishingConn ends downloads the way that libvirt's own client does.
+// finishingConn ends streams cleanly.
 //
-// go-libvirt leaves at a stream's empty last packet and never confirms it. The
-// daemon then keeps the stream open, and sometimes repeats that packet, on
-// which go-libvirt deadlocks. So those packets are held back and confirmed
-// here, and what go-libvirt sees is the daemon's answer to the confirmation.
+// go-libvirt leaves a stream at its first sign of an end, and deadlocks if the
+// daemon says anything more about it, which it may. So whatever follows is
+// dropped here. Nor does it confirm a download's end, without which the daemon
+// keeps the file open; that is done here too.
 type finishingConn struct {
 	net.Conn
-	pending  bytes.Buffer
-	finished uint32 // the serial of the last stream confirmed
+	pending bytes.Buffer
+	ended   map[uint32]bool // by serial
+}
+
+func finishing(conn net.Conn) *finishingConn {
+	return &finishingConn{Conn: conn, ended: map[uint32]bool{}}
 }
 
 func (c *finishingConn) Read(p []byte) (int, error) {
@@ -48,15 +52,23 @@ func (c *finishingConn) next() error {
 	if length < packetHeaderSize || length > maxPacketSize {
 		return fmt.Errorf("the other end does not speak libvirt's protocol; it said %q", header)
 	}
-	if length > packetHeaderSize || field(typeAt) != socket.Stream || field(statusAt) != socket.StatusContinue {
-		c.pending.Write(header[:])
-		_, err := io.CopyN(&c.pending, c.Conn, int64(length-packetHeaderSize))
+	body, serial := int64(length-packetHeaderSize), field(serialAt)
+	if c.ended[serial] {
+		_, err := io.CopyN(io.Discard, c.Conn, body)
 		return err
 	}
-	if field(serialAt) == c.finished {
+	c.pending.Write(header[:])
+	if _, err := io.CopyN(&c.pending, c.Conn, body); err != nil {
+		return err
+	}
+	isStream, status := field(typeAt) == socket.Stream, field(statusAt)
+	lastOfDownload := isStream && status == socket.StatusContinue && body == 0
+	if lastOfDownload || status == socket.StatusError || isStream && status == socket.StatusOK {
+		c.ended[serial] = true
+	}
+	if !lastOfDownload {
 		return nil
 	}
-	c.finished = field(serialAt)
 	binary.BigEndian.PutUint32(header[statusAt:], socket.StatusOK)
 	_, err := c.Write(header[:])
 	return err

@@ -27,14 +27,20 @@ type scriptedConn struct {
 func (c *scriptedConn) Read(p []byte) (int, error)  { return c.in.Read(p) }
 func (c *scriptedConn) Write(p []byte) (int, error) { return c.out.Write(p) }
 
-func TestRepeatedEndOfStreamIsConfirmedOnce(t *testing.T) {
-	data, end, confirmation := streamPacket(socket.StatusContinue, "data"), streamPacket(socket.StatusContinue, ""), streamPacket(socket.StatusOK, "")
-	daemon := &scriptedConn{in: bytes.NewReader(slices.Concat(data, end, end, confirmation))}
-	seen, err := io.ReadAll(&finishingConn{Conn: daemon})
-	if want := slices.Concat(data, confirmation); err != nil || !bytes.Equal(seen, want) {
-		t.Errorf("go-libvirt sees %x, %v; want %x", seen, err, want)
-	}
-	if !bytes.Equal(daemon.out.Bytes(), confirmation) {
-		t.Errorf("the daemon gets %x; want %x", daemon.out.Bytes(), confirmation)
+func TestNothingFollowsTheEndOfAStream(t *testing.T) {
+	data, end := streamPacket(socket.StatusContinue, "data"), streamPacket(socket.StatusContinue, "")
+	done, failure := streamPacket(socket.StatusOK, ""), streamPacket(socket.StatusError, "why")
+	for name, c := range map[string]struct{ sent, seen, answered []byte }{
+		"download":        {slices.Concat(data, end, end, data, failure, done), slices.Concat(data, end), done},
+		"failed download": {slices.Concat(data, failure, end), slices.Concat(data, failure), nil},
+		"upload":          {slices.Concat(done, failure), done, nil},
+	} {
+		daemon := &scriptedConn{in: bytes.NewReader(c.sent)}
+		if seen, err := io.ReadAll(finishing(daemon)); err != nil || !bytes.Equal(seen, c.seen) {
+			t.Errorf("%s: go-libvirt sees %x, %v; want %x", name, seen, err, c.seen)
+		}
+		if !bytes.Equal(daemon.out.Bytes(), c.answered) {
+			t.Errorf("%s: the daemon gets %x; want %x", name, daemon.out.Bytes(), c.answered)
+		}
 	}
 }

@@ -69,7 +69,7 @@ func (r *relay) serve(client net.Conn) {
 	defer func() { _ = daemon.Close() }()
 	go eachPacket(daemon, func(packet []byte) {
 		if r.claimVMX {
-			packet = bytes.ReplaceAll(packet, []byte("name='vme'"), []byte("name='vmx'"))
+			packet = bytes.ReplaceAll(packet, []byte("name='fpu'"), []byte("name='vmx'"))
 		}
 		_, _ = client.Write(packet)
 	})

@@ -44,8 +44,6 @@ func (j *job) watchLog(role, volume string) (string, error) {
 	return text, nil
 }
 
-const readTries = 3
-
 func (s *session) readLog(volume string) (string, error) {
 	logs, err := s.findPool(logPool)
 	if logs == nil {
@@ -55,13 +53,7 @@ func (s *session) readLog(volume string) (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	// A download can fail when the file changes under it.
-	for range readTries {
-		text.Reset()
-		if err = logs.read(volume, &text, 0); err == nil {
-			break
-		}
-	}
+	err = logs.read(volume, &text, 0)
 	return text.String(), err
 }
 

@@ -5,10 +5,16 @@ import (
 	"io"
 	"os"
 
+	"libvirt.org/go/libvirtxml"
+
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
+
+// qcow2 discards only whole clusters. With clusters as small as the guest's
+// blocks, trimming drops every deleted file, and with them old copies of keys.
+const blockCluster, usualCluster = 4 << 10, 64 << 10
 
 // Copy implements provider.Exporter.
 func (p *Provider) Copy(ctx context.Context, m, scratch *provider.Machine) error {
@@ -33,7 +39,7 @@ func (p *Provider) Copy(ctx context.Context, m, scratch *provider.Machine) error
 		if err != nil {
 			return err
 		}
-		if err := s.disks.flatten(j.volumeName(rootVolume), s.volumeName(rootVolume)); err != nil {
+		if err := s.disks.flatten(j.volumeName(rootVolume), s.volumeName(rootVolume), blockCluster); err != nil {
 			return err
 		}
 		_, err = s.define(scratch.Spec)
@@ -50,7 +56,7 @@ func (p *Provider) Export(ctx context.Context, scratch *provider.Machine, w io.W
 		}
 		// A second copy leaves out the clusters that the guest has freed.
 		compact := s.volumeName("export.qcow2")
-		if err := s.disks.flatten(s.volumeName(rootVolume), compact); err != nil {
+		if err := s.disks.flatten(s.volumeName(rootVolume), compact, usualCluster); err != nil {
 			return err
 		}
 		return s.disks.read(compact, w, 0)
@@ -58,7 +64,7 @@ func (p *Provider) Export(ctx context.Context, scratch *provider.Machine, w io.W
 }
 
 // flatten copies a volume and all that it is built on into one new volume.
-func (p *pool) flatten(from, to string) error {
+func (p *pool) flatten(from, to string, cluster uint64) error {
 	source, err := p.lv.StorageVolLookupByName(p.handle, from)
 	if err != nil {
 		return err
@@ -67,7 +73,9 @@ func (p *pool) flatten(from, to string) error {
 	if err != nil {
 		return err
 	}
-	text, err := volumeXML(to, "qcow2", size, nil)
+	def := volumeDef(to, "qcow2", size, nil)
+	def.Target.ClusterSize = &libvirtxml.StorageVolumeTargetClusterSize{Value: cluster}
+	text, err := def.Marshal()
 	if err != nil {
 		return err
 	}

@@ -140,8 +140,8 @@ func (p *pool) has(name string) (bool, error) {
 // backing is the image under an overlay.
 type backing struct{ path, format string }
 
-func volumeXML(name, format string, size int64, under *backing) (string, error) {
-	def := libvirtxml.StorageVolume{
+func volumeDef(name, format string, size int64, under *backing) *libvirtxml.StorageVolume {
+	def := &libvirtxml.StorageVolume{
 		Name:       name,
 		Capacity:   &libvirtxml.StorageVolumeSize{Value: uint64(size)},
 		Allocation: &libvirtxml.StorageVolumeSize{},
@@ -156,12 +156,12 @@ func volumeXML(name, format string, size int64, under *backing) (string, error) 
 	if under != nil {
 		def.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: under.path, Format: &libvirtxml.StorageVolumeTargetFormat{Type: under.format}}
 	}
-	return def.Marshal()
+	return def
 }
 
 // create makes a new volume, and fails if there is one of that name.
 func (p *pool) create(name, format string, size int64, under *backing) error {
-	text, err := volumeXML(name, format, size, under)
+	text, err := volumeDef(name, format, size, under).Marshal()
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,7 @@ func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, err
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, c.close)()
-	c.Libvirt = lv.NewWithDialer(dialers.NewAlreadyConnected(finishing(c.socket)))
+	c.Libvirt = lv.NewWithDialer(dialers.NewAlreadyConnected(orderly(c.socket)))
 	if err = c.ConnectToURI(lv.ConnectURI(p.uri.local())); err == nil {
 		return c, nil
 	}

@@ -17,61 +17,87 @@ const (
 	maxPacketSize              = 64 << 20
 )
 
-// finishingConn ends streams cleanly.
+// orderlyConn hands go-libvirt a stream's packets in the one order that it can take.
 //
-// go-libvirt leaves a stream at its first sign of an end, and deadlocks if the
-// daemon says anything more about it, which it may. So whatever follows is
-// dropped here. Nor does it confirm a download's end, without which the daemon
-// keeps the file open; that is done here too.
-type finishingConn struct {
+// The daemon may send a download's first data before its reply to the call, and
+// go-libvirt then loses that data. It leaves a stream at the first sign of an
+// end, and deadlocks if anything follows. Nor does it confirm a download's end,
+// without which the daemon keeps the file open.
+type orderlyConn struct {
 	net.Conn
 	pending bytes.Buffer
-	ended   map[uint32]bool // by serial
+	early   [][]byte // stream packets whose call has no reply yet
+	calls   map[uint32]callPhase
 }
 
-func finishing(conn net.Conn) *finishingConn {
-	return &finishingConn{Conn: conn, ended: map[uint32]bool{}}
+type callPhase byte
+
+const (
+	unanswered callPhase = iota
+	answered
+	ended
+)
+
+func orderly(conn net.Conn) *orderlyConn {
+	return &orderlyConn{Conn: conn, calls: map[uint32]callPhase{}}
 }
 
-func (c *finishingConn) Read(p []byte) (int, error) {
+func (c *orderlyConn) Read(p []byte) (int, error) {
 	for c.pending.Len() == 0 {
-		if err := c.next(); err != nil {
+		packet, err := readPacket(c.Conn)
+		if err == nil {
+			err = c.take(packet)
+		}
+		if err != nil {
 			return 0, err
 		}
 	}
 	return c.pending.Read(p)
 }
 
-func (c *finishingConn) next() error {
+func readPacket(r io.Reader) ([]byte, error) {
 	var header [packetHeaderSize]byte
-	if _, err := io.ReadFull(c.Conn, header[:]); err != nil {
-		return err
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return nil, err
 	}
-	field := func(at int) uint32 { return binary.BigEndian.Uint32(header[at:]) }
-	length := field(0)
+	length := binary.BigEndian.Uint32(header[:])
 	if length < packetHeaderSize || length > maxPacketSize {
-		return fmt.Errorf("the other end does not speak libvirt's protocol; it said %q", header)
+		return nil, fmt.Errorf("the other end does not speak libvirt's protocol; it said %q", header)
 	}
-	body, serial := int64(length-packetHeaderSize), field(serialAt)
-	if c.ended[serial] {
-		_, err := io.CopyN(io.Discard, c.Conn, body)
-		return err
-	}
-	c.pending.Write(header[:])
-	if _, err := io.CopyN(&c.pending, c.Conn, body); err != nil {
-		return err
-	}
-	isStream, status := field(typeAt) == socket.Stream, field(statusAt)
-	lastOfDownload := isStream && status == socket.StatusContinue && body == 0
-	if lastOfDownload || status == socket.StatusError || isStream && status == socket.StatusOK {
-		c.ended[serial] = true
-	}
-	if !lastOfDownload {
+	packet := append(make([]byte, 0, length), header[:]...)[:length]
+	_, err := io.ReadFull(r, packet[packetHeaderSize:])
+	return packet, err
+}
+
+func (c *orderlyConn) take(packet []byte) error {
+	field := func(at int) uint32 { return binary.BigEndian.Uint32(packet[at:]) }
+	serial, status, isStream := field(serialAt), field(statusAt), field(typeAt) == socket.Stream
+	switch phase := c.calls[serial]; {
+	case phase == ended:
+		return nil
+	case phase == unanswered && isStream:
+		c.early = append(c.early, packet)
 		return nil
 	}
-	binary.BigEndian.PutUint32(header[statusAt:], socket.StatusOK)
-	_, err := c.Write(header[:])
-	return err
+	c.pending.Write(packet)
+	c.calls[serial] = answered
+	lastOfDownload := isStream && status == socket.StatusContinue && len(packet) == packetHeaderSize
+	if lastOfDownload || status == socket.StatusError || isStream && status == socket.StatusOK {
+		c.calls[serial] = ended
+	}
+	if lastOfDownload {
+		binary.BigEndian.PutUint32(packet[statusAt:], socket.StatusOK)
+		_, err := c.Write(packet)
+		return err
+	}
+	early := c.early
+	c.early = nil
+	for _, held := range early {
+		if err := c.take(held); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // patientWriter keeps its first error to itself, since go-libvirt can deadlock when a download's writer fails.

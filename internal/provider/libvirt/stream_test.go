@@ -27,16 +27,20 @@ type scriptedConn struct {
 func (c *scriptedConn) Read(p []byte) (int, error)  { return c.in.Read(p) }
 func (c *scriptedConn) Write(p []byte) (int, error) { return c.out.Write(p) }
 
-func TestNothingFollowsTheEndOfAStream(t *testing.T) {
+func TestStreamsArriveInOrder(t *testing.T) {
 	data, end := streamPacket(socket.StatusContinue, "data"), streamPacket(socket.StatusContinue, "")
 	done, failure := streamPacket(socket.StatusOK, ""), streamPacket(socket.StatusError, "why")
+	reply := streamPacket(socket.StatusOK, "")
+	binary.BigEndian.PutUint32(reply[typeAt:], socket.Reply)
 	for name, c := range map[string]struct{ sent, seen, answered []byte }{
-		"download":        {slices.Concat(data, end, end, data, failure, done), slices.Concat(data, end), done},
-		"failed download": {slices.Concat(data, failure, end), slices.Concat(data, failure), nil},
-		"upload":          {slices.Concat(done, failure), done, nil},
+		"download":        {slices.Concat(reply, data, end, end, data, failure, done), slices.Concat(reply, data, end), done},
+		"late reply":      {slices.Concat(data, reply, end, done), slices.Concat(reply, data, end), done},
+		"reply last":      {slices.Concat(data, data, end, reply, done), slices.Concat(reply, data, data, end), done},
+		"failed download": {slices.Concat(reply, data, failure, end), slices.Concat(reply, data, failure), nil},
+		"upload":          {slices.Concat(reply, done, failure), slices.Concat(reply, done), nil},
 	} {
 		daemon := &scriptedConn{in: bytes.NewReader(c.sent)}
-		if seen, err := io.ReadAll(finishing(daemon)); err != nil || !bytes.Equal(seen, c.seen) {
+		if seen, err := io.ReadAll(orderly(daemon)); err != nil || !bytes.Equal(seen, c.seen) {
 			t.Errorf("%s: go-libvirt sees %x, %v; want %x", name, seen, err, c.seen)
 		}
 		if !bytes.Equal(daemon.out.Bytes(), c.answered) {

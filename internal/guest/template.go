@@ -16,7 +16,7 @@ import (
 )
 
 func templateScripts(user string) (slim, arm *script) {
-	return newScript("template").call("slim_template", user),
+	return newScript("clock", "template").call("slim_template", user),
 		newScript("login", "template").call("arm_template", templates.AwaitIdentity)
 }
 
@@ -74,7 +74,7 @@ func (id Identity) Message() ([]byte, error) {
 	var random [seedSize + 16]byte
 	_, _ = rand.Read(random[:]) // never fails
 	user, machineID := id.Setup.User, fmt.Sprintf("%x", random[seedSize:])
-	s := newScript(append([]string{"clone"}, setupLibraries...)...).
+	s := newScript(append([]string{"clock", "clone"}, setupLibraries...)...).
 		call("report_failure", identityFailure).
 		call("catch_up_clock").
 		call("set_hostname", id.Hostname).

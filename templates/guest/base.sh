@@ -18,6 +18,3 @@ replace() {
   mv "$1.devbox" "$1"
   relabel "$1"
 }
-
-# set_clock SECONDS
-set_clock() { date -u -s "@$1" >/dev/null; }

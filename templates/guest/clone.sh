@@ -7,12 +7,6 @@ report_failure() {
   trap 'echo "<2>$failure (exit status $?)"' EXIT
 }
 
-# The hardware clock follows the host's, even while the guest is saved.
-catch_up_clock() {
-  read -r now </sys/class/rtc/rtc0/since_epoch
-  set_clock "$now"
-}
-
 # set_machine_id ID
 set_machine_id() {
   [ -e /etc/machine-id ] || return 0

@@ -3,7 +3,7 @@
 
 # slim_template USER makes the saved memory small.
 slim_template() {
-  [ -r /sys/class/rtc/rtc0/since_epoch ] || { echo 'the guest has no hardware clock to read the time from' >&2 && return 1; }
+  hardware_time || { echo 'the guest has no hardware clock to read the time from' >&2 && return 1; }
   # These would be the same in every copy.
   rm -rf /etc/ssh/ssh_host_rsa_key* /etc/ssh/ssh_host_ecdsa_key* /etc/ssh/ssh_host_dsa_key* \
     /var/lib/systemd/random-seed /var/lib/seedrng

@@ -1,0 +1,49 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+)
+
+// SetClock steps the guest's clock, which stands still while the guest is saved.
+func SetClock(ctx context.Context, r Runner) error {
+	return newScript("clock").call("set_clock", strconv.FormatInt(time.Now().Unix(), 10)).run(ctx, r, true, "setting the clock")
+}
+
+// GrowRoot extends the root partition and file system to the end of the disk.
+func GrowRoot(ctx context.Context, r Runner) error {
+	return newScript("grow").call("grow_root").run(ctx, r, true, "growing the root file system")
+}
+
+// Flush writes the guest's caches to disk.
+func Flush(ctx context.Context, r Runner) error {
+	return newScript().call("sync").run(ctx, r, false, "flushing the disk")
+}
+
+// PowerOff asks the guest's own init to shut down.
+func PowerOff(ctx context.Context, r Runner) error { return power(ctx, r, "poweroff") }
+
+func power(ctx context.Context, r Runner, command string) error {
+	if err := newScript().call(command).run(ctx, r, true, command); !errors.Is(err, ErrLost) {
+		if exit, ok := errors.AsType[*ExitError](err); !ok || exit.Status < 128 { // the shutdown may kill its own messenger
+			return err
+		}
+	}
+	return nil
+}
+
+// Reboot asks the guest to restart and closes the login. It returns the id of the boot that is ending.
+func (c *Conn) Reboot(ctx context.Context) (bootID string, err error) {
+	if bootID, err = c.BootID(ctx); err != nil {
+		return "", err
+	}
+	defer c.Close()
+	return bootID, power(ctx, c, "reboot")
+}
+
+// BootID differs after every boot.
+func (c *Conn) BootID(ctx context.Context) (string, error) {
+	return newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, c, false)
+}

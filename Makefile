@@ -5,7 +5,11 @@ ifndef VERSION
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 endif
 
-GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# The linters, the binary and the guest tests have the same flags, so that each dependency is compiled once for all.
+export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(shell go env GOFLAGS 2>/dev/null) -trimpath)
+
+GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 SOURCES = go.mod go.sum $(shell find cmd internal boxes templates -name testdata -prune -o -type f -print 2>/dev/null)
 
 # RUN selects guest tests. It travels in the environment, where a regexp needs no quoting.
@@ -39,19 +43,21 @@ linter:
 	@scripts/tool golangci-lint >/dev/null
 
 images:
-	@scripts/images >/dev/null
+	@scripts/images bookworm trixie >/dev/null
 
 lint:
 	@scripts/lint
 
 unit:
-	go test -race ./...
+	CGO_ENABLED=1 go test -race ./...
 
 guests: build images
 	@scripts/guests guests 60m "$$RUN" '^TestLong'
 
-guests-long: build images
-	@scripts/guests guests 60m "$${RUN:-^TestLong}"
+guests-long: build
+	@scripts/deps run image test long
+	@scripts/images bookworm trixie minimal vagrant >/dev/null
+	@scripts/guests guests 2h "$${RUN:-^TestLong}"
 
 soak: build images
 	@scripts/guests guests,soak 3h "$${RUN:-Soak}"

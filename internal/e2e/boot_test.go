@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -122,6 +123,28 @@ func TestDoctor(t *testing.T) {
 	p.env = []string{"LIBVIRT_DEFAULT_URI=qemu:///system", "PATH=/nowhere"}
 	has(t, p.exits(1, "doctor"), `libvirt +failure +this user may not use`, "fix +join the libvirt group",
 		`OpenSSH +failure`, `fix +sudo .* openssh`, `Ansible +warning`)
+}
+
+// With no system to boot, this is the quick test of a user who has no set-up and no daemon running.
+func TestSessionDaemon(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, unprivileged, "bookworm.qcow2", `
+network "lab" {}
+machine "web" {
+  box = "./blank.img"
+  ssh { enabled = false }
+  nic "lab" {}
+  port "p" { guest = 80 }
+}
+`)
+	p.blankDisk()
+	for _, command := range []string{"up", "snapshot save s", "suspend", "resume", "snapshot restore s"} {
+		p.must(strings.Fields(command)...)
+	}
+	web := p.status("web")
+	equal(t, p.virsh("domstate", *web.ID), "running")
+	has(t, p.virsh("qemu-monitor-command", "--hmp", *web.ID, "info usernet"), fmt.Sprint(`127\.0\.0\.1 +`, web.Ports[0].Host, ` .* 80 `))
+	p.destroyAll()
 }
 
 func TestPoolThatQEMUCannotEnter(t *testing.T) {

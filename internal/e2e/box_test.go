@@ -70,7 +70,7 @@ machine "web" {
 	other.destroyAll()
 }
 
-func TestVagrantBox(t *testing.T) {
+func TestLongVagrantBox(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "vagrant.box", `
 network "lab" {}

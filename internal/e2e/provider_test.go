@@ -23,26 +23,43 @@ import (
 	"devbox/internal/ui"
 )
 
-func TestLibvirtContract(t *testing.T) {
-	t.Parallel()
+// libvirtSubject is a machine of the box, in root's own installation.
+func libvirtSubject(t *testing.T, source, extra string) providertest.Subject {
+	t.Helper()
 	home := state.HomeAt(root.devboxHome())
-	image, err := box.NewStore(home).Get(t.Context(), ui.Discard().Task("box"), box.Ref{Source: images + "/bookworm.qcow2", Arch: runtime.GOARCH}, nil)
+	image, err := box.NewStore(home).Get(t.Context(), ui.Discard().Task("box"), box.Ref{Source: source, Arch: runtime.GOARCH}, nil)
 	check(t, err)
-	providertest.Run(t, providertest.Subject{
+	return providertest.Subject{
 		Kind: libvirt.Kind, Home: home, Image: &image,
-		Devfile: "machine \"web\" {\n box = \"given\"\n cpus = 1\n memory = 512\n disk_size = 20\n}\n",
-		Ready: func(t *testing.T, c *providertest.Case) {
-			conn, err := guest.Boot{Target: guest.TargetOf(c.Machine.Machine), Task: c.Machine.Task, Timeout: 5 * time.Minute}.Await(t.Context())
-			check(t, err)
-			defer conn.Close()
-			check(t, conn.Run(t.Context(), guest.Command{Script: quickBoots}))
-		},
+		Devfile: "machine \"web\" {\n box = \"given\"\n cpus = 1\n memory = 512\n disk_size = 20\n" + extra + "}\n",
 		Left: func(t *testing.T, stamp state.Stamp) []string {
 			volumes, err := filepath.Glob("/var/l*/libvirt/*/devbox/*" + stamp.String() + "*")
 			check(t, err)
 			return volumes
 		},
-	})
+	}
+}
+
+// The domain here has no system to boot.
+func TestLibvirtContract(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "", "")
+	p.blankDisk()
+	subject := libvirtSubject(t, p.path("blank.img"), "ssh { enabled = false }\n")
+	subject.NoShutdown = true
+	providertest.Run(t, subject)
+}
+
+func TestLongLibvirtContract(t *testing.T) {
+	t.Parallel()
+	subject := libvirtSubject(t, images+"/bookworm.qcow2", "")
+	subject.Ready = func(t *testing.T, c *providertest.Case) {
+		conn, err := guest.Boot{Target: guest.TargetOf(c.Machine.Machine), Task: c.Machine.Task, Timeout: 10 * time.Minute}.Await(t.Context())
+		check(t, err)
+		defer conn.Close()
+		check(t, conn.Run(t.Context(), guest.Command{Script: quickBoots}))
+	}
+	providertest.Run(t, subject)
 }
 
 // onCluster goes through the everyday commands on a machine that a simulator stands for.

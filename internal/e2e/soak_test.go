@@ -90,7 +90,7 @@ machine "cold" {
 	var slowest time.Duration
 	for round, killed := 0, 0; killed < kills; round++ {
 		tr := deck[round%len(deck)]
-		args := strings.Fields(strings.Replace(tr.command, "URL", server.URL+"/minimal.qcow2", 1))
+		args := strings.Fields(strings.Replace(tr.command, "URL", server.URL+"/trixie.qcow2", 1))
 		p.must("up")
 		p.in("web", "echo kept > data; "+quickBoots)
 		tr.before(p)

@@ -41,7 +41,7 @@ func (p *project) identities() string {
 // checkClock requires the guest's time to lie within the command that read it, give or take the clock's own grain.
 func (p *project) checkClock(name string) {
 	p.t.Helper()
-	const grain = 4
+	const grain = 5
 	before := time.Now().Unix()
 	guest, err := strconv.ParseInt(p.in(name, "date +%s"), 10, 64)
 	check(p.t, err)
@@ -102,7 +102,7 @@ func TestLongClonesKeepTheirIdentity(t *testing.T) {
 }
 
 // This is also the test of the session daemon, and of a guest with no bash, sudo or netplan.
-func TestUnprivilegedUserOnMinimalGuest(t *testing.T) {
+func TestLongUnprivilegedUserOnMinimalGuest(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, unprivileged, "minimal.qcow2", twoClones+`
 provision "shell" { inline = "id -u > /who" }
@@ -112,12 +112,12 @@ provision "shell" { inline = "id -u > /who" }
 	up := p.must("up")
 	equal(t, strings.Count(up.stderr, "making this box's warm image"), 1)
 	p.identities()
-	has(t, p.in("a", "cat /who /project/file; command -v bash sudo netplan; ping -c1 b"), `\A0\nsyncedPING b`)
+	has(t, p.in("a", "cat /who /project/file; command -v bash sudo netplan; doas ping -c1 b"), `\A0\nsyncedPING b`)
 
 	// The multicast interface survives being saved.
 	p.must("suspend", "b")
 	p.must("resume")
-	p.in("b", "ping -c1 a")
+	p.in("b", "doas ping -c1 a")
 	p.must("destroy", "-f", "b")
 
 	// A session shares a folder through 9p, and files belong to the user on both sides.

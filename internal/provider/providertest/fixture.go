@@ -118,11 +118,11 @@ func (f *Fixture) Connect(t testing.TB, env provider.Env) provider.Provider {
 // its blueprint. Whatever bears the stamp is destroyed when the test ends.
 func (f *Fixture) Prepare(t testing.TB, name string) *Case {
 	t.Helper()
-	config := f.File.Machine(name)
-	if config == nil {
+	options, declared := f.options[name]
+	if !declared {
 		t.Fatalf("the Devfile has no machine %q", name)
 	}
-	options := f.options[name]
+	config := f.File.Machine(name)
 	record := f.Project.NewMachine(name)
 	record.Provider, record.Endpoint, record.Firmware = config.Provider, f.Endpoint, config.Firmware
 	record.Spec = specOf(config, options)

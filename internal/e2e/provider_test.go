@@ -92,10 +92,19 @@ func TestLongProxmox(t *testing.T) {
 	t.Parallel()
 	const address = "10.99.0.10"
 	dir := t.TempDir()
-	check(t, exec.Command("ip", "addr", "replace", address+"/32", "dev", "lo").Run())
+	// QEMU shows the guest a connection's source, which must not be the guest's own address.
+	check(t, exec.Command("sh", "-c", `ip addr replace "$0" dev lo && ip route replace local "$0" dev lo table local src 127.0.0.1`, address).Run())
 	check(t, exec.Command("qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", images+"/bookworm.qcow2", dir+"/disk").Run())
 	running, stop := context.WithCancel(t.Context())
 	defer stop()
+	console, err := os.Create(dir + "/console")
+	check(t, err)
+	defer func() {
+		if text, _ := os.ReadFile(console.Name()); t.Failed() {
+			t.Log(ui.LastLines(ui.Printable(string(text)), 40))
+		}
+		_ = console.Close()
+	}()
 	var seed string
 	sim := pvesim.New(t, pvesim.Options{
 		OnStart: func(vm pvesim.VM) error {
@@ -103,10 +112,12 @@ func TestLongProxmox(t *testing.T) {
 			if err := os.WriteFile(dir+"/seed", vm.Seed, 0o600); err != nil {
 				return err
 			}
-			return exec.CommandContext(running, "qemu-system-x86_64", "-display", "none", "-m", "512", "-serial", "null",
+			qemu := exec.CommandContext(running, "qemu-system-x86_64", "-display", "none", "-m", "512", "-serial", "stdio",
 				"-drive", "file="+dir+"/disk,if=virtio", "-device", "virtio-rng-pci", "-device", "virtio-scsi-pci",
 				"-drive", "file="+dir+"/seed,if=none,id=seed,media=cdrom", "-device", "scsi-cd,drive=seed",
-				"-nic", "user,model=virtio,restrict=on,net=10.99.0.0/24,mac="+vm.MACs[0]+",hostfwd=tcp:"+address+":22-"+address+":22").Start()
+				"-nic", "user,model=virtio,restrict=on,net=10.99.0.0/24,mac="+vm.MACs[0]+",hostfwd=tcp:"+address+":22-"+address+":22")
+			qemu.Stdout, qemu.Stderr = console, console
+			return qemu.Start()
 		},
 		OnStop: func(pvesim.VM, bool) { stop() },
 	})

@@ -31,6 +31,8 @@ const (
 	// refusedPause keeps failed logins from adding up to a ban: OpenSSH 9.8 counts five seconds for each.
 	refusedPause = 5 * time.Second
 	consoleLines = 15
+	// fullPatience is how long a guest on a crowded host may take to greet a connection.
+	fullPatience = 40 * time.Second
 )
 
 var errTimeout = errors.New("time-out")
@@ -63,15 +65,16 @@ type bootWatch struct {
 	console string
 	seen    reading
 	last    error // why the last login failed; nil while logged in
+	patient bool  // that login was given fullPatience
 }
 
 func (w *bootWatch) login(ctx context.Context) (*Conn, error) {
 	start := time.Now()
 	for refusals := 0; ; {
-		// Early on, silence means that the guest has no network yet. Later it may just be slow.
-		conn, err := Dial(ctx, w.Target, min(2*time.Second+time.Since(start)/4, 30*time.Second))
+		patience := w.patience(time.Since(start))
+		conn, err := Dial(ctx, w.Target, patience)
 		if ctx.Err() == nil { // an attempt that was cut off says nothing of the guest
-			w.note(err)
+			w.note(err, patience)
 		}
 		if err == nil && w.Ready != nil {
 			if err = w.Ready(ctx, conn); err != nil {
@@ -99,9 +102,20 @@ func (w *bootWatch) login(ctx context.Context) (*Conn, error) {
 	}
 }
 
-func (w *bootWatch) note(login error) {
+// patience is short early on, when silence means that the guest has no network yet. Later it may just be slow.
+func (w *bootWatch) patience(waited time.Duration) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.seen.settled {
+		return fullPatience
+	}
+	return min(2*time.Second+waited/4, fullPatience)
+}
+
+func (w *bootWatch) note(login error, patience time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.patient = patience == fullPatience
 	// A ban looks like silence, and must not hide the refusals that earned it.
 	if login == nil || w.last == nil || errors.Is(w.last, ErrNoAnswer) || !errors.Is(login, ErrNoAnswer) {
 		w.last = login
@@ -138,7 +152,7 @@ func (w *bootWatch) watchConsole(ctx context.Context) error {
 			w.seen = readConsole(w.console)
 		}
 		w.wait.Set("waiting for " + w.subject())
-		seen, login := w.seen, w.last
+		seen, login, patient := w.seen, w.last, w.patient
 		w.mu.Unlock()
 		switch {
 		case login == nil:
@@ -151,7 +165,7 @@ func (w *bootWatch) watchConsole(ctx context.Context) error {
 			settledAt = time.Time{}
 		case settledAt.IsZero():
 			settledAt = time.Now()
-		case time.Since(settledAt) > w.grace(seen):
+		case patient && time.Since(settledAt) > w.grace(seen):
 			return w.bootedWithoutLogin(seen, login)
 		}
 	}

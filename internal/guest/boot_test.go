@@ -103,8 +103,16 @@ func TestBootSaysWhatItWaitsFor(t *testing.T) {
 		{nil, "cloud-init to finish"},
 		{ErrNoAnswer, "the kernel"}, // a reboot
 	} {
-		if w.note(step.login); w.subject() != step.want {
+		if w.note(step.login, fullPatience); w.subject() != step.want {
 			t.Errorf("after %v: got %q, want %q", step.login, w.subject(), step.want)
+		}
+	}
+}
+
+func TestBootIsPatientWithAGuestThatHasBooted(t *testing.T) {
+	for console, want := range map[string]time.Duration{kernelText: 2 * time.Second, finishedText: fullPatience} {
+		if got := (&bootWatch{seen: readConsole(console)}).patience(0); got != want {
+			t.Errorf("after %q: got %s, want %s", console, got, want)
 		}
 	}
 }

@@ -275,6 +275,7 @@ machine "web" {
 	p.write("site.yml", "- hosts: all\n  gather_facts: false\n  tasks:\n    - raw: echo ansible > played\n")
 	has(t, p.exits(1, "up"), "cannot reach libvirt at qemu.ssh://hypervisor/system")
 	startSSHD(t, p)
+	t.Cleanup(func() { p.must("destroy", "-f") }) // while sshd still runs
 	has(t, p.must("up"), "restored from warm image", "on hypervisor, not on this computer")
 	has(t, p.must("ssh-config"), "ProxyCommand ssh .* -W 127.0.0.1:")
 	equal(t, p.in("web", "cat played /project/file"), "ansible\nsynced")

@@ -192,3 +192,16 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	p.must("box", "prune", "-f")
 	lacks(t, p.virsh("vol-list", "devbox"), strings.Split(filepath.Base(disk), "-warm-")[0])
 }
+
+func TestAnotherURIToTheSameDaemonSparesTheWarmImage(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p.must("up")
+	other := newProject(t, root, "bookworm.qcow2", "machine \"web\" {\n box = \"./blank.img\"\n ssh { enabled = false }\n}\n")
+	other.env = []string{"LIBVIRT_DEFAULT_URI=qemu+unix:///system"}
+	other.blankDisk()
+	other.must("up")
+	other.destroyAll()
+	lacks(t, p.must("rebuild", "-f"), "full boot")
+	p.destroyAll()
+}

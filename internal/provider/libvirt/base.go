@@ -71,7 +71,7 @@ func (p *pool) sweep(wanted func(base string) bool) error {
 	if err != nil {
 		return err
 	}
-	current, err := p.warmImages()
+	current, err := p.warmImages(everyScope)
 	if err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (p *Provider) PruneBoxes(ctx context.Context, keep []string) error {
 			return err
 		}
 		defer release()
-		images, err := s.warmImages()
+		images, err := s.warmImages(everyScope)
 		if err != nil {
 			return err
 		}

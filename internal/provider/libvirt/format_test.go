@@ -87,11 +87,11 @@ func TestWarmImageFormat(t *testing.T) {
 	}
 
 	store(t, path, record[:len(record)/2])
-	if images, err := s.warmImages(); len(images) > 0 || err != nil {
+	if images, err := s.warmImages(everyScope); len(images) > 0 || err != nil {
 		t.Errorf("a damaged record: got %v, %v", images, err)
 	}
 	store(t, path, newer(record))
-	if _, err := s.warmImages(); !errors.Is(err, state.ErrNewer) {
+	if _, err := s.warmImages(everyScope); !errors.Is(err, state.ErrNewer) {
 		t.Errorf("a newer record: got %v", err)
 	}
 }

@@ -172,12 +172,15 @@ func hasCode(err error, codes ...lv.ErrorNumber) bool {
 	return ok && slices.Contains(codes, lv.ErrorNumber(e.Code))
 }
 
-// scope names this daemon among locks and cached files.
+const scopePrefix = "libvirt-"
+
+// scope names this URI among cached files.
 func (p *Provider) scope() string {
-	return fmt.Sprintf("libvirt-%.6x", sha256.Sum256([]byte(p.uri.text)))
+	return fmt.Sprintf("%s%.6x", scopePrefix, sha256.Sum256([]byte(p.uri.text)))
 }
 
-func (p *Provider) lock(what string) state.Lock { return p.env.Home.Lock(p.scope() + "-" + what) }
+// lock holds for every URI, because two of them may lead to one daemon.
+func (p *Provider) lock(what string) state.Lock { return p.env.Home.Lock(scopePrefix + what) }
 
 // showing runs a call that may be slow, and says so if it is.
 func (s *session) showing(what string, call func() error) error {

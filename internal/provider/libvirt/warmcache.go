@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"devbox/internal/devfile"
@@ -47,7 +46,7 @@ func (p *Provider) warmPath(key string) string {
 }
 
 // warmLock is held while an image is made, restored or evicted.
-func (p *Provider) warmLock(key string) state.Lock { return p.lock("warm-" + key) }
+func (p *Provider) warmLock(key string) state.Lock { return p.env.Home.Lock(p.scope() + "-warm-" + key) }
 
 // readWarm returns nil for a record that is missing or damaged.
 func readWarm(path string) (*warmImage, error) {
@@ -62,16 +61,15 @@ func readWarm(path string) (*warmImage, error) {
 	return w, err
 }
 
-// warmImages returns this daemon's, the most recently used first.
-func (p *Provider) warmImages() ([]*warmImage, error) {
-	dir := filepath.Dir(p.warmPath(""))
-	entries, _ := os.ReadDir(dir) // no folder, no images
+// everyScope stands for all URIs. A sweep must know them all, because another may lead to the same pool.
+const everyScope = scopePrefix + "*"
+
+// warmImages returns a scope's images, the most recently used first.
+func (p *Provider) warmImages(scope string) ([]*warmImage, error) {
+	names, _ := fs.Glob(os.DirFS(p.env.Home.Cache), scope+"/warm-*.json") // the pattern is valid
 	var images []*warmImage
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), "warm-") {
-			continue
-		}
-		w, err := readWarm(filepath.Join(dir, entry.Name()))
+	for _, name := range names {
+		w, err := readWarm(filepath.Join(p.env.Home.Cache, name))
 		if err != nil {
 			return nil, err
 		}
@@ -129,7 +127,7 @@ func cacheLimit() (int64, error) {
 
 // trimCache evicts the least recently used images over the limit, but for those that are locked.
 func (s *session) trimCache(limit int64) error {
-	images, err := s.warmImages()
+	images, err := s.warmImages(s.scope())
 	for _, w := range images {
 		if limit -= w.Bytes; limit >= 0 || w.Bytes == 0 {
 			continue

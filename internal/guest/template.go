@@ -15,34 +15,20 @@ import (
 	"devbox/templates"
 )
 
-func templateScripts(user string) (slim, arm *script) {
-	return newScript("clock", "template").call("slim_template", user),
-		newScript("login", "template").call("arm_template", templates.AwaitIdentity)
+func templateScript(user string) *script {
+	return newScript("clock", "login", "template").call("prepare_template", user, templates.AwaitIdentity)
 }
 
 // TemplateScript is all that PrepareTemplate runs. An image that was prepared by another is outdated.
-func TemplateScript(user string) string {
-	slim, arm := templateScripts(user)
-	return slim.String() + arm.String()
-}
+func TemplateScript(user string) string { return templateScript(user).String() }
 
 // logoutTime lets a guest finish with a login, so that not every copy has to.
 const logoutTime = 700 * time.Millisecond
 
 // PrepareTemplate readies a booted guest to be saved and copied, and closes conn.
 // From then on it answers no login until its seed disk starts with an Identity's Message.
-func PrepareTemplate(ctx context.Context, conn *Conn, t Target) error {
-	const what = "preparing the guest"
-	slim, arm := templateScripts(t.User)
-	err := slim.run(ctx, conn, true, what)
-	if conn.Close(); err != nil {
-		return err
-	}
-	// A second login brings back into memory just what a copy's first one will need.
-	if conn, err = Dial(ctx, t, handshakeLimit); err != nil {
-		return err
-	}
-	err = arm.run(ctx, conn, true, what)
+func PrepareTemplate(ctx context.Context, conn *Conn, user string) error {
+	err := templateScript(user).run(ctx, conn, true, "preparing the guest")
 	if conn.Close(); err != nil {
 		return err
 	}

@@ -1,27 +1,33 @@
 # shellcheck shell=sh
-# Readying a booted guest to be saved, and restored many times.
+# Readying a booted guest to be saved, and restored many times. Its caches stay:
+# QEMU saves freed pages too, and every copy would only have to fill them again.
 
-# slim_template USER makes the saved memory small.
-slim_template() {
+# prepare_template USER PROGRAM
+prepare_template() {
   hardware_time || { echo 'the guest has no hardware clock to read the time from' >&2 && return 1; }
+  # Keep the user's service manager running, so that a copy's first login need not start it.
+  if [ -d /run/systemd/system ]; then loginctl enable-linger "$1" 2>/dev/null & fi
   # These would be the same in every copy.
   rm -rf /etc/ssh/ssh_host_rsa_key* /etc/ssh/ssh_host_ecdsa_key* /etc/ssh/ssh_host_dsa_key* \
     /var/lib/systemd/random-seed /var/lib/seedrng
-  # Keep the user's service manager running, so that a copy's first login need not start it.
-  if [ -d /run/systemd/system ]; then loginctl enable-linger "$1" 2>/dev/null || :; fi
+  await_identity "$2"
+  hold_sshd
+  wait
   sync
-  echo 3 >/proc/sys/vm/drop_caches
 }
 
-# arm_template PROGRAM starts the Python program that waits for an identity, and
-# holds sshd still, so that no copy answers before it has one.
-arm_template() {
+# await_identity PROGRAM starts the Python program that waits for a copy's identity.
+await_identity() {
   python=python3
   if ! has python3; then
     read -r python <"$(command -v cloud-init)"
     python=${python#\#!}
   fi
   $python -ISc "$1"
+}
+
+# hold_sshd keeps a copy from answering before it has its identity.
+hold_sshd() {
   find_sshd
   [ -n "$sshd" ] || return 0
   # From OpenSSH 9.8 the listener holds the host keys itself, and must be told to read them again.

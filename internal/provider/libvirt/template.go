@@ -101,7 +101,7 @@ func (t *template) save(w *warmImage, prove proof) error {
 	if err != nil {
 		return err
 	}
-	err = t.showing("preparing the guest to be saved", func() error { return guest.PrepareTemplate(t.ctx, conn, target) })
+	err = t.showing("preparing the guest to be saved", func() error { return guest.PrepareTemplate(t.ctx, conn, target.User) })
 	if err == nil {
 		err = t.freeze(dom, w)
 	}

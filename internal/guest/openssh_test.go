@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -71,5 +72,27 @@ func TestOpenSSHRunsAnAwkwardProxy(t *testing.T) {
 	proxied.Proxy = []string{"sh", "-c", `[ "$0" = '%h "x"' ] && exec nc 127.0.0.1 "$1"`, `%h "x"`, strconv.Itoa(s.target.Port)}
 	if out, err := session(t, proxied, "echo in"); err != nil || out != "in\n" {
 		t.Errorf("got %v: %s", err, out)
+	}
+}
+
+func TestSharedRun(t *testing.T) {
+	dir := t.TempDir()
+	shared := Shared{socket: filepath.Join(dir, "s"), lock: filepath.Join(dir, "lock")}
+	must(t, shared.Open(t.Context(), serve(t, dir).target))
+	defer shared.Close(t.Context())
+
+	// The command ends while its input stays open.
+	input, feed := io.Pipe()
+	defer feed.Close()
+	go func() { _, _ = io.WriteString(feed, "word\n") }()
+	var out strings.Builder
+	err := shared.Run(t.Context(), Command{Script: `read -r line; echo "$line"; exit 3`, Stdin: input, Stdout: &out})
+	if statusOf(err) != 3 || out.String() != "word\n" {
+		t.Errorf("got %q, %v", out.String(), err)
+	}
+
+	shared.Close(t.Context())
+	if err := shared.Run(t.Context(), Command{Script: "true"}); !errors.Is(err, ErrLost) {
+		t.Errorf("once closed: got %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,14 +92,33 @@ func (s Shared) control(ctx context.Context, verb string) {
 	}
 }
 
-// Run implements Runner over the open connection, for commands whose input is a short text.
+// sshFailed is the status with which OpenSSH reports a fault of its own.
+const sshFailed = 255
+
+// Run implements Runner over the open connection.
 func (s Shared) Run(ctx context.Context, c Command) error {
 	var stderr tail
 	// With no connection to share, the proxy fails, and ssh with it.
 	command := exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", s.socket, "-o", "ProxyCommand=false", "-T", "guest", c.Line())
-	command.Stdin, command.Stdout, command.Stderr, command.WaitDelay = c.Stdin, c.Stdout, &stderr, time.Second
+	command.Stdout, command.Stderr, command.WaitDelay = c.Stdout, cmp.Or[io.Writer](c.Stderr, &stderr), time.Second
+	if c.Stdin != nil {
+		// Given to exec as it is, an input that stays open would keep Run from returning.
+		input, err := command.StdinPipe()
+		if err != nil {
+			return err
+		}
+		go func() {
+			_, _ = io.Copy(input, c.Stdin)
+			_ = input.Close()
+		}()
+	}
 	err := command.Run()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && ctx.Err() == nil {
+	switch exit, exited := errors.AsType[*exec.ExitError](err); {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case exited && exit.ExitCode() == sshFailed:
+		return ErrLost
+	case exited:
 		return &ExitError{Status: exit.ExitCode(), Stderr: stderr.String()}
 	}
 	return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"time"
 
 	"devbox/internal/guest"
 	"devbox/internal/provider"
@@ -120,41 +119,6 @@ func (v *vm) finishBoot(ctx context.Context, conn *guest.Conn) error {
 		return ui.Errorf("cloud_init is set, but cloud-init does not run in this box").WithHint("use a shell provisioner instead, and run `devbox rebuild`.")
 	}
 	return err
-}
-
-// loginLimit bounds a login to a guest that ought to be up already.
-const loginLimit = 90 * time.Second
-
-// login returns this command's connection to a guest that is ready.
-func (v *vm) login(ctx context.Context) (conn *guest.Conn, err error) {
-	if err := v.requireLogin(); err != nil {
-		return nil, err
-	}
-	if v.conn == nil {
-		v.conn, err = guest.Boot{Target: guest.TargetOf(v.record), Task: v.task, Timeout: min(loginLimit, v.bootTimeout())}.Await(ctx)
-	}
-	return v.conn, err
-}
-
-func (v *vm) requireLogin() error {
-	switch {
-	case v.record.Login.Disabled:
-		return ui.Errorf("SSH is disabled for it")
-	case !v.record.Login.Secured:
-		return ui.Errorf("it has never been ready, so it has no login yet").WithHint("`devbox up %s` goes on waiting, and `devbox logs %[1]s` shows its console.", v.name)
-	}
-	return nil
-}
-
-// inGuest runs a step over this command's connection, and says so if it takes a while.
-func (v *vm) inGuest(ctx context.Context, what string, step func(context.Context, guest.Runner) error) error {
-	conn, err := v.login(ctx)
-	if err != nil {
-		return err
-	}
-	wait := v.task.Wait(what)
-	defer wait.End()
-	return step(ctx, conn)
 }
 
 func (v *vm) growRoot(ctx context.Context) error {

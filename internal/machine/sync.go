@@ -37,7 +37,7 @@ func (v *vm) stillMounted(s folder.Sync) bool {
 
 func (v *vm) syncFolders(ctx context.Context, force bool) error {
 	for _, s := range slices.DeleteFunc(v.syncs(force), v.stillMounted) {
-		err := v.inGuest(ctx, "syncing "+s.Guest, func(ctx context.Context, r guest.Runner) error {
+		err := v.overShared(ctx, "syncing "+s.Guest, func(ctx context.Context, r guest.Runner) error {
 			result, err := s.Run(ctx, r)
 			v.reportSync(s, result)
 			return err

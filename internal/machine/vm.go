@@ -143,17 +143,3 @@ func (v *vm) blame(err error) error {
 	}
 	return fmt.Errorf("%s: %w", v.name, err)
 }
-
-// logOut closes this command's own login.
-func (v *vm) logOut() {
-	v.conn.Close()
-	v.conn = nil
-}
-
-// hangUp closes every connection, before the guest forgets them.
-func (v *vm) hangUp(ctx context.Context) {
-	v.logOut()
-	if shared, err := guest.SharedOf(v.record); err == nil {
-		shared.Close(ctx)
-	}
-}

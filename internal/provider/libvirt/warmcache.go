@@ -46,7 +46,9 @@ func (p *Provider) warmPath(key string) string {
 }
 
 // warmLock is held while an image is made, restored or evicted.
-func (p *Provider) warmLock(key string) state.Lock { return p.env.Home.Lock(p.scope() + "-warm-" + key) }
+func (p *Provider) warmLock(key string) state.Lock {
+	return p.env.Home.Lock(p.scope() + "-warm-" + key)
+}
 
 // readWarm returns nil for a record that is missing or damaged.
 func readWarm(path string) (*warmImage, error) {

@@ -19,9 +19,11 @@ func TestCopyFolderBothWays(t *testing.T) {
 		r.onHost(variedTree + "; ln a hard")
 		r.writeAwkward("one")
 		if r.path != systemPath {
-			// BusyBox keeps neither a read-only folder's mode, nor the time of one with such symlinks.
-			r.onHost(`chmod 755 locked; mv src/up src/dangling .`)
+			// BusyBox keeps neither a read-only folder's mode, nor the time of one with a symlink that it makes last.
+			r.onHost(`chmod 755 locked; mv src/up src/dangling d/..x/..x@ .`)
 		}
+		// A folder that lost its time must not pass for being made in the same second.
+		r.onHost(`find . -type d -exec touch -t 200102030405.06 {} +`)
 		must(t, Upload(t.Context(), r, r.Host, "copy"))
 		wantSame(t, r.Host, r.home+"/copy", true)
 		must(t, Upload(t.Context(), r, r.Host+"/src/", ""))

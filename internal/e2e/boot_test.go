@@ -129,11 +129,9 @@ func TestDoctor(t *testing.T) {
 func TestSessionDaemon(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, unprivileged, "bookworm.qcow2", `
-network "lab" {}
 machine "web" {
   box = "./blank.img"
   ssh { enabled = false }
-  nic "lab" {}
   port "p" { guest = 80 }
 }
 `)

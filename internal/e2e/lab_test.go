@@ -287,4 +287,5 @@ machine "web" {
 	p.edit(`host = "src"`, "\nhost = \"src\"\ntype = \"mount\"\n")
 	has(t, p.exits(2, "validate"), "a mount needs the hypervisor on this computer")
 	p.destroyAll()
+	p.edit(`type = "mount"`, "") // for the clean-up
 }

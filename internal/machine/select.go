@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -123,4 +124,17 @@ func list(names []string) string {
 		return strings.Join(names, "")
 	}
 	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}
+
+func (p *Project) requireCreated(names []string) error {
+	if len(names) == 0 {
+		return ui.Errorf("no machine is created").WithHint("run `devbox up`.")
+	}
+	var missing []error
+	for _, name := range names {
+		if v := p.vm(name); !v.record.Exists() {
+			missing = append(missing, v.blame(cmp.Or(v.unreadable, v.notCreated())))
+		}
+	}
+	return ui.Join(missing...)
 }

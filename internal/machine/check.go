@@ -1,0 +1,99 @@
+package machine
+
+import (
+	"errors"
+
+	"devbox/internal/box"
+	"devbox/internal/devfile"
+	"devbox/internal/folder"
+	"devbox/internal/guest"
+	"devbox/internal/provision"
+	"devbox/internal/ui"
+)
+
+// check has each package that owns a part of the Devfile look at it.
+func (p *Project) check() {
+	preview := p.File.Preview()
+	boxes := map[box.Ref]error{}
+	for _, m := range p.File.Machines {
+		kind, err := p.kind(p.providerFor(m))
+		if err != nil {
+			m.Block.Faultf("provider", "%v", err)
+			continue
+		}
+		c := choice{kind, p.configs[kind.Name].Machine(m)}
+		p.choices[m.Name] = c
+		if c.options.NeedsBox() {
+			p.checkBox(m, boxes)
+		}
+		if kind.Cluster {
+			checkForCluster(m, c)
+		}
+		checkGuestParts(m)
+		for _, step := range m.Provisioners {
+			step.Check(preview.For(m), func(b *devfile.Block) { provision.Decode(b) })
+		}
+	}
+	for _, step := range p.File.Provisioners {
+		step.Check(preview, func(b *devfile.Block) { provision.Decode(b) })
+	}
+	for _, export := range p.File.Exports {
+		export.Check(preview, func(b *devfile.Block) { export.Content(b) })
+	}
+}
+
+func (p *Project) checkBox(m *devfile.Machine, checked map[box.Ref]error) {
+	if m.Box == "" {
+		if m.Block.Require("box"); m.Block.String("box", "unknown") != "unknown" {
+			m.Block.Faultf("box", "box is empty")
+		}
+		return
+	}
+	if r := p.existing[m.Name]; r.Exists() && r.Spec.Box == ShownBox(m.Box) {
+		return // the machine no longer needs the file that it was made from
+	}
+	ref := p.boxRef(m)
+	err, known := checked[ref]
+	if !known {
+		err = p.Boxes.Check(ref)
+		checked[ref] = err
+	}
+	if errors.Is(err, box.ErrChecksumSyntax) {
+		faultFrom(m.Block, "box_checksum", err)
+	} else if err != nil {
+		faultFrom(m.Block, "box", err)
+	}
+}
+
+func faultFrom(b *devfile.Block, attribute string, err error) {
+	fault := b.Faultf(attribute, "%v", err)
+	if hinted, ok := errors.AsType[*ui.Error](err); ok {
+		fault.Hint = hinted.Hint
+	}
+}
+
+func checkGuestParts(m *devfile.Machine) {
+	for _, f := range m.Folders {
+		if err := folder.CheckExcludes(f.Exclude); err != nil {
+			faultFrom(f.Block, "exclude", err)
+		}
+	}
+	if m.SSH.PrivateKey != "" {
+		if _, err := guest.ReadKey(m.SSH.PrivateKey); err != nil {
+			faultFrom(m.SSH.Block, "private_key", err)
+		}
+	}
+}
+
+func checkForCluster(m *devfile.Machine, c choice) {
+	for _, port := range m.Ports {
+		port.Block.Faultf("", "%s cannot forward ports, since the machine is on the cluster's own network", c.kind.Name).
+			WithHint("connect to the machine's address; `devbox status` shows it.")
+	}
+	for _, f := range m.Mounts() {
+		f.Block.Faultf("type", "%s cannot mount a folder of this computer", c.kind.Name).WithHint(`use type = "sync".`)
+	}
+	if !m.SSH.InsertKey && !bringsLogin(m, c.options, nil) {
+		m.SSH.Block.Faultf("insert_key", "on %s the insecure key may not outlive first contact", c.kind.Name).WithHint("remove insert_key.")
+	}
+}

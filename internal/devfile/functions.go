@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/go-cty-funcs/encoding"
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/ext/tryfunc"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	ctyyaml "github.com/zclconf/go-cty-yaml"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
@@ -43,6 +42,7 @@ func (r *report) functionsIn(dir string) map[string]function.Function {
 
 		"base64decode": encoding.Base64DecodeFunc, "base64encode": encoding.Base64EncodeFunc, "base64gzip": base64GzipFunc,
 		"csvdecode": stdlib.CSVDecodeFunc, "jsondecode": stdlib.JSONDecodeFunc, "jsonencode": stdlib.JSONEncodeFunc,
+		"textdecodebase64": textDecodeFunc, "textencodebase64": textEncodeFunc,
 		"urlencode": encoding.URLEncodeFunc, "yamldecode": ctyyaml.YAMLDecodeFunc, "yamlencode": ctyyaml.YAMLEncodeFunc,
 
 		"tobool": stdlib.MakeToFunc(cty.Bool), "tolist": stdlib.MakeToFunc(cty.List(cty.DynamicPseudoType)),
@@ -56,7 +56,8 @@ func (r *report) functionsIn(dir string) map[string]function.Function {
 	for name, estimate := range estimates {
 		all[name] = r.meter.prepaid(all[name], estimate)
 	}
-	all["templatefile"] = templateFileFunc(dir, &hcl.EvalContext{Functions: maps.Clone(all), Variables: r.meter.variables()}) // a template cannot call itself
+	inTemplate := &hcl.EvalContext{Functions: maps.Clone(all), Variables: r.meter.variables()} // so a template cannot call itself
+	all["templatefile"], all["templatestring"] = templateFileFunc(dir, inTemplate), templateStringFunc(inTemplate)
 	return all
 }
 
@@ -117,36 +118,6 @@ func fileExistsFunc(dir string) function.Function {
 			err = fmt.Errorf("%s is a folder", args[0].AsString())
 		}
 		return cty.True, err
-	})
-}
-
-func templateFileFunc(dir string, outer *hcl.EvalContext) function.Function {
-	return newFunc(cty.DynamicPseudoType, []cty.Type{cty.String, cty.DynamicPseudoType}, false, func(args []cty.Value) (cty.Value, error) {
-		if !isMap(args[1]) {
-			return cty.NilVal, errors.New("the template's variables must be a map")
-		}
-		path := args[0].AsString()
-		text, err := readText(dir, path)
-		if err != nil {
-			return cty.NilVal, err
-		}
-		tokens, _ := hclsyntax.LexTemplate([]byte(text), path, hcl.InitialPos) // the parser reports the same faults
-		if at, deep := tooDeep(tokens); deep {
-			return cty.NilVal, fmt.Errorf("%s: nested more than %d deep", at, maxNesting)
-		}
-		template, diagnostics := hclsyntax.ParseTemplate([]byte(text), path, hcl.InitialPos)
-		if diagnostics.HasErrors() {
-			return cty.NilVal, diagnostics
-		}
-		addMeters(template)
-		meterOf(outer).charge(len(tokens))
-		scope := outer.NewChild()
-		scope.Variables = args[1].AsValueMap()
-		value, diagnostics := template.Value(scope)
-		if diagnostics.HasErrors() {
-			return cty.NilVal, diagnostics
-		}
-		return value, nil
 	})
 }
 

@@ -47,6 +47,7 @@ func TestFunctionsTakeUnknownValues(t *testing.T) {
 		`format("%s", self.ip)`, `format(self.ip)`, `formatlist("%s", [self.ip])`, `replace(self.ip, ".", "-")`, `replace("a", self.ip, "")`,
 		`indent(2, self.ip)`, `distinct([self.ip])`, `setproduct([self.ip], ["a"])`, `yamldecode(self.id)`, `transpose({ a = [self.ip] })`,
 		`matchkeys(["a"], [self.ip], ["b"])`, `templatefile("ip.tpl", { ip = self.ip })`, `env("DEVFILE_UNSET", self.ip)`,
+		`templatestring("at $${ip}", { ip = self.ip })`, `textencodebase64(self.ip, "UTF-8")`,
 	} {
 		t.Run(expr, func(t *testing.T) {
 			files{"ip.tpl": "at ${ip}", Name: "machine \"a\" {\nprovision \"shell\" { inline = jsonencode(" + expr + ") }\n}"}.load(t)

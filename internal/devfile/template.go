@@ -1,0 +1,57 @@
+package devfile
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+	"github.com/zclconf/go-cty/cty/function"
+)
+
+func templateFileFunc(dir string, outer *hcl.EvalContext) function.Function {
+	return newFunc(anyType, []cty.Type{cty.String, anyType}, false, func(args []cty.Value) (cty.Value, error) {
+		path := args[0].AsString()
+		text, err := readText(dir, path)
+		if err != nil {
+			return cty.NilVal, err
+		}
+		return render(path, text, args[1], outer)
+	})
+}
+
+func templateStringFunc(outer *hcl.EvalContext) function.Function {
+	return newFunc(cty.String, []cty.Type{cty.String, anyType}, false, func(args []cty.Value) (cty.Value, error) {
+		value, err := render("template", args[0].AsString(), args[1], outer)
+		if err != nil {
+			return cty.NilVal, err
+		}
+		return convert.Convert(value, cty.String)
+	})
+}
+
+// render evaluates a template, under the same limits as the Devfile itself. Faults call it name.
+func render(name, text string, variables cty.Value, outer *hcl.EvalContext) (cty.Value, error) {
+	if !isMap(variables) {
+		return cty.NilVal, errors.New("the template's variables must be a map")
+	}
+	tokens, _ := hclsyntax.LexTemplate([]byte(text), name, hcl.InitialPos) // the parser reports the same faults
+	if at, deep := tooDeep(tokens); deep {
+		return cty.NilVal, fmt.Errorf("%s: nested more than %d deep", at, maxNesting)
+	}
+	template, diagnostics := hclsyntax.ParseTemplate([]byte(text), name, hcl.InitialPos)
+	if diagnostics.HasErrors() {
+		return cty.NilVal, diagnostics
+	}
+	addMeters(template)
+	meterOf(outer).charge(len(tokens))
+	scope := outer.NewChild()
+	scope.Variables = variables.AsValueMap()
+	value, diagnostics := template.Value(scope)
+	if diagnostics.HasErrors() {
+		return cty.NilVal, diagnostics
+	}
+	return value, nil
+}

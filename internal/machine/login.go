@@ -47,16 +47,28 @@ func (v *vm) inGuest(ctx context.Context, what string, step func(context.Context
 // overShared is inGuest for a step that can be repeated. It uses the connection that
 // stays open between commands, since a login takes longer than such a step often does.
 func (v *vm) overShared(ctx context.Context, what string, step func(context.Context, guest.Runner) error) error {
-	if shared, err := guest.SharedOf(v.record); err == nil && v.conn == nil && v.requireLogin() == nil {
+	if v.conn != nil || v.requireLogin() != nil {
+		return v.inGuest(ctx, what, step)
+	}
+	if shared, err := v.openShared(ctx); err == nil {
 		wait := v.task.Wait(what)
-		if err = guest.ErrLost; shared.Open(ctx, guest.TargetOf(v.record)) == nil {
-			err = step(ctx, shared)
-		}
+		err = step(ctx, shared)
 		if wait.End(); !errors.Is(err, guest.ErrLost) {
 			return err
 		}
 	}
 	return v.inGuest(ctx, what, step)
+}
+
+// openShared makes one attempt at the connection that stays open between commands.
+func (v *vm) openShared(ctx context.Context) (guest.Shared, error) {
+	shared, err := guest.SharedOf(v.record)
+	if err != nil {
+		return shared, err
+	}
+	wait := v.task.Wait("waiting for SSH")
+	defer wait.End()
+	return shared, shared.Open(ctx, guest.TargetOf(v.record))
 }
 
 // logOut closes this command's own login.

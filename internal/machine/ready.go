@@ -67,13 +67,10 @@ func (v *vm) awaitGuest(ctx context.Context) error {
 
 // wakeShared reports whether it could open the shared connection, and set the clock over it if need be.
 func (v *vm) wakeShared(ctx context.Context) bool {
-	wait := v.task.Wait("waiting for SSH")
-	defer wait.End()
-	shared, err := guest.SharedOf(v.record)
-	if err == nil {
-		err = shared.Open(ctx, guest.TargetOf(v.record))
-	}
+	shared, err := v.openShared(ctx)
 	if err == nil && v.record.Unfinished.Clock {
+		wait := v.task.Wait("setting the clock")
+		defer wait.End()
 		err = guest.SetClock(ctx, shared)
 		v.record.Unfinished.Clock = err != nil
 	}

@@ -46,7 +46,7 @@ func (v *vm) session(ctx context.Context, interactive bool) (s guest.Session, er
 		if err := v.reach(ctx); err != nil {
 			return s, err
 		}
-		if err := v.openShared(ctx, shared); err != nil {
+		if err := v.awaitShared(ctx); err != nil {
 			return s, err
 		}
 	}
@@ -60,13 +60,12 @@ func (v *vm) session(ctx context.Context, interactive bool) (s guest.Session, er
 	return s, nil
 }
 
-func (v *vm) openShared(ctx context.Context, shared guest.Shared) error {
+// awaitShared opens the shared connection, also to a guest that is still starting.
+func (v *vm) awaitShared(ctx context.Context) error {
 	if _, err := guest.FindOpenSSH(); err != nil {
 		return err
 	}
-	wait := v.task.Wait("waiting for SSH")
-	err := shared.Open(ctx, guest.TargetOf(v.record))
-	if wait.End(); err == nil {
+	if _, err := v.openShared(ctx); err == nil {
 		return nil
 	}
 	// devbox's own client waits out a reboot, and can tell what is wrong.
@@ -74,7 +73,8 @@ func (v *vm) openShared(ctx context.Context, shared guest.Shared) error {
 	if _, err := v.login(ctx); err != nil {
 		return err
 	}
-	return shared.Open(ctx, guest.TargetOf(v.record))
+	_, err := v.openShared(ctx)
+	return err
 }
 
 // reach makes a running machine's SSH reachable, for a command that holds no lock and must not wait for one.

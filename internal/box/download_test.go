@@ -68,6 +68,9 @@ func TestDownloadRefusals(t *testing.T) {
 	u.refuses(Ref{Source: server.handle("/down", status(500))}, "500", "tried 4 times")
 	u.refuses(Ref{Source: server.handle("/loop", http.RedirectHandler("/loop", http.StatusFound).ServeHTTP)}, "loop")
 	u.refuses(Ref{Source: server.put("/short", disk("a")[:2000])}, "truncated")
+	closed := newUpstream(t)
+	closed.Close()
+	u.refuses(Ref{Source: closed.URL + "/a"}, "/a: connection refused (tried 4 times)")
 	equal(t, server.requests("/none"), `[""]`)
 
 	u.limit = func() (int64, error) { return 1000, nil }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"time"
 
 	"devbox/internal/ui"
@@ -137,9 +136,7 @@ func (c *client) get(ctx context.Context, r request, read func(*http.Response) e
 }
 
 func networkFault(address string, err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err
-	}
+	err = ui.NetworkCause(err)
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
 		err = errors.New("the connection closed early, so the file is truncated")
 	}

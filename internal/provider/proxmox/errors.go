@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -40,10 +39,7 @@ func (s *session) explain(err error) error {
 	}
 	reply, ok := errors.AsType[*pve.APIError](err)
 	if !ok {
-		if wrapped, ok := errors.AsType[*url.Error](err); ok {
-			err = wrapped.Err
-		}
-		return ui.Errorf("%w", s.failed(noReply, "no answer from "+s.endpoint+": "+err.Error())).
+		return ui.Errorf("%w", s.failed(noReply, "no answer from "+s.endpoint+": "+ui.NetworkCause(err).Error())).
 			WithHint("check the url, and that this host can reach it.")
 	}
 	text := reply.Message

@@ -112,10 +112,7 @@ func unreachable(host string, err error) error {
 		return ui.Errorf("the certificate of vCenter %s is not trusted: %w", host, untrusted.Err).
 			WithHint(`set ca_file in the provider "vsphere" block to its CA's certificate, and use the name that it was issued for.`)
 	}
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	return ui.Errorf("vCenter %s does not answer: %w", host, err).WithHint("check url or VSPHERE_SERVER, and the network or VPN.")
+	return ui.Errorf("vCenter %s does not answer: %w", host, ui.NetworkCause(err)).WithHint("check url or VSPHERE_SERVER, and the network or VPN.")
 }
 
 // Close logs out, since a vCenter allows only so many sessions. One that cannot be ended expires.

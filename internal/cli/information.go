@@ -136,5 +136,5 @@ func (c *command) plan(ctx *cli.Context, p *machine.Project) error {
 	if len(rows) == 0 {
 		return c.print("No changes.\n")
 	}
-	return c.UI.Table([]string{"MACHINE", "COMMAND", "CHANGE"}, rows)
+	return c.UI.ProseTable([]string{"MACHINE", "COMMAND", "CHANGE"}, rows)
 }

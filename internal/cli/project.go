@@ -101,7 +101,7 @@ func (c *command) doctor(ctx *cli.Context, host *machine.Host) error {
 				rows = append(rows, []string{"", "fix", f.Fix})
 			}
 		}
-		err = c.UI.Table([]string{"CHECK", "RESULT", ""}, rows)
+		err = c.UI.ProseTable([]string{"CHECK", "RESULT", ""}, rows)
 	}
 	if failed := len(slices.DeleteFunc(findings, func(f provider.Finding) bool { return f.Severity != provider.Failure })); failed > 0 {
 		return errors.New(count(failed, "check") + " failed")

@@ -4,33 +4,10 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 
 	"github.com/agext/levenshtein"
 )
-
-var oneLine = strings.NewReplacer("\t", " ", "\n", " ")
-
-// Table prints rows in columns on standard output.
-func (u *UI) Table(header []string, rows [][]string) error {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range append([][]string{header}, rows...) {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = oneLine.Replace(Printable(cell))
-		}
-		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t"))
-	}
-	_ = w.Flush()
-	for line := range strings.Lines(text.String()) {
-		if _, err := fmt.Fprintln(u.Out, strings.TrimRight(line, " \n")); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // Bytes writes a size the way a Devfile does: 512MiB, 1.5GiB.
 func Bytes(n int64) string {

@@ -1,7 +1,6 @@
 package ui
 
 import (
-	"io"
 	"testing"
 )
 
@@ -49,12 +48,4 @@ func TestLastLines(t *testing.T) {
 	if got := LastLines("a\r\nb \r\n\r\n\x1b[0m\nc", 2); got != "b\nc" {
 		t.Errorf("LastLines = %q", got)
 	}
-}
-
-func TestTable(t *testing.T) {
-	s := &screen{}
-	if err := New(nil, s, io.Discard).Table([]string{"NAME", "FOLDER"}, [][]string{{"café-1", "a\tb\n\x1b[2Jc"}, {"db", ""}}); err != nil {
-		t.Fatal(err)
-	}
-	s.want(t, "NAME    FOLDER\ncafé-1  a b c\ndb\n")
 }

@@ -177,7 +177,7 @@ const firmwareLimit = 15 * time.Second
 
 func (e *examination) kvm(s *session, h *host, arch string) {
 	const fix = "turn on virtualization in the firmware (in a VM: nested virtualization), run `sudo modprobe kvm_intel` or `kvm_amd`, " +
-		"and give QEMU's user /dev/kvm: `sudo chgrp kvm /dev/kvm && sudo chmod 660 /dev/kvm`; for a session also `sudo usermod -aG kvm $USER`"
+		"and give QEMU's user /dev/kvm: `sudo chgrp kvm /dev/kvm`, `sudo chmod 660 /dev/kvm`; for a session also `sudo usermod -aG kvm $USER`"
 	disks, err := s.findPool(s.pool)
 	if reason := h.whyNoKVM(arch); reason != "" {
 		err = errors.New(reason)

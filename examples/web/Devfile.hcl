@@ -21,6 +21,7 @@ machine "web" {
     host  = 8080
   }
 
+  # With ExecStartPost, `up` returns only when the server listens.
   provision "file" {
     name        = "unit"
     destination = "/etc/systemd/system/site.service"
@@ -28,6 +29,7 @@ machine "web" {
     content     = <<-UNIT
       [Service]
       ExecStart=/usr/bin/python3 -m http.server 8000 --directory /srv/site
+      ExecStartPost=/bin/sh -c 'until ss -Hltn sport :8000 | grep -q .; do sleep 0.2; done'
       User=nobody
 
       [Install]

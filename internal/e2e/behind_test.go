@@ -107,8 +107,7 @@ func TestDaemonRestartAndHostReboot(t *testing.T) {
 	if !inOwnLab(t) {
 		return
 	}
-	p := newProject(t, root, "bookworm.qcow2", "machine \"web\" {\n box = \"./blank.img\"\n ssh { enabled = false }\n port \"p\" { guest = 80 }\n}\n")
-	p.blankDisk()
+	p := blankProject(t, root, `port "p" { guest = 80 }`)
 	p.must("up")
 	before := p.status("web")
 	end := func(pidFiles string) {

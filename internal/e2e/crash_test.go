@@ -75,14 +75,7 @@ func TestKillWarmUp(t *testing.T) {
 // With SSH disabled a machine is ready once started, so every step of a full boot's commands can be tried quickly.
 func TestKillColdCommands(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `
-machine "web" {
-  box = "./blank.img"
-  ssh { enabled = false }
-  disk "data" { size = 1 }
-}
-`)
-	p.blankDisk()
+	p := blankProject(t, root, `disk "data" { size = 1 }`)
 	up := func() {
 		p.must("up")
 		equal(t, p.status("web").State, "running")

@@ -94,13 +94,6 @@ func newProject(t *testing.T, u user, image, devfile string) *project {
 	return p
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (p *project) own(path string) {
 	check(p.t, exec.Command("chown", "-R", fmt.Sprintf("%d:%[1]d", p.user.id), path).Run())
 	check(p.t, os.Chmod(path, 0o755))
@@ -232,39 +225,6 @@ func (p *project) destroyAll() {
 	}
 }
 
-func has[T string | result](t *testing.T, text T, patterns ...string) {
-	t.Helper()
-	for _, pattern := range patterns {
-		if !regexp.MustCompile("(?m)" + pattern).MatchString(fmt.Sprint(text)) {
-			t.Fatalf("no match for %#q in:\n%s", pattern, fmt.Sprint(text))
-		}
-	}
-}
-
-func lacks[T string | result](t *testing.T, text T, pattern string) {
-	t.Helper()
-	if regexp.MustCompile("(?m)" + pattern).MatchString(fmt.Sprint(text)) {
-		t.Fatalf("unwanted match for %#q in:\n%s", pattern, fmt.Sprint(text))
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %#v, want %#v", got, want)
-	}
-}
-
-// eventually waits for something that another process brings about. The limit only ends a test that is lost.
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(250 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 // background starts a command whose output can be read while it runs. It is killed when the test ends.
 func (p *project) background(cmd *exec.Cmd) (output func() string) {
 	p.t.Helper()
@@ -301,12 +261,19 @@ func inOwnLab(t *testing.T, settings ...string) bool {
 	return false
 }
 
-// example makes a project of one of the examples, with small guests.
-func example(t *testing.T, name, local string) *project {
+// blankDisk has a partition table and nothing to boot.
+func (p *project) blankDisk() {
+	disk := make([]byte, 4<<20)
+	copy(disk[446:], []byte{0, 0, 2, 0, 0x83, 0, 2, 0, 1, 0, 0, 0, 0xff, 0x1f, 0, 0})
+	copy(disk, []byte{0xcd, 0x18}) // int 0x18: try the next device
+	copy(disk[510:], []byte{0x55, 0xaa})
+	p.write("blank.img", string(disk))
+}
+
+// blankProject has one machine, web, with no system. It is ready once started, so libvirt's side can be tried quickly.
+func blankProject(t *testing.T, u user, body string) *project {
 	t.Helper()
-	p := newProject(t, root, "", "")
-	check(t, exec.Command("cp", "-R", "../../examples/"+name+"/.", p.dir).Run())
-	check(t, os.RemoveAll(p.path(".devbox")))
-	p.write("Devfile.local.hcl", local)
+	p := newProject(t, u, "bookworm.qcow2", "machine \"web\" {\n box = \"./blank.img\"\n ssh { enabled = false }\n"+body+"\n}\n")
+	p.blankDisk()
 	return p
 }

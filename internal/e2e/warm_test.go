@@ -140,6 +140,8 @@ func TestUEFI(t *testing.T) {
 	lacks(t, up, "note:")
 	p.identities()
 	p.in("a", "test -d /sys/firmware/efi && cloud-init status && sudo cloud-init schema --system")
+	// Enterprise Linux 9 needs the second level of x86-64, and 10 the third.
+	has(t, p.in("a", "ld.so --help"), `x86-64-v2 \(supported`, `x86-64-v3 \(supported`)
 	has(t, p.exits(1, "snapshot", "save", "s", "a"), "cannot snapshot a running UEFI machine", "Hint: run `devbox halt`")
 	p.destroyAll()
 }
@@ -197,9 +199,8 @@ func TestAnotherURIToTheSameDaemonSparesTheWarmImage(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
-	other := newProject(t, root, "bookworm.qcow2", "machine \"web\" {\n box = \"./blank.img\"\n ssh { enabled = false }\n}\n")
+	other := blankProject(t, root, "")
 	other.env = []string{"LIBVIRT_DEFAULT_URI=qemu+unix:///system"}
-	other.blankDisk()
 	other.must("up")
 	other.destroyAll()
 	lacks(t, p.must("rebuild", "-f"), "full boot")

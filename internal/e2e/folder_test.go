@@ -1,0 +1,139 @@
+//go:build guests
+
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+)
+
+// echoServer answers on TCP and UDP port 7000 in the guest.
+const echoServer = `
+import socket, threading
+def udp():
+    s = socket.socket(type=socket.SOCK_DGRAM); s.bind(("", 7000))
+    while True: data, peer = s.recvfrom(99); s.sendto(data, peer)
+threading.Thread(target=udp).start()
+s = socket.create_server(("", 7000))
+while True: c, _ = s.accept(); c.send(c.recv(99)); c.close()
+`
+
+func echoes(network string, port int) bool {
+	conn, err := net.Dial(network, fmt.Sprint("127.0.0.1:", port))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(2 * time.Second))
+	_, _ = conn.Write([]byte("x"))
+	_, err = io.ReadFull(conn, make([]byte, 1))
+	return err == nil
+}
+
+func TestPortsAndFolders(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `
+machine "web" {
+  port "fixed" {
+    guest = 7000
+    host  = 17000
+  }
+  port "any" {
+    guest    = 7000
+    protocol = "udp"
+  }
+  folder "/srv/it's here" {
+    host    = "src"
+    exclude = ["**/*.o"]
+  }
+  provision "shell" { inline = "systemd-run python3 \"/srv/it's here/echo.py\"" }
+}
+`)
+	p.write("src/echo.py", echoServer)
+	p.write("src/skip.o", "")
+	p.write("src/mine", "host")
+	busy, err := net.Listen("tcp", "127.0.0.1:17000")
+	check(t, err)
+	has(t, p.exits(2, "up"), "host port 127.0.0.1:17000 is in use", `host  = 17000`)
+	check(t, busy.Close())
+
+	p.must("up")
+	udp := p.status("web").Ports[1].Host
+	forwarded := func() {
+		t.Helper()
+		eventually(t, "the forwards", func() bool { return echoes("tcp", 17000) && echoes("udp", udp) })
+		p.checkClock("web")
+	}
+	forwarded()
+	p.must("snapshot", "save", "s")
+
+	const there = `cd "/srv/it's here" && `
+	equal(t, p.in("web", there+"stat -c '%U %n' *; echo guest > mine"), "devbox echo.py\ndevbox mine")
+	p.write("src/mine", "host again")
+	has(t, p.must("sync"), "changed in the guest, so left alone.*mine")
+	p.must("sync", "-f")
+	watch := p.background(p.command(binary, "sync", "--watch"))
+	eventually(t, "the watch", func() bool { return strings.Contains(watch(), "watching") })
+	p.write("src/new", "!")
+	eventually(t, "the new file", func() bool { return p.in("web", there+"cat mine new 2>/dev/null; :") == "host again!" })
+
+	p.in("web", "sudo date -s yesterday") // as after the host has slept
+	p.must("suspend")
+	equal(t, p.status("web").State, "suspended")
+	equal(t, echoes("tcp", 17000), false)
+	p.must("resume")
+	forwarded()
+
+	// A restore discards a suspended machine's memory.
+	p.must("suspend")
+	p.must("snapshot", "restore", "s")
+	forwarded()
+	p.destroyAll()
+	equal(t, echoes("tcp", 17000), false)
+}
+
+// This is also the test of a first boot with the user's own cloud_init.
+func TestLongMountAndCloudInit(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "trixie.qcow2", `
+machine "web" {
+  cloud_init = file("web.yaml")
+  disk_size  = "6G"
+  boot_timeout = "3s"
+  folder "/live" {
+    host = "live"
+    type = "mount"
+  }
+  provision "shell" {
+    name   = "reboot"
+    run    = "manual"
+    reboot = true
+  }
+}
+`)
+	p.write("web.yaml", "#cloud-config\r\nusers:\r\n  - name: other\r\nruncmd:\r\n  - sleep 3; echo ran > /ran\r\n")
+	p.write("live/from-host", "host")
+	p.tool("chown", "-R", "1234", "live")
+
+	// A guest that is only slow is kept, and the next up goes on waiting for the same boot.
+	has(t, p.exits(1, "up"), `full boot \(its own cloud_init`, "not ready after 3s")
+	process := p.virsh("domid", *p.status("web").ID)
+	p.edit(`boot_timeout = "3s"`, "")
+	has(t, p.must("up"), `web +ready`, "a mount rules out")
+	equal(t, p.virsh("domid", *p.status("web").ID), process)
+
+	has(t, p.in("web", "cat /ran; id other; df -h --output=size /; wc -l < .ssh/authorized_keys"), "^ran$", "other", `5\.\dG`, "^1$")
+	p.in("web", "cloud-init status && sudo cloud-init schema --system")
+	has(t, p.exits(1, "suspend"), "with a mount cannot be suspended")
+	has(t, p.exits(1, "snapshot", "save", "s"), "with a mount cannot have a snapshot taken")
+	p.in("web", quickBoots)
+	p.must("provision", "--only", "reboot")
+	equal(t, p.in("web", "cat /live/from-host; echo guest > /live/from-guest"), "host")
+	equal(t, p.tool("stat", "-c", "%u", "live", "live/from-guest"), "1234\n1234")
+	p.destroyAll()
+	equal(t, p.read("live/from-guest"), "guest\n")
+}

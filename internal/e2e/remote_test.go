@@ -1,0 +1,56 @@
+//go:build guests
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// startSSHD serves root's own key on loopback, under a name that only ~/.ssh/config knows.
+func startSSHD(t *testing.T) {
+	t.Helper()
+	p := newProject(t, root, "", "")
+	dir := filepath.Join(root.home(), ".ssh")
+	check(t, os.MkdirAll(dir, 0o700))
+	for _, key := range []string{"host", "user"} {
+		p.tool("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, key))
+	}
+	check(t, os.WriteFile(filepath.Join(dir, "config"), []byte(
+		"Host hypervisor\nHostName 127.0.0.1\nPort 2200\nIdentityFile ~/.ssh/user\nStrictHostKeyChecking accept-new\nLogLevel ERROR\n"), 0o600))
+	p.background(exec.Command("/usr/sbin/sshd", "-D", "-f", "/dev/null", "-h", dir+"/host", "-o", "ListenAddress=127.0.0.1:2200",
+		"-o", "AuthorizedKeysFile="+dir+"/user.pub", "-o", "StrictModes=no", "-o", "PidFile=none"))
+	eventually(t, "sshd", func() bool { return p.finish(p.command("ssh", "hypervisor", "true")).status == 0 })
+}
+
+func TestLongRemoteHost(t *testing.T) {
+	t.Parallel()
+	startSSHD(t) // first, so that it outlives the project
+	p := newProject(t, root, "bookworm.qcow2", `
+provider "libvirt" { uri = "qemu+ssh://hypervisor:1/system" }
+network "lab" {}
+machine "web" {
+  nic "lab" {}
+  port "ssh" { guest = 22 }
+  folder "/project" { host = "src" }
+  provision "ansible" { playbook = "site.yml" }
+}
+`)
+	p.write("src/file", "synced")
+	p.write("site.yml", "- hosts: all\n  gather_facts: false\n  tasks:\n    - raw: echo ansible > played\n")
+	has(t, p.exits(1, "up"), "cannot reach libvirt at qemu.ssh://hypervisor:1/system")
+	p.edit("hypervisor:1", "hypervisor")
+	has(t, p.must("up"), "restored from warm image", "on hypervisor, not on this computer")
+	has(t, p.must("ssh-config"), "ProxyCommand ssh .* -W 127.0.0.1:")
+	equal(t, p.in("web", "cat played /project/file"), "ansible\nsynced")
+	p.must("cp", "web:played", ".")
+	has(t, p.must("logs"), "Linux version")
+	p.must("snapshot", "save", "s")
+	p.must("snapshot", "restore", "s")
+	p.in("web", "ip addr show eth1")
+	p.edit(`host = "src"`, "\nhost = \"src\"\ntype = \"mount\"\n")
+	has(t, p.exits(2, "validate"), "a mount needs the hypervisor on this computer")
+	p.destroyAll()
+}

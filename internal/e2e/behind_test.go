@@ -56,6 +56,7 @@ func TestChangesWithVirsh(t *testing.T) {
 	p := newProject(t, root, "bookworm.qcow2", "network \"lab\" {}\nmachine \"web\" {\n nic \"lab\" {}\n}\n")
 	p.must("up")
 	p.in("web", "echo kept > data; "+quickBoots)
+	p.must("snapshot", "save", "s")
 	before := p.status("web")
 	id, name := *before.ID, p.virsh("domname", *before.ID)
 
@@ -75,7 +76,7 @@ func TestChangesWithVirsh(t *testing.T) {
 	prefix := strings.TrimSuffix(volumes, "root.qcow2")
 	network := strings.Fields(p.virsh("domiflist", id))[7]
 	p.virsh("destroy", id)
-	p.virsh("undefine", id)
+	p.virsh("undefine", "--snapshots-metadata", id)
 	p.virsh("net-destroy", network)
 	p.virsh("net-undefine", network)
 	p.virsh("vol-delete", prefix+"seed.iso")
@@ -85,7 +86,10 @@ func TestChangesWithVirsh(t *testing.T) {
 	has(t, p.exits(1, "up"), name+" lacks devbox's stamp")
 	p.virsh("undefine", name)
 	has(t, p.must("up"), "defining the domain again around its disk")
+	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null; rm data"), "kept")
+	p.must("snapshot", "restore", "s") // it is in the disk, so it outlives the domain
 	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null"), "kept")
+	p.must("snapshot", "delete", "s")
 
 	// Files that come back behind libvirt's back are found, even when it knows neither domain nor volume.
 	p.virsh("destroy", id)
@@ -95,7 +99,7 @@ func TestChangesWithVirsh(t *testing.T) {
 
 	// A disk that is gone is not replaced unasked, and a stranger survives destroy.
 	check(t, os.Remove(volumes))
-	has(t, p.exits(1, "up"), "its disk .* is gone", "devbox rebuild")
+	has(t, p.exits(1, "up"), "its disk .* is gone", "`devbox rebuild web`")
 	p.virsh("define", "stranger.xml")
 	p.destroyAll()
 	p.virsh("undefine", name)
@@ -127,5 +131,25 @@ func TestDaemonRestartAndHostReboot(t *testing.T) {
 	after := p.status("web")
 	equal(t, *after.ID, *before.ID)
 	equal(t, after.Ports[0].Host == before.Ports[0].Host, false)
+	p.destroyAll()
+}
+
+func TestSnapshotOfAStoppedMachineOutlivesItsDomain(t *testing.T) {
+	t.Parallel()
+	p := blankProject(t, root, `disk "data" { size = 1 }`)
+	p.must("up")
+	p.must("halt", "-f")
+	disk := p.tool("sh", "-c", "echo /var/lib/libvirt/images/devbox/*"+p.id()+"*-disk-data.qcow2")
+	p.tool("qemu-io", "-c", "write -P 1 0 512", disk)
+	p.must("snapshot", "save", "s")
+	p.tool("qemu-io", "-c", "write -P 2 0 512", disk)
+	p.virsh("undefine", "--snapshots-metadata", *p.status("web").ID)
+
+	lacks(t, p.must("up"), "note:")
+	p.must("snapshot", "restore", "s")
+	p.must("halt", "-f")
+	p.tool("qemu-io", "-c", "read -P 1 0 512", disk)
+	p.must("snapshot", "delete", "s")
+	equal(t, p.tool("qemu-img", "snapshot", "-l", disk), "")
 	p.destroyAll()
 }

@@ -61,7 +61,9 @@ func (s *site) define(spec state.Spec) (dom lv.Domain, err error) {
 	if err != nil {
 		return dom, err
 	}
-	if _, err := s.find(""); err != nil && !errors.Is(err, errNoDomain) {
+	_, err = s.find("")
+	undefined := errors.Is(err, errNoDomain)
+	if err != nil && !undefined {
 		return dom, err
 	}
 	if other, err := s.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(domainUUID(s.m.Stamp, "")) {
@@ -76,6 +78,9 @@ func (s *site) define(spec state.Spec) (dom lv.Domain, err error) {
 		return err
 	})
 	s.m.HypervisorID = l.uuid
+	if err == nil && undefined {
+		s.recallSnapshots(dom)
+	}
 	return dom, explainStart(err, l.domainType)
 }
 

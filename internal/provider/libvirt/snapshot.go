@@ -3,6 +3,7 @@ package libvirt
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 
 	lv "github.com/digitalocean/go-libvirt"
@@ -96,4 +97,35 @@ func (p *Provider) DeleteSnapshot(ctx context.Context, m *provider.Machine, name
 		}
 		return err
 	})
+}
+
+// recallSnapshots tells a domain that was defined again of the snapshots in its disks, which libvirt forgot with it.
+// Otherwise they could be neither restored nor deleted, and one would hide a later snapshot of its name.
+func (s *site) recallSnapshots(dom lv.Domain) {
+	for _, saved := range s.m.Snapshots {
+		if !saved.Complete {
+			continue
+		}
+		if err := s.recallSnapshot(dom, saved); err != nil {
+			s.task.Warnf("snapshot %s went with the old domain: %v", saved.Name, err)
+		}
+	}
+}
+
+func (s *site) recallSnapshot(dom lv.Domain, saved state.Snapshot) error {
+	then, err := s.layout(saved.Contents.Spec)
+	if err != nil {
+		return err
+	}
+	def := libvirtxml.DomainSnapshot{
+		Name: snapshotName(saved.Name), CreationTime: strconv.FormatInt(saved.Created.Unix(), 10), State: "shutoff", Domain: then.domain(),
+	}
+	if saved.Running {
+		def.State = "running"
+	}
+	text, err := def.Marshal()
+	if err == nil {
+		_, err = s.lv.DomainSnapshotCreateXML(dom, text, uint32(lv.DomainSnapshotCreateRedefine))
+	}
+	return err
 }

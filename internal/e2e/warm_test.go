@@ -142,7 +142,7 @@ func TestUEFI(t *testing.T) {
 	p.in("a", "test -d /sys/firmware/efi && cloud-init status && sudo cloud-init schema --system")
 	// Enterprise Linux 9 needs the second level of x86-64, and 10 the third.
 	has(t, p.in("a", "ld.so --help"), `x86-64-v2 \(supported`, `x86-64-v3 \(supported`)
-	has(t, p.exits(1, "snapshot", "save", "s", "a"), "cannot snapshot a running UEFI machine", "Hint: run `devbox halt`")
+	has(t, p.exits(1, "snapshot", "save", "s", "a"), "cannot snapshot a running UEFI machine", "Hint: run `devbox halt a`")
 	p.destroyAll()
 }
 
@@ -184,8 +184,14 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 		}
 	}
 	// The first machine is built on the evicted image's disk, which stays until it goes.
-	has(t, p.must("box", "prune", "-f"), "No box is unused")
+	// That holds even while libvirt has not noticed that the machine's own disk is back in the pool.
 	p.must("suspend", "a")
+	overlay := strings.Fields(p.virsh("domblklist", *p.status("a").ID))[1]
+	aside := filepath.Join(filepath.Dir(overlay), "../aside")
+	check(t, os.Rename(overlay, aside))
+	p.finish(p.command("virsh", "-c", member.uri, "pool-refresh", "devbox"))
+	check(t, os.Rename(aside, overlay))
+	has(t, p.must("box", "prune", "-f"), "No box is unused")
 	p.must("resume", "a")
 	p.in("a", "sudo sh -c 'echo 3 > /proc/sys/vm/drop_caches'; cat /etc/os-release")
 	disk := strings.TrimSuffix(memory, ".memory") + ".qcow2"

@@ -85,7 +85,7 @@ func TestBootInterrupted(t *testing.T) {
 func TestBootTimesOutOnWhatItWaitedFor(t *testing.T) {
 	boot := bootOf(silent(t))
 	boot.Timeout = 100 * time.Millisecond
-	if _, err := boot.Await(t.Context()); err == nil || err.Error() != "not ready after 100ms: still waiting for SSH" || !strings.Contains(hintOf(err), "boot_timeout") {
+	if _, err := boot.Await(t.Context()); err == nil || err.Error() != "not ready after 100ms: still waiting for SSH" || !strings.Contains(ui.HintOf(err), "boot_timeout") {
 		t.Errorf("timed out: got %v", err)
 	}
 }
@@ -128,7 +128,7 @@ func TestBootExplainsAGuestWithNoLogin(t *testing.T) {
 		{finishedText, ErrRefused, "refuses the login"},
 	} {
 		w := &bootWatch{Boot: Boot{First: true}}
-		if err := w.bootedWithoutLogin(readConsole(test.console), test.login); !strings.Contains(err.Error(), test.want) || hintOf(err) == "" {
+		if err := w.bootedWithoutLogin(readConsole(test.console), test.login); !strings.Contains(err.Error(), test.want) || ui.HintOf(err) == "" {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
 	}

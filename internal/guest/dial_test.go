@@ -18,13 +18,6 @@ func tryDial(t *testing.T, target Target) error {
 	return err
 }
 
-func hintOf(err error) string {
-	if hinted, ok := errors.AsType[*ui.Error](err); ok {
-		return hinted.Hint
-	}
-	return ""
-}
-
 func readText(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
@@ -37,8 +30,8 @@ func TestDialRefusesAChangedHostKey(t *testing.T) {
 	must(t, Pin(s.target.KnownHosts, old.Public))
 	for _, pinFirst := range []bool{false, true} {
 		s.target.PinFirst = pinFirst
-		if err := tryDial(t, s.target); !errors.Is(err, ErrHostKey) || !strings.Contains(hintOf(err), s.hostKey.Public) {
-			t.Errorf("PinFirst %v: got %v, hint %q", pinFirst, err, hintOf(err))
+		if err := tryDial(t, s.target); !errors.Is(err, ErrHostKey) || !strings.Contains(ui.HintOf(err), s.hostKey.Public) {
+			t.Errorf("PinFirst %v: got %v, hint %q", pinFirst, err, ui.HintOf(err))
 		}
 	}
 	if got := readText(t, s.target.KnownHosts); got != "* "+old.Public+"\n" {

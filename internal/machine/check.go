@@ -66,10 +66,7 @@ func (p *Project) checkBox(m *devfile.Machine, checked map[box.Ref]error) {
 }
 
 func faultFrom(b *devfile.Block, attribute string, err error) {
-	fault := b.Faultf(attribute, "%v", err)
-	if hinted, ok := errors.AsType[*ui.Error](err); ok {
-		fault.Hint = hinted.Hint
-	}
+	b.Faultf(attribute, "%v", err).Hint = ui.HintOf(err)
 }
 
 func checkGuestParts(m *devfile.Machine) {

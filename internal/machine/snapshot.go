@@ -107,7 +107,7 @@ func (v *vm) saveSnapshot(ctx context.Context, name string, now provider.State, 
 	if err := r.Save(); err != nil {
 		return err
 	}
-	v.task.Finish("snapshot saved", "devbox snapshot restore "+name)
+	v.task.Finish("snapshot saved", "devbox snapshot restore "+name+" "+v.name)
 	return nil
 }
 

@@ -3,7 +3,7 @@ package machine
 import (
 	"context"
 	"errors"
-	"fmt"
+	"regexp"
 	"time"
 
 	"devbox/internal/devfile"
@@ -129,7 +129,10 @@ func capability[T any](v *vm, what string) (T, error) {
 	return can, nil
 }
 
-// blame puts the machine's name before an error.
+// bareCommand is a command in a hint that names no machine. Typed like that, it would act on all of them.
+var bareCommand = regexp.MustCompile("`(devbox (?:halt(?: -f)?|reload|rebuild|destroy|ssh|logs|console|snapshot (?:delete|restore) [^ `]+))`")
+
+// blame puts the machine's name before an error, and into the commands of its hint.
 func (v *vm) blame(err error) error {
 	if several, ok := err.(ui.Errors); ok { //nolint:errorlint // Only a bare list is several faults.
 		named := make([]error, len(several))
@@ -141,5 +144,5 @@ func (v *vm) blame(err error) error {
 	if _, named := errors.AsType[*devfile.Fault](err); named || err == nil {
 		return err
 	}
-	return fmt.Errorf("%s: %w", v.name, err)
+	return ui.Errorf("%s: %w", v.name, err).WithHint("%s", bareCommand.ReplaceAllString(ui.HintOf(err), "`$1 "+v.name+"`"))
 }

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,6 +30,15 @@ func (e *Error) WithHint(format string, args ...any) *Error {
 func (e *Error) WithDetail(detail string) *Error {
 	e.Detail = detail
 	return e
+}
+
+// HintOf returns the outermost hint of an error, or "".
+func HintOf(err error) string {
+	found, ok := errors.AsType[*Error](err)
+	if !ok {
+		return ""
+	}
+	return cmp.Or(found.Hint, HintOf(found.Err))
 }
 
 // Errors is several independent faults, each printed whole.
@@ -60,7 +70,6 @@ func (u *UI) Report(err error) {
 		return
 	}
 	u.Sayf("%s %s", u.paint(red, "Error:"), Printable(err.Error()))
-	var hint string
 	for e := err; ; {
 		found, ok := errors.AsType[*Error](e)
 		if !ok {
@@ -69,12 +78,9 @@ func (u *UI) Report(err error) {
 		for line := range strings.Lines(found.Detail) {
 			u.Sayf("  %s", Printable(strings.TrimRight(line, "\r\n")))
 		}
-		if hint == "" {
-			hint = found.Hint
-		}
 		e = found.Err
 	}
-	if hint != "" {
+	if hint := HintOf(err); hint != "" {
 		u.Sayf("%s %s", u.paint(bold, "Hint:"), Printable(hint))
 	}
 }

@@ -39,7 +39,7 @@ func (p *pool) ensureBase(disk box.Disk) (*backing, error) {
 	if _, size, err := p.size(name); err != nil || marked && size == disk.Size {
 		return base, err
 	}
-	_ = p.lv.StoragePoolRefresh(p.handle, 0) // for its free space
+	_ = p.refresh() // for its free space
 	if fresh, err := p.findPool(p.handle.Name); err == nil && fresh != nil && fresh.free < disk.Size {
 		return nil, ui.Errorf("the box needs %s, and pool %s (%s) has %s free", ui.Bytes(disk.Size), p.handle.Name, p.dir, ui.Bytes(fresh.free)).
 			WithHint("free some space; `devbox box prune` removes unused boxes.")
@@ -100,6 +100,9 @@ func (p *pool) sweep(wanted func(base string) bool) error {
 func (p *pool) removeUnused(names []string) error {
 	if len(names) == 0 {
 		return nil
+	}
+	if err := p.refresh(); err != nil { // for a disk that was put back by hand
+		return err
 	}
 	used, err := p.backingNames()
 	if err != nil {

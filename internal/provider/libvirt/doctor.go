@@ -36,8 +36,8 @@ func (e *examination) ok(check, format string, args ...any) {
 
 // fault prefers the error's own hint, unless that only points back here.
 func (e *examination) fault(check string, severity provider.Severity, err error, fix string) {
-	if hinted, ok := errors.AsType[*ui.Error](err); ok && hinted.Hint != "" && !strings.Contains(hinted.Hint, "devbox doctor") {
-		fix = hinted.Hint
+	if hint := ui.HintOf(err); hint != "" && !strings.Contains(hint, "devbox doctor") {
+		fix = hint
 	}
 	e.findings = append(e.findings, provider.Finding{Check: check, Severity: severity, Detail: err.Error(), Fix: fix})
 }
@@ -96,7 +96,7 @@ func (e *examination) daemon(s *session) error {
 func (e *examination) pool(s *session) *pool {
 	p, err := s.ensurePool(s.pool)
 	if err == nil {
-		_ = s.lv.StoragePoolRefresh(p.handle, 0) // for its free space
+		_ = p.refresh() // for its free space
 		p, err = s.ensurePool(s.pool)
 	}
 	switch {

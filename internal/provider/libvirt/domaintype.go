@@ -22,7 +22,7 @@ const (
 
 const (
 	kvmHint = `turn on virtualization in the host's firmware (or nested virtualization, in a VM) and let QEMU use /dev/kvm; ` +
-		"`devbox doctor` shows how. Or use emulation: remove domain_type, and `devbox reload` a machine that exists."
+		"`devbox doctor` shows how. Or use emulation: remove domain_type, and if the machine exists run `devbox reload`."
 	// stallLimit outlasts a boot loader's longest usual menu, which prints nothing to the serial port.
 	stallLimit  = 35 * time.Second
 	verdictLife = 24 * time.Hour

@@ -44,7 +44,7 @@ func (p *Provider) Dial(ctx context.Context, m *provider.Machine) error {
 		if started, err := j.ensureNetworks(); err != nil {
 			return err
 		} else if started {
-			j.task.Warnf("a network of this machine was gone; `devbox reload` connects it again")
+			j.task.Warnf("a network of this machine was gone; `devbox reload %s` connects it again", j.m.Name)
 		}
 		return j.reach(dom)
 	})

@@ -1,13 +1,16 @@
 package libvirt
 
 import (
+	"context"
 	"fmt"
 	"os/exec"
 	"path"
+	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
+	"devbox/internal/guest"
 	"devbox/internal/ui"
 )
 
@@ -105,4 +108,20 @@ func (s *session) poolDir(name string) (string, error) {
 		return "", fmt.Errorf("asking %s for the home folder: %w", s.uri.host, err)
 	}
 	return path.Join(ui.LastLines(string(home), 1), ".local/share/devbox/pools", name), nil
+}
+
+const refreshLimit = 10 * time.Second
+
+// refresh has libvirt look at the pool's folder. It refuses while any volume is being built, with no code of its own.
+func (p *pool) refresh() error {
+	ctx, cancel := context.WithTimeout(p.ctx, refreshLimit)
+	defer cancel()
+	wait := p.task.Wait("looking at pool " + p.handle.Name)
+	defer wait.End()
+	for {
+		err := p.lv.StoragePoolRefresh(p.handle, 0)
+		if !hasCode(err, lv.ErrInternalError) || guest.Sleep(ctx, 50*time.Millisecond) != nil {
+			return err
+		}
+	}
 }

@@ -96,7 +96,7 @@ func (j *job) inspectDisks() (provider.State, error) {
 		}
 		return provider.NotCreated, err
 	}
-	stale := j.lv.StoragePoolRefresh(disks.handle, 0)
+	stale := disks.refresh()
 	if names, err := disks.list(machinePrefix(j.m.Stamp)); err != nil || len(names) > 0 {
 		return provider.Stopped, err
 	}

@@ -179,7 +179,7 @@ func (p *pool) list(prefix string) ([]string, error) {
 
 // removeAll deletes the volumes that start with prefix, also those that libvirt has not noticed yet.
 func (p *pool) removeAll(prefix string) error {
-	_ = p.lv.StoragePoolRefresh(p.handle, 0) // refused while any volume is being built
+	_ = p.refresh() // those that it knows can go regardless
 	names, err := p.list(prefix)
 	for _, name := range names {
 		if err := p.remove(name); err != nil {

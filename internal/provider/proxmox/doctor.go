@@ -34,11 +34,7 @@ func passed(check, detail string) provider.Finding {
 }
 
 func finding(check string, severity provider.Severity, err error) provider.Finding {
-	f := provider.Finding{Check: "proxmox " + check, Severity: severity, Detail: err.Error()}
-	if hinted, ok := errors.AsType[*ui.Error](err); ok {
-		f.Fix = hinted.Hint
-	}
-	return f
+	return provider.Finding{Check: "proxmox " + check, Severity: severity, Detail: err.Error(), Fix: ui.HintOf(err)}
 }
 
 // diagnosePrivileges looks for each privilege on any path, since the ids of future VMs are not known.

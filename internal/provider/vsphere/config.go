@@ -6,6 +6,7 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"os"
@@ -102,5 +103,5 @@ func (c *config) Diagnose(ctx context.Context, env provider.Env) []provider.Find
 }
 
 func failure(check string, err error) provider.Finding {
-	return provider.Finding{Check: check, Severity: provider.Failure, Detail: err.Error(), Fix: hintOf(err, `check the provider "vsphere" block.`)}
+	return provider.Finding{Check: check, Severity: provider.Failure, Detail: err.Error(), Fix: cmp.Or(ui.HintOf(err), `check the provider "vsphere" block.`)}
 }

@@ -133,17 +133,10 @@ func guard(err *error) {
 		return
 	}
 	var denied *types.NoPermission
-	if *err == nil || hintOf(*err, "") != "" {
+	if *err == nil || ui.HintOf(*err) != "" {
 		return
 	}
 	if _, ok := fault.As(*err, &denied); ok {
 		*err = ui.Errorf("%w", *err).WithHint("the user needs %s; docs/vsphere.md lists all privileges.", cmp.Or(denied.PrivilegeId, "a further privilege"))
 	}
-}
-
-func hintOf(err error, fallback string) string {
-	if explained, ok := errors.AsType[*ui.Error](err); ok && explained.Hint != "" {
-		return explained.Hint
-	}
-	return fallback
 }

@@ -45,7 +45,7 @@ func (s *Store) Add(ctx context.Context, task *ui.Task, name string, ref Ref, re
 	if err != nil {
 		return Image{}, err
 	}
-	return s.name(ctx, task, name, public(src.origin), replace, func() (r record, err error) {
+	return s.name(ctx, task, name, Public(src.origin), replace, func() (r record, err error) {
 		switch {
 		case src.kind == KindAdded:
 			r, err = s.added(ctx, task, src)

@@ -138,7 +138,7 @@ func (s *Store) published(ctx context.Context, task *ui.Task, checksum, name str
 	}
 	found, err := findDigest(text, name, strings.HasPrefix(urlFile(checksum), name+"."))
 	if err != nil {
-		return "", ui.Errorf("checksum file %s %w", public(checksum), err).WithHint("check that it is the checksum file of this image.")
+		return "", ui.Errorf("checksum file %s %w", Public(checksum), err).WithHint("check that it is the checksum file of this image.")
 	}
 	return found, nil
 }

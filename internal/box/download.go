@@ -42,7 +42,7 @@ func (s *Store) download(ctx context.Context, task *ui.Task, src source, address
 	}
 	d := &download{
 		request: request{url: withLogin(address, src.origin), verified: want != "" || also != ""},
-		path:    filepath.Join(s.downloadDir(), fileKey(public(src.origin)+" "+public(address))+".part"),
+		path:    filepath.Join(s.downloadDir(), fileKey(Public(src.origin)+" "+Public(address))+".part"),
 		limit:   limit,
 	}
 	wait := task.Wait("")

@@ -56,7 +56,7 @@ func (s *Store) get(ctx context.Context, task *ui.Task, src source, lock *LockFi
 			return *r, s.saveKnown(ctx, task, *r)
 		}
 	}
-	release, err := s.claim(ctx, task, public(src.origin))
+	release, err := s.claim(ctx, task, Public(src.origin))
 	if err != nil {
 		return record{}, err
 	}
@@ -84,7 +84,7 @@ func (src source) obeys(p *pin) bool {
 
 // own files r, which may have been fetched under another name, under src.
 func (src source) own(r record) record {
-	r.Kind, r.Name, r.For, r.Origin, r.Stamp, r.Replaced = src.kind, src.name, src.arch, public(src.origin), "", false
+	r.Kind, r.Name, r.For, r.Origin, r.Stamp, r.Replaced = src.kind, src.name, src.arch, Public(src.origin), "", false
 	return r
 }
 
@@ -158,7 +158,7 @@ func (s *Store) update(ctx context.Context, task *ui.Task, src source, lock *Loc
 		return false, err
 	}
 	defer unhold()
-	release, err := s.claim(ctx, task, public(src.origin))
+	release, err := s.claim(ctx, task, Public(src.origin))
 	if err != nil {
 		return false, err
 	}

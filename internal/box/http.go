@@ -140,7 +140,7 @@ func networkFault(address string, err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
 		err = errors.New("the connection closed early, so the file is truncated")
 	}
-	fault := ui.Errorf("%s: %w", public(address), err)
+	fault := ui.Errorf("%s: %w", Public(address), err)
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fault.WithHint("if the server has a private CA, name its certificate in SSL_CERT_FILE.")
 	}
@@ -157,10 +157,10 @@ func networkFault(address string, err error) error {
 func refused(address string, resp *http.Response) error {
 	code := resp.StatusCode
 	status := fmt.Sprintf("%d %s", code, http.StatusText(code))
-	fault := ui.Errorf("%s answered %s", public(address), status)
+	fault := ui.Errorf("%s answered %s", Public(address), status)
 	switch {
 	case code == http.StatusNotFound || code == http.StatusGone:
-		return ui.Errorf("%s %w (%s)", public(address), errGone, status).
+		return ui.Errorf("%s %w (%s)", Public(address), errGone, status).
 			WithHint("check the address. If it is the catalog's, upgrade devbox or override it in your own catalog.hcl.")
 	case code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout:
 		return &transient{error: fault}
@@ -179,7 +179,7 @@ func (c *client) text(ctx context.Context, task *ui.Task, address string) (strin
 				return refused(address, resp)
 			}
 			if data, err = io.ReadAll(io.LimitReader(resp.Body, maxText+1)); len(data) > maxText {
-				return ui.Errorf("%s is too large for a checksum file", public(address)).WithHint("name the checksum file, not the image.")
+				return ui.Errorf("%s is too large for a checksum file", Public(address)).WithHint("name the checksum file, not the image.")
 			}
 			return err
 		})

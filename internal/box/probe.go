@@ -39,7 +39,7 @@ func (s *Store) Probe(ctx context.Context, task *ui.Task, ref Ref) error {
 				return err
 			}
 			if sniff(head) == unknownContent {
-				return errors.New(public(req.url) + " is " + describe(head))
+				return errors.New(Public(req.url) + " is " + describe(head))
 			}
 			return nil
 		})

@@ -67,7 +67,7 @@ func (s *Store) Unused(users Users) ([]Entry, error) {
 // path too. If a machine uses one of them, it deletes nothing. An added name
 // that hides another box goes alone.
 func (s *Store) Remove(ctx context.Context, task *ui.Task, name string, users Users) error {
-	name = public(name)
+	name = Public(name)
 	path, _ := filePath(name, "")
 	return s.drop(ctx, task, func(records []record) (func(record) bool, error) {
 		added := slices.ContainsFunc(records, func(r record) bool { return r.named() && r.Name == name })

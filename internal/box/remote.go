@@ -24,7 +24,7 @@ type offer struct {
 func (s *Store) recent(ctx context.Context, task *ui.Task, src source) (record, error) {
 	literal, isLiteral := parseDigest(src.checksum)
 	r, err := s.cached(func(r record) bool {
-		return r.Origin == public(src.origin) && r.For == src.arch && r.URL != "" &&
+		return r.Origin == Public(src.origin) && r.For == src.arch && r.URL != "" &&
 			(src.checksum == "" || r.Digests.has(literal) || !isLiteral && r.Checksums == src.checksumFile())
 	})
 	if err != nil {
@@ -92,7 +92,7 @@ func (d *download) discardUnless(ctx context.Context) {
 func (src source) ownOffered(r record, o offer, want digest) record {
 	r = src.own(r)
 	listed, _ := parseDigest(string(o.digest))
-	r.URL, r.Pin, r.Checksums = public(o.url), cmp.Or(want, listed, r.Digests[0]), src.checksumFile()
+	r.URL, r.Pin, r.Checksums = Public(o.url), cmp.Or(want, listed, r.Digests[0]), src.checksumFile()
 	return r
 }
 
@@ -102,7 +102,7 @@ func (s *Store) verify(ctx context.Context, task *ui.Task, src source, d *downlo
 		return "", err
 	}
 	if listed != "" {
-		if err := d.digests.verify(listed, public(src.origin)); err != nil {
+		if err := d.digests.verify(listed, Public(src.origin)); err != nil {
 			return "", err
 		}
 	}
@@ -127,7 +127,7 @@ func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (
 		return src.ownPinned(*r, p), nil
 	}
 	places := []string{p.URL}
-	if src.kind == KindCatalog && public(src.origin) != p.URL {
+	if src.kind == KindCatalog && Public(src.origin) != p.URL {
 		if places = append(places, src.origin); src.mirror {
 			slices.Reverse(places)
 		}
@@ -171,11 +171,11 @@ func (s *Store) pinnedAt(ctx context.Context, task *ui.Task, src source, p *pin,
 		return record{}, err
 	}
 	if !d.digests.has(p.Digest) {
-		return record{}, fmt.Errorf("checksum mismatch: %s %w (%s)", public(address), errOtherImage, d.digests[0].short())
+		return record{}, fmt.Errorf("checksum mismatch: %s %w (%s)", Public(address), errOtherImage, d.digests[0].short())
 	}
 	r, err := s.unpackFile(ctx, task, src, d.path, d.digests)
 	if err == nil {
-		r.URL = public(address)
+		r.URL = Public(address)
 		task.Took("downloaded "+src.name, start)
 	}
 	return r, err

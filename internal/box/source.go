@@ -34,7 +34,7 @@ func (src source) remote() bool { return src.kind == KindCatalog || src.kind == 
 // checksumFile is the URL of the source's checksum file, as it is stored, or "".
 func (src source) checksumFile() string {
 	if isURL(src.checksum) {
-		return public(src.checksum)
+		return Public(src.checksum)
 	}
 	return ""
 }
@@ -71,12 +71,12 @@ func (s *Store) resolve(ref Ref) (source, error) {
 	case ref.Source == "":
 		return src, ui.Errorf("the box's name is empty").WithHint("`devbox box search` lists the catalog.")
 	case isURL(ref.Source):
-		src.kind, src.name, src.origin = KindURL, public(ref.Source), ref.Source
+		src.kind, src.name, src.origin = KindURL, Public(ref.Source), ref.Source
 		return src, nil
 	case strings.HasPrefix(ref.Source, "file://") || pathStart.MatchString(ref.Source):
 		return resolveFile(src, ref)
 	case hasScheme.MatchString(ref.Source):
-		return src, ui.Errorf("box %s is not a URL that devbox can fetch", public(ref.Source)).WithHint("use https://HOST/PATH, http://HOST/PATH or a file's path.")
+		return src, ui.Errorf("box %s is not a URL that devbox can fetch", Public(ref.Source)).WithHint("use https://HOST/PATH, http://HOST/PATH or a file's path.")
 	}
 	return s.resolveName(src, ref)
 }
@@ -167,8 +167,8 @@ func isURL(text string) bool {
 
 var userInfo = regexp.MustCompile(`^([^:/]+://)[^/?#]*@`)
 
-// public strips the user and password from a URL, for messages and stored files.
-func public(address string) string { return userInfo.ReplaceAllString(address, "$1") }
+// Public strips the user and password from a URL, for messages and stored files.
+func Public(address string) string { return userInfo.ReplaceAllString(address, "$1") }
 
 // urlFile is the last part of a URL's path.
 func urlFile(address string) string {

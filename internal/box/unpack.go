@@ -72,7 +72,7 @@ func flush(path string) error {
 
 // unpackFile stores a verified download, and may move the file to do so.
 func (s *Store) unpackFile(ctx context.Context, task *ui.Task, src source, path string, sums digests) (record, error) {
-	r, err := s.stage(ctx, task, public(src.origin), "unpacking "+src.name, func(u *unpacker) (contents, error) {
+	r, err := s.stage(ctx, task, Public(src.origin), "unpacking "+src.name, func(u *unpacker) (contents, error) {
 		return u.file(path, sums[0], true)
 	})
 	r.Digests = sums

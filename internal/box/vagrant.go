@@ -76,8 +76,8 @@ func (b build) offer(base string) (offer, error) {
 	if err == nil {
 		address, err = address.Parse(b.URL)
 	}
-	if err != nil || b.URL == "" || !isURL(address.String()) || public(address.String()) == public(base) {
-		return offer{}, ui.Errorf("its Vagrant metadata points at %q, which is not the HTTP address of a box", public(b.URL)).WithHint(hint)
+	if err != nil || b.URL == "" || !isURL(address.String()) || Public(address.String()) == Public(base) {
+		return offer{}, ui.Errorf("its Vagrant metadata points at %q, which is not the HTTP address of a box", Public(b.URL)).WithHint(hint)
 	}
 	o := offer{url: address.String()}
 	algorithm := strings.ToLower(b.ChecksumType)

@@ -167,7 +167,7 @@ func (c *command) eachBox(ctx *cli.Context, visit func(*ui.Task, box.Ref, *box.L
 		if !ctx.Args().Present() {
 			ref.Arch = cmp.Or(ctx.String("arch"), ref.Arch)
 		}
-		errs = append(errs, visit(c.UI.Task(shorten(machine.ShownBox(ref.Source))), ref, pins))
+		errs = append(errs, visit(c.UI.Task(shorten(box.Public(ref.Source))), ref, pins))
 	}
 	return ui.Join(errs...)
 }
@@ -197,7 +197,7 @@ func (c *command) updateBoxes(ctx *cli.Context, host *machine.Host) error {
 func (c *command) removeBoxes(ctx *cli.Context, host *machine.Host) error {
 	var errs []error
 	for _, name := range ctx.Args().Slice() {
-		task := c.UI.Task(shorten(machine.ShownBox(name)))
+		task := c.UI.Task(shorten(box.Public(name)))
 		err := host.Boxes.Remove(ctx.Context, task, name, host.BoxUsers)
 		if errs = append(errs, err); err == nil {
 			task.Finish("removed", "")

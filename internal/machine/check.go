@@ -49,7 +49,7 @@ func (p *Project) checkBox(m *devfile.Machine, checked map[box.Ref]error) {
 		}
 		return
 	}
-	if r := p.existing[m.Name]; r.Exists() && r.Spec.Box == ShownBox(m.Box) {
+	if r := p.existing[m.Name]; r.Exists() && box.Public(r.Spec.Box) == box.Public(m.Box) {
 		return // the machine no longer needs the file that it was made from
 	}
 	ref := p.boxRef(m)

@@ -134,7 +134,7 @@ func (v *vm) fetchBox(ctx context.Context, spec *state.Spec) (*box.Image, error)
 		spec.DiskSize = max(provider.DefaultDiskSize, image.VirtualSize)
 	case spec.DiskSize < image.VirtualSize:
 		need := ui.Bytes(image.VirtualSize)
-		return nil, v.config.Block.Faultf("disk_size", "disk_size %s is smaller than box %s (%s)", ui.Bytes(spec.DiskSize), ShownBox(v.config.Box), need).
+		return nil, v.config.Block.Faultf("disk_size", "disk_size %s is smaller than box %s (%s)", ui.Bytes(spec.DiskSize), box.Public(v.config.Box), need).
 			WithHint("set disk_size to %dGiB or more, or leave it out.", (image.VirtualSize+devfile.GiB-1)/devfile.GiB)
 	}
 	return &image, nil

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
+	"devbox/internal/box"
 	"devbox/internal/devfile"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -30,7 +30,7 @@ func (p *Project) wanted(m *devfile.Machine) state.Spec {
 		}, p.choices[m.Name].options.Settings()...),
 	}
 	if p.choices[m.Name].options.NeedsBox() {
-		spec.Box, spec.Checksum = ShownBox(m.Box), ShownBox(m.BoxChecksum)
+		spec.Box, spec.Checksum = box.Public(m.Box), box.Public(m.BoxChecksum)
 	}
 	for _, port := range m.Ports {
 		spec.Ports = append(spec.Ports, port.Port)
@@ -39,14 +39,6 @@ func (p *Project) wanted(m *devfile.Machine) state.Spec {
 		spec.Mounts = append(spec.Mounts, state.Mount{Host: f.Host, Guest: f.Guest})
 	}
 	return spec
-}
-
-// ShownBox is a box's source with no password in it.
-func ShownBox(source string) string {
-	if u, err := url.Parse(source); err == nil && u.User != nil {
-		return u.Redacted()
-	}
-	return source
 }
 
 func (p *Project) wantedNICs(m *devfile.Machine) (nics []state.NIC) {
@@ -128,8 +120,9 @@ func sizeText(n int64) string {
 func (p *Project) compare(m *devfile.Machine, r *state.Machine) (state.Spec, []Difference) {
 	want, next := p.wanted(m), r.Spec
 	var c comparison
-	c.note("box", next.Box, want.Box, rebuild)
-	c.note("box_checksum", next.Checksum, want.Checksum, rebuild)
+	// A record may hold a URL's user name, which is no part of what the box is.
+	c.note("box", box.Public(next.Box), want.Box, rebuild)
+	c.note("box_checksum", box.Public(next.Checksum), want.Checksum, rebuild)
 	c.note("arch", next.Arch, want.Arch, rebuild)
 	if firmware := cmp.Or(r.Firmware, "bios"); want.Arch != "arm64" {
 		c.note("firmware", firmware, cmp.Or(want.Firmware, firmware), rebuild)

@@ -33,7 +33,9 @@ func TestCompare(t *testing.T) {
 		{``, `memory = 512`, []string{"reload memory: 1GiB -> 512MiB"}},
 		{`disk_size = 30`, `disk_size = 40`, []string{"reload disk_size: 30GiB -> 40GiB"}},
 		{`disk_size = 30`, `disk_size = 25`, []string{"rebuild disk_size: 30GiB -> 25GiB"}},
-		{``, `box = "https://me:hunter2@example.com/a.qcow2"`, []string{"rebuild box: debian/13 -> https://me:xxxxx@example.com/a.qcow2"}},
+		{``, `box = "https://me:hunter2@example.com/a.qcow2"`, []string{"rebuild box: debian/13 -> https://example.com/a.qcow2"}},
+		{``, `box = "https://a-token@example.com/a.qcow2"`, []string{"rebuild box: debian/13 -> https://example.com/a.qcow2"}},
+		{`box = "https://old-token@example.com/a.qcow2"`, `box = "https://new-token@example.com/a.qcow2"`, nil},
 		{``, "hostname = \"shop\"\ncpus = 1", []string{"rebuild hostname: web -> shop", "reload cpus: 2 -> 1"}},
 		{``, `ssh { user = "me" }`, []string{"rebuild ssh.user: none -> me"}},
 		{``, `libvirt { domain_type = "qemu" }`, []string{"reload libvirt.domain_type: auto -> qemu"}},
@@ -64,6 +66,17 @@ func TestCompare(t *testing.T) {
 		if _, left := p.compare(m, r); !slices.Equal(described(left), want) {
 			t.Errorf("%q to %q: a reload leaves %q, want %q", test.before, test.after, described(left), want)
 		}
+	}
+}
+
+func TestARecordWithAUserInItsBoxNeedsNoRebuild(t *testing.T) {
+	w, devfile := newWorkspace(t, io.Discard), webWith(`box = "https://me:hunter2@example.com/a.qcow2"`)
+	w.record(t, devfile, "web")
+	p := w.valid(t, devfile)
+	r := p.existing["web"]
+	r.Spec.Box = "https://me:xxxxx@example.com/a.qcow2"
+	if _, differences := p.compare(p.declared("web"), r); differences != nil {
+		t.Errorf("differences: %v", differences)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"devbox/internal/box"
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
 )
@@ -75,13 +76,13 @@ func (p *Project) statuses(ctx context.Context, names []string) []Status {
 func (v *vm) status(now provider.State) Status {
 	s := Status{Name: v.name, State: now, Orphaned: v.config == nil && v.p.Faults == nil, Addresses: map[string]string{}, Ports: []PortStatus{}}
 	if v.config != nil {
-		s.Provider, s.Box = v.p.choices[v.name].kind.Name, ShownBox(v.config.Box)
+		s.Provider, s.Box = v.p.choices[v.name].kind.Name, box.Public(v.config.Box)
 	}
 	r := v.record
 	if r == nil || now == provider.NotCreated {
 		return s
 	}
-	s.Provider, s.Box, s.Provisioned, s.SSH = r.Provider, r.Spec.Box, r.Provisioned, sshFacts(r)
+	s.Provider, s.Box, s.Provisioned, s.SSH = r.Provider, box.Public(r.Spec.Box), r.Provisioned, sshFacts(r)
 	s.ID, s.DomainType = nullIfEmpty(r.HypervisorID), nullIfEmpty(r.DomainType)
 	s.Addresses, s.Address = neighbourOf(r).addresses(), neighbourOf(r).firstAddress()
 	for _, port := range r.Spec.Ports {

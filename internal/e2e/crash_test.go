@@ -132,6 +132,58 @@ func TestKillBeforeALongBoot(t *testing.T) {
 	p.destroyAll()
 }
 
+// killDuring kills devbox while a call of it is on its way to libvirt. Deliver lets the call arrive.
+func (p *project) killDuring(call string, args ...string) (deliver func()) {
+	p.t.Helper()
+	r, held, release := newRelay(p.t), make(chan struct{}, 1), make(chan struct{})
+	r.beforeChange = func(made string) {
+		if made == call {
+			held <- struct{}{}
+			<-release
+		}
+	}
+	cmd := r.command(p, args...)
+	p.background(cmd)
+	eventually(p.t, call, func() bool { return len(held) > 0 })
+	check(p.t, cmd.Process.Kill())
+	return func() { close(release) }
+}
+
+// A busy libvirt may carry out a killed command's call only when the next command is well under way.
+func TestCallsThatOutliveTheirCommand(t *testing.T) {
+	t.Parallel()
+	waitsFor := func(p *project, deliver func(), args ...string) {
+		t.Helper()
+		next := p.command(binary, args...)
+		said := p.background(next)
+		eventually(t, "the wait", func() bool { return strings.Contains(said(), "waiting for libvirt to finish earlier work") })
+		deliver()
+		check(t, next.Wait())
+	}
+	p := blankProject(t, root, "")
+	waitsFor(p, p.killDuring("domain define", "up"), "destroy", "-f")
+	equal(t, p.leftovers(), "")
+
+	// The domain of a reload exists already, so its being there proves nothing.
+	p.must("up")
+	p.must("halt", "-f")
+	waitsFor(p, p.killDuring("domain define", "reload"), "destroy", "-f")
+	equal(t, p.leftovers(), "")
+
+	p.must("up")
+	p.must("halt", "-f")
+	p.must("snapshot", "save", "s")
+	p.virsh("undefine", "--snapshots-metadata", *p.status("web").ID)
+	waitsFor(p, p.killDuring("domain define", "up"), "up")
+	p.must("snapshot", "restore", "s")
+	p.destroyAll()
+
+	p.edit("ssh { enabled = false }", "warm_start = false\nnic \"lab\" {}")
+	p.write("Devfile.local.hcl", `network "lab" {}`)
+	waitsFor(p, p.killDuring("network define", "up"), "destroy", "-f")
+	equal(t, p.leftovers(), "")
+}
+
 func TestFrozenDaemon(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)

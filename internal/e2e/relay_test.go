@@ -17,6 +17,8 @@ type relay struct {
 	dir string
 	// onChange, if set, is called each time a call that changes something has been passed on.
 	onChange func()
+	// beforeChange, if set, is told what such a call is, and can hold it back.
+	beforeChange func(call string)
 	// claimVMX makes the host's CPU seem to have virtualization support.
 	claimVMX bool
 	// frozen, if set, is told of each connection, and nothing is passed on.
@@ -74,8 +76,11 @@ func (r *relay) serve(client net.Conn) {
 		_, _ = client.Write(packet)
 	})
 	eachPacket(client, func(packet []byte) {
-		_, _ = daemon.Write(packet)
 		procedure, isCall := encoding.BigEndian.Uint32(packet[12:]), encoding.BigEndian.Uint32(packet[16:]) == 0
+		if r.beforeChange != nil && isCall && changes[procedure] != "" {
+			r.beforeChange(changes[procedure])
+		}
+		_, _ = daemon.Write(packet)
 		if r.onChange != nil && isCall && (changes[procedure] != "" || bytes.Contains(packet, []byte("hostfwd_add"))) {
 			r.onChange()
 		}

@@ -62,25 +62,33 @@ func (s *site) define(spec state.Spec) (dom lv.Domain, err error) {
 		return dom, err
 	}
 	_, err = s.find("")
-	undefined := errors.Is(err, errNoDomain)
-	if err != nil && !undefined {
+	if err != nil && !errors.Is(err, errNoDomain) {
+		return dom, err
+	}
+	anew := err != nil || s.domainDefinition().unanswered()
+	if err := s.awaitDomainDefinition(); err != nil {
 		return dom, err
 	}
 	if other, err := s.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(domainUUID(s.m.Stamp, "")) {
 		return dom, foreign("domain", l.name)
 	}
-	text, err := l.domain().Marshal()
-	if err != nil {
-		return dom, err
-	}
-	err = s.showing("defining the domain", func() error {
-		dom, err = s.lv.DomainDefineXML(text)
-		return err
+	err = s.domainDefinition().send(func(id string) error {
+		def := l.domain()
+		def.Metadata.XML += requestMetadata(id)
+		text, err := def.Marshal()
+		if err != nil {
+			return err
+		}
+		err = s.showing("defining the domain", func() error {
+			dom, err = s.lv.DomainDefineXML(text)
+			return err
+		})
+		if err != nil || !anew {
+			return err
+		}
+		return s.recallSnapshots(dom)
 	})
 	s.m.HypervisorID = l.uuid
-	if err == nil && undefined {
-		s.recallSnapshots(dom)
-	}
 	return dom, explainStart(err, l.domainType)
 }
 

@@ -28,13 +28,28 @@ func (p *Provider) Destroy(ctx context.Context, m *provider.Machine) error {
 	})
 }
 
-// removeMachine deletes domains, then volumes by their stamp, whatever was attached.
+// removeMachine looks for domains twice. A start or restore that a killed command asked for may show only after the
+// first look, and once the volumes are gone it has either shown or can no longer succeed.
 func (j *job) removeMachine() error {
+	for _, step := range []func() error{j.awaitDefinitions, j.removeDomains, j.removeVolumes, j.removeDomains} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) removeDomains() error {
 	for _, role := range []string{"", templateRole} {
 		if err := j.removeDomain(role); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// removeVolumes goes by their stamp, whatever was attached.
+func (j *job) removeVolumes() error {
 	for _, name := range []string{j.notes.Pool, logPool} {
 		if _, err := j.findPool(name); err != nil { // starts it
 			return err

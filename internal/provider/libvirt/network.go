@@ -119,10 +119,13 @@ func (j *job) ensureNetwork(nic state.NIC) (started bool, err error) {
 	}
 	handle, err := j.lv.NetworkLookupByName(want.Name)
 	if hasCode(err, lv.ErrNoNetwork) {
-		var text string
-		if text, err = want.Marshal(); err == nil {
-			handle, err = j.lv.NetworkDefineXML(text)
-		}
+		err = j.networkDefinition(nic).send(func(string) error {
+			text, err := want.Marshal()
+			if err == nil {
+				handle, err = j.lv.NetworkDefineXML(text)
+			}
+			return err
+		})
 	}
 	if err != nil {
 		return false, err

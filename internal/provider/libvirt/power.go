@@ -36,10 +36,12 @@ func (s status) passing() bool {
 	return s.pausedFor(lv.DomainPausedStartingUp) || s.pausedFor(lv.DomainPausedSave) || s.pausedFor(lv.DomainPausedSnapshot)
 }
 
+const earlierWork = "waiting for libvirt to finish earlier work"
+
 func (s *session) settle(dom lv.Domain) (status, error) {
 	ctx, cancel := context.WithTimeoutCause(s.ctx, busyLimit, ui.Errorf("libvirt has been busy with the domain for %s", busyLimit))
 	defer cancel()
-	wait := s.task.Wait("waiting for libvirt to finish earlier work")
+	wait := s.task.Wait(earlierWork)
 	defer wait.End()
 	for {
 		status, err := s.status(dom)
@@ -111,7 +113,7 @@ func (p *Provider) Start(ctx context.Context, m *provider.Machine) error {
 			return err
 		}
 		dom, err := s.find("")
-		if errors.Is(err, errNoDomain) {
+		if errors.Is(err, errNoDomain) || err == nil && s.domainDefinition().unanswered() {
 			if err = s.requireDisk(rootVolume); err == nil {
 				s.task.Sayf("defining the domain again around its disk")
 				dom, err = s.define(m.Spec)

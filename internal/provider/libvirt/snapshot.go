@@ -101,15 +101,19 @@ func (p *Provider) DeleteSnapshot(ctx context.Context, m *provider.Machine, name
 
 // recallSnapshots tells a domain that was defined again of the snapshots in its disks, which libvirt forgot with it.
 // Otherwise they could be neither restored nor deleted, and one would hide a later snapshot of its name.
-func (s *site) recallSnapshots(dom lv.Domain) {
+func (s *site) recallSnapshots(dom lv.Domain) error {
 	for _, saved := range s.m.Snapshots {
-		if !saved.Complete {
+		if _, err := s.lv.DomainSnapshotLookupByName(dom, snapshotName(saved.Name), 0); err == nil || !saved.Complete {
 			continue
 		}
-		if err := s.recallSnapshot(dom, saved); err != nil {
+		err := s.recallSnapshot(dom, saved)
+		if _, refused := errors.AsType[lv.Error](err); refused {
 			s.task.Warnf("snapshot %s went with the old domain: %v", saved.Name, err)
+		} else if err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 func (s *site) recallSnapshot(dom lv.Domain, saved state.Snapshot) error {

@@ -52,5 +52,6 @@ machine "web" {
 	p.in("web", "ip addr show eth1")
 	p.edit(`host = "src"`, "\nhost = \"src\"\ntype = \"mount\"\n")
 	has(t, p.exits(2, "validate"), "a mount needs the hypervisor on this computer")
-	p.destroyAll()
+	p.destroyAll() // which an invalid Devfile does not hinder
+	p.edit(`type = "mount"`, "")
 }

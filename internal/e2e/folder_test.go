@@ -125,6 +125,9 @@ machine "web" {
 	p.edit(`boot_timeout = "3s"`, "")
 	has(t, p.must("up"), `web +ready`, "a mount rules out")
 	equal(t, p.virsh("domid", *p.status("web").ID), process)
+	again := p.must("up")
+	has(t, again, `web +already running`)
+	lacks(t, again, "a mount rules out")
 
 	has(t, p.in("web", "cat /ran; id other; df -h --output=size /; wc -l < .ssh/authorized_keys"), "^ran$", "other", `5\.\dG`, "^1$")
 	p.in("web", "cloud-init status && sudo cloud-init schema --system")

@@ -13,6 +13,9 @@ import (
 
 // becomeReady takes a running machine to where the user can work in it. Every step can be repeated.
 func (v *vm) becomeReady(ctx context.Context) error {
+	if v.record.Phase != state.Ready || v.record.Unfinished != (state.Unfinished{}) {
+		v.changed = true // it finishes what an earlier command began
+	}
 	if v.config != nil {
 		v.record.Login.ForwardAgent = v.config.SSH.ForwardAgent
 	}

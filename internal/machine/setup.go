@@ -131,19 +131,28 @@ func (v *vm) applySetup(ctx context.Context) error {
 	if err != nil || s.Digest() == v.record.Setup || v.p.Faults != nil && v.record.Setup != "" {
 		return err
 	}
+	if err := v.tell(ctx, s); err != nil {
+		return err
+	}
+	v.changed = true
+	v.explainMounts(s.Owner)
+	return nil
+}
+
+// tell sets the guest up, and records that it has.
+func (v *vm) tell(ctx context.Context, s guest.Setup) error {
 	if err := v.inGuest(ctx, "setting up names, interfaces and mounts", s.Apply); err != nil {
 		return err
 	}
 	if s.Owner != 0 {
 		v.hangUp(ctx) // the user's number may have changed
 	}
-	v.explainMounts(s.Owner)
 	v.record.Setup = s.Digest()
 	return v.record.Save()
 }
 
 func (v *vm) explainMounts(owner int) {
-	if !v.changed || len(v.record.Spec.Mounts) == 0 {
+	if len(v.record.Spec.Mounts) == 0 {
 		return
 	}
 	v.task.Warnf("a mount rules out warm starts, suspend, and snapshots while the machine runs")
@@ -185,7 +194,8 @@ func (v *vm) refreshNames(ctx context.Context) error {
 	if r := v.record; r == nil || r.Phase != state.Ready || !r.Login.Secured || len(r.Spec.NICs) == 0 {
 		return nil
 	}
-	if s, err := v.setup(); err != nil || s.Digest() == v.record.Setup {
+	s, err := v.setup()
+	if err != nil || s.Digest() == v.record.Setup {
 		return err
 	}
 	if now, err := v.inspect(ctx); now != provider.Running {
@@ -194,5 +204,5 @@ func (v *vm) refreshNames(ctx context.Context) error {
 	if err := v.dial(ctx); err != nil {
 		return err
 	}
-	return v.applySetup(ctx)
+	return v.tell(ctx, s)
 }

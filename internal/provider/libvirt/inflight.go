@@ -36,7 +36,7 @@ func (d definition) send(call func(id string) error) error {
 		return err
 	}
 	err := call(id)
-	if _, refused := errors.AsType[lv.Error](err); err == nil || refused {
+	if err == nil || refused(err) {
 		_ = os.Remove(string(d)) // one that stays costs a short wait at most
 	}
 	return err

@@ -166,6 +166,12 @@ func (p *Provider) watch(ctx context.Context, fail context.CancelCauseFunc, c *c
 	}
 }
 
+// refused reports whether err is libvirt's own answer, and not the lack of one.
+func refused(err error) bool {
+	_, ok := errors.AsType[lv.Error](err)
+	return ok
+}
+
 // hasCode reports whether err is one of these libvirt errors.
 func hasCode(err error, codes ...lv.ErrorNumber) bool {
 	e, ok := errors.AsType[lv.Error](err)

@@ -106,8 +106,7 @@ func (s *site) recallSnapshots(dom lv.Domain) error {
 		if _, err := s.lv.DomainSnapshotLookupByName(dom, snapshotName(saved.Name), 0); err == nil || !saved.Complete {
 			continue
 		}
-		err := s.recallSnapshot(dom, saved)
-		if _, refused := errors.AsType[lv.Error](err); refused {
+		if err := s.recallSnapshot(dom, saved); refused(err) {
 			s.task.Warnf("snapshot %s went with the old domain: %v", saved.Name, err)
 		} else if err != nil {
 			return err

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"html"
 	"net"
 	"os"
 	"path/filepath"
@@ -151,5 +152,34 @@ func TestSnapshotOfAStoppedMachineOutlivesItsDomain(t *testing.T) {
 	p.tool("qemu-io", "-c", "read -P 1 0 512", disk)
 	p.must("snapshot", "delete", "s")
 	equal(t, p.tool("qemu-img", "snapshot", "-l", disk), "")
+	p.destroyAll()
+}
+
+// libvirt refuses to refresh a pool while it builds a volume there, for whichever project.
+func TestStatusWhileAVolumeIsBuilt(t *testing.T) {
+	t.Parallel()
+	p := blankProject(t, root, "")
+	p.write("Devfile.local.hcl", `provider "libvirt" { pool = "busy" }`)
+	defer p.finish(p.command("virsh", "pool-destroy busy; pool-undefine busy"))
+	p.must("up")
+	p.must("halt", "-f")
+	p.virsh("undefine", *p.status("web").ID)
+
+	// qemu-img hangs on a backing file that is a pipe, until someone opens its other end.
+	pipe := p.path("pipe")
+	p.tool("mkfifo", pipe)
+	p.write("slow.xml", "<volume><name>slow</name><capacity>1048576</capacity><target><format type='qcow2'/></target>"+
+		"<backingStore><path>"+html.EscapeString(pipe)+"</path><format type='raw'/></backingStore></volume>")
+	p.background(p.command("virsh", "vol-create", "busy", "slow.xml"))
+	refused := func() bool { return p.finish(p.command("virsh", "pool-refresh", "busy")).status != 0 }
+	eventually(t, "the pool to be busy", refused)
+	during, stillBusy := p.status("web").State, refused()
+
+	otherEnd, err := os.OpenFile(pipe, os.O_RDWR, 0)
+	check(t, err)
+	defer func() { _ = otherEnd.Close() }()
+	eventually(t, "the pool to be free", func() bool { return !refused() })
+	equal(t, stillBusy, true)
+	equal(t, during, "stopped")
 	p.destroyAll()
 }

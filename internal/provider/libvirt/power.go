@@ -98,6 +98,10 @@ func (j *job) inspectDisks() (provider.State, error) {
 		}
 		return provider.NotCreated, err
 	}
+	// A disk that libvirt knows settles it. A refresh would wait for any other volume that is being built.
+	if found, err := disks.has(j.volumeName(rootVolume)); found || err != nil {
+		return provider.Stopped, err
+	}
 	stale := disks.refresh()
 	if names, err := disks.list(machinePrefix(j.m.Stamp)); err != nil || len(names) > 0 {
 		return provider.Stopped, err

@@ -232,6 +232,7 @@ func TestDestroyOutwaitsAnInterruptedClone(t *testing.T) {
 			must(t, err)
 			c.Machine.Machine = record
 			wantState(t, f, c.Machine, provider.Stopped)
+			wantVMs(t, s, appVM, 0)
 			pass := func(w http.ResponseWriter, serve func() []byte) { _, _ = w.Write(serve()) }
 			s.Intercept("RetrievePropertiesEx", pass, pass, pass, pass, func(w http.ResponseWriter, serve func() []byte) {
 				release()

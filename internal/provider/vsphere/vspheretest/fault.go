@@ -121,7 +121,9 @@ func (s *Server) dispatch(ctx *simulator.Context, method *simulator.Method) (mo.
 		defer s.mu.Unlock()
 		if held := s.heldClone; held != nil {
 			s.heldClone = nil
-			return &slowClone{held}, nil
+			slow := &slowClone{held}
+			method.This = slow.Reference() // the simulator prefers a receiver that it knows; the body still names the source
+			return slow, nil
 		}
 	}
 	return nil, nil

@@ -6,11 +6,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
-	"sync"
 
 	"github.com/vmware/govmomi/simulator"
-	"github.com/vmware/govmomi/vim25/methods"
-	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 	"github.com/vmware/govmomi/vim25/xml"
@@ -81,7 +78,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	r.Body = io.NopCloser(bytes.NewReader(text))
 	var intercept Interceptor
+	carryOut := s.serveAlone
 	if method, err := simulator.UnmarshalBody(types.TypeFunc(), text); err == nil {
+		if method.Name == "WaitForUpdatesEx" {
+			carryOut = s.service.ServeSDK // it ends only when others get their turn
+		}
 		s.mu.Lock()
 		s.calls = append(s.calls, Call{method.Name, method.Body})
 		if queue := s.intercepts[method.Name]; len(queue) > 0 {
@@ -90,68 +91,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.mu.Unlock()
 	}
 	if intercept == nil {
-		s.service.ServeSDK(w, r)
+		carryOut(w, r)
 		return
 	}
 	intercept(w, func() []byte {
 		answer := httptest.NewRecorder()
-		s.service.ServeSDK(answer, r)
+		carryOut(answer, r)
 		return answer.Body.Bytes()
 	})
-}
-
-// HoldClone keeps the next clone's task running, with no VM yet, until release is called.
-func (s *Server) HoldClone() (release func()) {
-	held := make(chan struct{})
-	s.mu.Lock()
-	s.heldClone = held
-	s.mu.Unlock()
-	release = sync.OnceFunc(func() { close(held) })
-	s.t.Cleanup(release)
-	return release
-}
-
-// dispatch sees each call inside the simulator, and may give it another receiver.
-func (s *Server) dispatch(ctx *simulator.Context, method *simulator.Method) (mo.Reference, types.BaseMethodFault) {
-	switch body := method.Body.(type) {
-	case *types.RetrievePropertiesEx:
-		s.playGuests(ctx, body)
-	case *types.CloneVM_Task:
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if held := s.heldClone; held != nil {
-			s.heldClone = nil
-			slow := &slowClone{held}
-			method.This = slow.Reference() // the simulator prefers a receiver that it knows; the body still names the source
-			return slow, nil
-		}
-	}
-	return nil, nil
-}
-
-// slowClone owns the held task, because the simulator locks a task's owner and the source must stay readable.
-type slowClone struct{ held <-chan struct{} }
-
-func (*slowClone) Reference() types.ManagedObjectReference {
-	return types.ManagedObjectReference{Type: "VirtualMachine", Value: "slow-clone"}
-}
-
-func (c *slowClone) CloneVMTask(ctx *simulator.Context, request *types.CloneVM_Task) soap.HasFault {
-	source := ctx.Map.Get(request.This).(*simulator.VirtualMachine)
-	later := *ctx // locks belong to a context
-	task := simulator.CreateTask(c, "clone", func(*simulator.Task) (types.AnyType, types.BaseMethodFault) {
-		<-c.held
-		var answer soap.HasFault
-		later.WithLock(source, func() { answer = source.CloneVMTask(&later, request) })
-		clone := later.Map.Get(answer.(*methods.CloneVM_TaskBody).Res.Returnval).(*simulator.Task)
-		clone.Wait()
-		if clone.Info.Error != nil {
-			return nil, clone.Info.Error.Fault
-		}
-		return clone.Info.Result, nil
-	}).Run(ctx)
-	ctx.WithLock(source, func() {
-		ctx.Update(source, []types.PropertyChange{{Name: "recentTask", Val: append(source.RecentTask, task)}})
-	})
-	return &methods.CloneVM_TaskBody{Res: &types.CloneVM_TaskResponse{Returnval: task}}
 }

@@ -50,6 +50,7 @@ type Server struct {
 
 	t       testing.TB
 	service *simulator.Service
+	turn    sync.Mutex // held by whatever is at work in the simulator
 
 	mu         sync.Mutex
 	calls      []Call

@@ -43,7 +43,7 @@ linter:
 	@scripts/tool golangci-lint >/dev/null
 
 images:
-	@scripts/images bookworm trixie >/dev/null
+	@scripts/images bookworm >/dev/null
 
 lint:
 	@scripts/lint
@@ -60,6 +60,7 @@ guests-long: build
 	@scripts/guests guests 2h "$${RUN:-^TestLong}"
 
 soak: build images
+	@scripts/images trixie >/dev/null
 	@scripts/guests guests,soak 3h "$${RUN:-Soak}"
 
 arm64: build

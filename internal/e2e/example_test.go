@@ -24,7 +24,7 @@ func TestWebExample(t *testing.T) {
 	p.destroyAll()
 }
 
-func TestClusterExample(t *testing.T) {
+func TestLongClusterExample(t *testing.T) {
 	t.Parallel()
 	p := example(t, "cluster", "defaults {\n cpus = 1\n memory = 512\n}\nmachine \"db\" {\n firmware = \"uefi\"\n}\n")
 	p.env = []string{

@@ -38,7 +38,7 @@ machine "later" { autostart = false }
 	p.destroyAll()
 }
 
-func TestBridge(t *testing.T) {
+func TestLongBridge(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", `
 network "lan" {

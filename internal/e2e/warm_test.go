@@ -132,7 +132,7 @@ provision "shell" { inline = "id -u > /who" }
 
 const uefiTrixie = "box = \"${env(\"IMAGES\")}/trixie.qcow2\"\nfirmware = \"uefi\"\n"
 
-func TestUEFI(t *testing.T) {
+func TestLongUEFIClones(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "trixie.qcow2", fmt.Sprintf("machine \"a\" {\n%s}\nmachine \"b\" {\n%[1]s}\n", uefiTrixie))
 	up := p.must("up")

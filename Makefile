@@ -6,8 +6,10 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 endif
 
 # The linters, the binary and the guest tests have the same flags, so that each dependency is compiled once for all.
+# Nothing here keeps debug information. Not making it, and collecting garbage less often, saves a quarter of that time.
 export CGO_ENABLED := 0
-export GOFLAGS := $(sort $(shell go env GOFLAGS 2>/dev/null) -trimpath)
+export GOFLAGS := $(sort $(shell go env GOFLAGS 2>/dev/null) -trimpath -gcflags=all=-dwarf=false)
+build lint unit: export GOGC := 400
 
 GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 SOURCES = go.mod go.sum $(shell find cmd internal boxes templates -name testdata -prune -o -type f -print 2>/dev/null)
@@ -32,7 +34,7 @@ demo: build
 # Installing packages and building images mostly wait for the network and the
 # disk, so compiling runs beside them. Guests get the processors to themselves.
 test:
-	@$(MAKE) -j2 deps linter
+	@$(MAKE) -j3 deps linter build
 	@$(MAKE) -j2 images lint unit
 	@$(MAKE) guests
 
@@ -48,8 +50,9 @@ images:
 lint:
 	@scripts/lint
 
+# lint runs go vet.
 unit:
-	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -race -vet=off ./...
 
 guests: build images
 	@scripts/guests guests 60m "$$RUN" '^TestLong'

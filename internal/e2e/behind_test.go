@@ -52,11 +52,38 @@ func TestProjectMovedCopiedOrLost(t *testing.T) {
 	lacks(t, p.must("list"), "missing")
 }
 
-func TestChangesWithVirsh(t *testing.T) {
+const webOnLab = "network \"lab\" {}\nmachine \"web\" {\n nic \"lab\" {}\n}\n"
+
+// removeAllButTheDisk removes the domain, network and seed of webOnLab. It returns the start of its volumes' paths.
+func (p *project) removeAllButTheDisk(id string) (prefix string) {
+	p.t.Helper()
+	disk := p.tool("sh", "-c", "echo /var/lib/libvirt/images/devbox/*"+p.id()+"*-root.qcow2")
+	prefix = strings.TrimSuffix(disk, "root.qcow2")
+	network := strings.Fields(p.virsh("domiflist", id))[7]
+	p.virsh("destroy", id)
+	p.virsh("undefine", "--snapshots-metadata", id)
+	p.virsh("net-destroy", network)
+	p.virsh("net-undefine", network)
+	p.virsh("vol-delete", prefix+"seed.iso")
+	return prefix
+}
+
+func TestLongDomainDefinedAgainBoots(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", "network \"lab\" {}\nmachine \"web\" {\n nic \"lab\" {}\n}\n")
+	p := newProject(t, root, "bookworm.qcow2", webOnLab)
 	p.must("up")
 	p.in("web", "echo kept > data; "+quickBoots)
+	p.removeAllButTheDisk(*p.status("web").ID)
+	has(t, p.must("up"), "defining the domain again around its disk")
+	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null"), "kept")
+	p.destroyAll()
+}
+
+func TestChangesWithVirsh(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", webOnLab)
+	p.must("up")
+	p.in("web", "echo kept > data")
 	p.must("snapshot", "save", "s")
 	before := p.status("web")
 	id, name := *before.ID, p.virsh("domname", *before.ID)
@@ -73,21 +100,16 @@ func TestChangesWithVirsh(t *testing.T) {
 	lacks(t, p.read(".devbox/inventory.yml"), fmt.Sprint("ansible_port: ", before.SSH.Port))
 
 	// Domain, network and seed go; a stranger takes the domain's name.
-	volumes := p.tool("sh", "-c", "echo /var/lib/libvirt/images/devbox/*"+p.id()+"*-root.qcow2")
-	prefix := strings.TrimSuffix(volumes, "root.qcow2")
-	network := strings.Fields(p.virsh("domiflist", id))[7]
-	p.virsh("destroy", id)
-	p.virsh("undefine", "--snapshots-metadata", id)
-	p.virsh("net-destroy", network)
-	p.virsh("net-undefine", network)
-	p.virsh("vol-delete", prefix+"seed.iso")
+	prefix := p.removeAllButTheDisk(id)
 	equal(t, p.status("web").State, "stopped")
 	p.write("stranger.xml", "<domain type='qemu'><name>"+name+"</name><memory>65536</memory><os><type>hvm</type></os></domain>")
 	p.virsh("define", "stranger.xml")
 	has(t, p.exits(1, "up"), name+" lacks devbox's stamp")
 	p.virsh("undefine", name)
-	has(t, p.must("up"), "defining the domain again around its disk")
-	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null; rm data"), "kept")
+	// The boot that follows is left to TestLongDomainDefinedAgainBoots.
+	p.write("Devfile.local.hcl", `defaults { boot_timeout = "1s" }`)
+	has(t, p.exits(1, "up"), "defining the domain again around its disk", "not ready after 1s")
+	p.write("Devfile.local.hcl", "")
 	p.must("snapshot", "restore", "s") // it is in the disk, so it outlives the domain
 	equal(t, p.in("web", "cat data; ping -qc1 web >/dev/null"), "kept")
 	p.must("snapshot", "delete", "s")
@@ -99,7 +121,7 @@ func TestChangesWithVirsh(t *testing.T) {
 	equal(t, p.status("web").State, "stopped")
 
 	// A disk that is gone is not replaced unasked, and a stranger survives destroy.
-	check(t, os.Remove(volumes))
+	check(t, os.Remove(prefix+"root.qcow2"))
 	has(t, p.exits(1, "up"), "its disk .* is gone", "`devbox rebuild web`")
 	p.virsh("define", "stranger.xml")
 	p.destroyAll()
@@ -108,7 +130,6 @@ func TestChangesWithVirsh(t *testing.T) {
 
 // The machine here has no system: what matters is libvirt's side, and that the disk stays the same file.
 func TestDaemonRestartAndHostReboot(t *testing.T) {
-	t.Parallel()
 	if !inOwnLab(t) {
 		return
 	}
@@ -136,7 +157,6 @@ func TestDaemonRestartAndHostReboot(t *testing.T) {
 }
 
 func TestSnapshotOfAStoppedMachineOutlivesItsDomain(t *testing.T) {
-	t.Parallel()
 	p := blankProject(t, root, `disk "data" { size = 1 }`)
 	p.must("up")
 	p.must("halt", "-f")
@@ -157,7 +177,6 @@ func TestSnapshotOfAStoppedMachineOutlivesItsDomain(t *testing.T) {
 
 // libvirt refuses to refresh a pool while it builds a volume there, for whichever project.
 func TestStatusWhileAVolumeIsBuilt(t *testing.T) {
-	t.Parallel()
 	p := blankProject(t, root, "")
 	p.write("Devfile.local.hcl", `provider "libvirt" { pool = "busy" }`)
 	defer p.finish(p.command("virsh", "pool-destroy busy; pool-undefine busy"))

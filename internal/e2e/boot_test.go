@@ -7,7 +7,6 @@ import (
 )
 
 func TestEarlyBootFailures(t *testing.T) {
-	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", `
 machine "blank" { box = "./blank.img" }
 machine "firmware" {

@@ -10,7 +10,6 @@ import (
 )
 
 func TestBadBoxesLeaveNothing(t *testing.T) {
-	t.Parallel()
 	server := httptest.NewServer(http.FileServer(http.Dir(images)))
 	defer server.Close()
 	p := newProject(t, root, "bookworm.qcow2", `

@@ -53,20 +53,28 @@ func TestKillWarmUp(t *testing.T) {
 	p.must("up")
 	p.atEveryStep(p.destroyAll, func() {
 		has(t, p.must("up"), "ready|already running")
-		equal(t, p.in("web", "hostname; echo kept > data"), "web")
+		equal(t, p.in("web", "hostname"), "web")
 	}, "up")
+	p.destroyAll()
+}
 
+func TestKillWhileMemoryIsSavedOrRestored(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p.must("up")
 	p.in("web", "echo kept > data")
 	intact := func(again ...string) func() {
 		return func() {
 			p.must(again...)
-			p.must("up")
 			equal(t, p.in("web", "cat data"), "kept")
 		}
 	}
 	p.atEveryStep(nothing, intact("snapshot", "save", "-f", "s"), "snapshot", "save", "-f", "s")
 	p.atEveryStep(func() { p.in("web", "rm data") }, intact("snapshot", "restore", "s"), "snapshot", "restore", "s")
-	p.atEveryStep(func() { p.must("resume") }, intact("suspend"), "suspend")
+	p.atEveryStep(nothing, func() {
+		p.must("suspend")
+		intact("up")()
+	}, "suspend")
 	p.atEveryStep(func() { p.must("suspend") }, intact("resume"), "resume")
 	p.checkClock("web")
 	p.destroyAll()
@@ -74,7 +82,6 @@ func TestKillWarmUp(t *testing.T) {
 
 // With SSH disabled a machine is ready once started, so every step of a full boot's commands can be tried quickly.
 func TestKillColdCommands(t *testing.T) {
-	t.Parallel()
 	p := blankProject(t, root, `disk "data" { size = 1 }`)
 	up := func() {
 		p.must("up")
@@ -151,7 +158,6 @@ func (p *project) killDuring(call string, args ...string) (deliver func()) {
 
 // A busy libvirt may carry out a killed command's call only when the next command is well under way.
 func TestCallsThatOutliveTheirCommand(t *testing.T) {
-	t.Parallel()
 	waitsFor := func(p *project, deliver func(), args ...string) {
 		t.Helper()
 		next := p.command(binary, args...)

@@ -11,7 +11,7 @@ import (
 )
 
 // The page must be there as soon as up returns, since the example says to fetch it next.
-func TestWebExample(t *testing.T) {
+func TestLongWebExample(t *testing.T) {
 	t.Parallel()
 	p := example(t, "web", "defaults {\n cpus = 1\n memory = 512\n}\n")
 	p.must("--var", "box="+images+"/bookworm.qcow2", "up")

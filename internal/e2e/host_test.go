@@ -60,7 +60,6 @@ machine "strict" {
 }
 
 func TestDoctor(t *testing.T) {
-	t.Parallel()
 	p := newProject(t, unprivileged, "", "")
 	has(t, p.must("doctor"), `libvirt +ok +\d.* at qemu:///session`, `QEMU +ok`, `user-mode network +ok`, `pool +ok`,
 		`KVM +warning`, `fix +turn on virtualization`, `UEFI firmware +ok`, `Ansible +ok`, `OpenSSH +ok`)
@@ -72,7 +71,6 @@ func TestDoctor(t *testing.T) {
 
 // With no system to boot, this is the quick test of a user who has no set-up and no daemon running.
 func TestSessionDaemon(t *testing.T) {
-	t.Parallel()
 	p := blankProject(t, unprivileged, `port "p" { guest = 80 }`)
 	for _, command := range []string{"up", "snapshot save s", "suspend", "resume", "snapshot restore s"} {
 		p.must(strings.Fields(command)...)
@@ -84,7 +82,6 @@ func TestSessionDaemon(t *testing.T) {
 }
 
 func TestPoolThatQEMUCannotEnter(t *testing.T) {
-	t.Parallel()
 	name := strings.Repeat("n", 63)
 	p := blankProject(t, root, fmt.Sprintf("name = %q", name))
 	p.write("Devfile.local.hcl", fmt.Sprintf("project = %q\nprovider \"libvirt\" { pool = \"closed\" }\n", name))

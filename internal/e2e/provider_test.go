@@ -42,7 +42,6 @@ func libvirtSubject(t *testing.T, source, extra string) providertest.Subject {
 
 // The domain here has no system to boot.
 func TestLibvirtContract(t *testing.T) {
-	t.Parallel()
 	p := newProject(t, root, "", "")
 	p.blankDisk()
 	subject := libvirtSubject(t, p.path("blank.img"), "ssh { enabled = false }\n")

@@ -16,8 +16,8 @@ import (
 )
 
 // TestScripts runs testdata/*.txtar as root. Each gets a Devfile.local.hcl that makes its machines small bookworm guests.
+// They run beside each other. Were this test parallel too, they would queue behind all others and end the run on one core.
 func TestScripts(t *testing.T) {
-	t.Parallel()
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {

@@ -1,0 +1,28 @@
+//go:build guests
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// Go starts tests in the order of their files, and holds parallel ones back until the others have ended. So the warm
+// image that the parallel tests share is made here, while the serial tests, which boot no system, use the other core.
+func TestTwoProjectsMakeOneWarmImage(t *testing.T) {
+	const making = "making this box's warm image"
+	first := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	second := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	firstUp, secondUp := first.command(binary, "up"), second.command(binary, "up")
+	firstSaid := first.background(firstUp)
+	eventually(t, "the warm image to be begun", func() bool { return strings.Contains(firstSaid(), making) })
+	secondSaid := second.background(secondUp)
+
+	t.Parallel()
+	_, _ = firstUp.Wait(), secondUp.Wait() // their output says more than their status
+	has(t, firstSaid(), "restored from warm image", `web +ready`)
+	has(t, secondSaid(), "waiting for another devbox command", "restored from warm image", `web +ready`)
+	lacks(t, secondSaid(), making)
+	first.destroyAll()
+	second.destroyAll()
+}

@@ -169,7 +169,7 @@ func (s step) track(ctx context.Context, task *ui.Task, vms []*vm, run func() er
 		}
 	}
 	if err != nil {
-		return ui.Errorf("provisioner %q failed: %w", s.title, err).WithHint("the machine is kept. Mend the provisioner; `devbox up` runs it again.")
+		return s.failure(err)
 	}
 	task.Took("provisioned: "+s.title, start)
 	for _, v := range vms {
@@ -182,4 +182,14 @@ func (s step) track(ctx context.Context, task *ui.Task, vms []*vm, run func() er
 		}
 	}
 	return nil
+}
+
+// failure says how to go on. A cause that has a hint of its own, such as a slow reboot, keeps it.
+func (s step) failure(cause error) error {
+	again := "devbox up"
+	if s.Run == devfile.Manual {
+		again = "devbox provision --only " + guest.Quote(s.Name)
+	}
+	hint := cmp.Or(ui.HintOf(cause), "the machine is kept. Mend the provisioner; `"+again+"` runs it again.")
+	return ui.Errorf("provisioner %q failed: %w", s.title, cause).WithHint("%s", hint)
 }

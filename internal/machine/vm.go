@@ -130,7 +130,8 @@ func capability[T any](v *vm, what string) (T, error) {
 }
 
 // bareCommand is a command in a hint that names no machine. Typed like that, it would act on all of them.
-var bareCommand = regexp.MustCompile("`(devbox (?:halt(?: -f)?|reload|rebuild|destroy|ssh|logs|console|snapshot (?:delete|restore) [^ `]+))`")
+var bareCommand = regexp.MustCompile("`(devbox (?:halt(?: -f)?|reload|rebuild|destroy|ssh|logs|console|" +
+	"snapshot (?:delete|restore) [^ `]+|provision --only (?:[^ `]+|'[^`]*')))`")
 
 // blame puts the machine's name before an error, and into the commands of its hint.
 func (v *vm) blame(err error) error {

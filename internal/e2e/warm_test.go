@@ -69,6 +69,7 @@ provision "shell" {
 func TestLongClonesKeepTheirIdentity(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, root, "bookworm.qcow2", twoClones)
+	p.write("Devfile.local.hcl", `defaults { boot_timeout = "30m" }`) // two full boots at once, beside other tests' guests
 	has(t, p.must("up"), `a +restored from warm image`, `b +restored from warm image`)
 	identities, address := p.identities(), p.status("b").Addresses["lab"]
 	reachEachOther := func() {

@@ -3,12 +3,13 @@
 package e2e
 
 import (
+	"errors"
 	"strings"
 	"testing"
 )
 
 // Go starts tests in the order of their files, and holds parallel ones back until the others have ended. So the warm
-// image that the parallel tests share is made here, while the serial tests, which boot no system, use the other core.
+// image that the parallel tests share is made here, while the tests that boot no system use the other core.
 func TestTwoProjectsMakeOneWarmImage(t *testing.T) {
 	const making = "making this box's warm image"
 	first := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
@@ -19,10 +20,11 @@ func TestTwoProjectsMakeOneWarmImage(t *testing.T) {
 	secondSaid := second.background(secondUp)
 
 	t.Parallel()
-	_, _ = firstUp.Wait(), secondUp.Wait() // their output says more than their status
+	ended := errors.Join(firstUp.Wait(), secondUp.Wait())
 	has(t, firstSaid(), "restored from warm image", `web +ready`)
 	has(t, secondSaid(), "waiting for another devbox command", "restored from warm image", `web +ready`)
 	lacks(t, secondSaid(), making)
+	check(t, ended) // last, since their output says more
 	first.destroyAll()
 	second.destroyAll()
 }

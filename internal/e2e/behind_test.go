@@ -95,7 +95,7 @@ func TestChangesWithVirsh(t *testing.T) {
 	check(t, err)
 	defer func() { _ = squatter.Close() }()
 	p.virsh("start", id)
-	equal(t, p.in("web", "cat data"), "kept")
+	equal(t, p.in("web", "cat data; rm data; sync"), "kept")
 	has(t, p.read(".devbox/inventory.yml"), fmt.Sprint("ansible_port: ", p.status("web").SSH.Port))
 	lacks(t, p.read(".devbox/inventory.yml"), fmt.Sprint("ansible_port: ", before.SSH.Port))
 

@@ -66,15 +66,13 @@ func TestKillWhileMemoryIsSavedOrRestored(t *testing.T) {
 	intact := func(again ...string) func() {
 		return func() {
 			p.must(again...)
+			p.must("up")
 			equal(t, p.in("web", "cat data"), "kept")
 		}
 	}
 	p.atEveryStep(nothing, intact("snapshot", "save", "-f", "s"), "snapshot", "save", "-f", "s")
 	p.atEveryStep(func() { p.in("web", "rm data") }, intact("snapshot", "restore", "s"), "snapshot", "restore", "s")
-	p.atEveryStep(nothing, func() {
-		p.must("suspend")
-		intact("up")()
-	}, "suspend")
+	p.atEveryStep(func() { p.must("resume") }, intact("suspend"), "suspend")
 	p.atEveryStep(func() { p.must("suspend") }, intact("resume"), "resume")
 	p.checkClock("web")
 	p.destroyAll()

@@ -123,29 +123,6 @@ func (l layout) personalize(d *x.Domain) {
 	l.setInterfaces(d)
 }
 
-func (l layout) cpu() *x.DomainCPU {
-	cpu := &x.DomainCPU{Topology: &x.DomainCPUTopology{Sockets: 1, Cores: l.spec.CPUs, Threads: 1}}
-	switch model := l.spec.Setting(settingCPUModel); {
-	case model == "host-passthrough" || model == "host-model" || model == "maximum":
-		cpu.Mode = model
-	case model != "":
-		cpu.Mode, cpu.Model = "custom", &x.DomainCPUModel{Value: model}
-	case l.domainType == kvm:
-		cpu.Mode = "host-passthrough"
-	case l.spec.Arch == "arm64":
-		// The fullest model emulates pointer authentication, which is very slow.
-		cpu.Mode, cpu.Model = "custom", &x.DomainCPUModel{Value: "cortex-a72"}
-	default:
-		// QEMU's default model is too old for Enterprise Linux. No guest needs the features left out, and emulating
-		// them costs seconds at each boot: five-level paging, bytewise string copies, and nested virtualization.
-		cpu.Mode = "maximum"
-		for _, feature := range []string{"la57", "erms", "svm"} {
-			cpu.Features = append(cpu.Features, x.DomainCPUFeature{Policy: "disable", Name: feature})
-		}
-	}
-	return cpu
-}
-
 func (l layout) graphics() []x.DomainGraphic {
 	switch l.spec.Setting(settingGraphics) {
 	case "vnc":

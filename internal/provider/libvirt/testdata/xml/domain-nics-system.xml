@@ -13,10 +13,26 @@
     <acpi></acpi>
     <apic></apic>
   </features>
-  <cpu mode="maximum">
+  <cpu mode="custom" check="none">
+    <model>qemu64</model>
     <topology sockets="1" cores="2" threads="1"></topology>
-    <feature policy="disable" name="la57"></feature>
-    <feature policy="disable" name="erms"></feature>
+    <feature policy="require" name="lahf_lm"></feature>
+    <feature policy="require" name="popcnt"></feature>
+    <feature policy="require" name="ssse3"></feature>
+    <feature policy="require" name="sse4.1"></feature>
+    <feature policy="require" name="sse4.2"></feature>
+    <feature policy="require" name="abm"></feature>
+    <feature policy="require" name="avx"></feature>
+    <feature policy="require" name="avx2"></feature>
+    <feature policy="require" name="bmi1"></feature>
+    <feature policy="require" name="bmi2"></feature>
+    <feature policy="require" name="f16c"></feature>
+    <feature policy="require" name="fma"></feature>
+    <feature policy="require" name="movbe"></feature>
+    <feature policy="require" name="xsave"></feature>
+    <feature policy="require" name="aes"></feature>
+    <feature policy="require" name="pclmuldq"></feature>
+    <feature policy="require" name="rdrand"></feature>
     <feature policy="disable" name="svm"></feature>
   </cpu>
   <clock offset="utc"></clock>

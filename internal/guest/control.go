@@ -9,7 +9,23 @@ import (
 
 // SetClock steps the guest's clock, which stands still while the guest is saved.
 func SetClock(ctx context.Context, r Runner) error {
-	return newScript("clock").call("set_clock", strconv.FormatInt(time.Now().Unix(), 10)).run(ctx, r, true, "setting the clock")
+	return newScript("clock", "package-jobs").
+		call("pause_package_jobs").
+		call("set_clock", strconv.FormatInt(time.Now().Unix(), 10)).
+		run(ctx, r, true, "setting the clock")
+}
+
+// PausePackageJobs keeps the guest's own package updates from starting for an hour, and waits for any that runs.
+// A reboot ends the pause. A guest that does not let the user be root is left as it is.
+func PausePackageJobs(ctx context.Context, r Runner) error {
+	err := newScript("package-jobs").
+		call("pause_package_jobs").
+		call("await_package_jobs").
+		run(ctx, r, true, "waiting for the guest's own package updates")
+	if _, refused := errors.AsType[*ExitError](err); refused {
+		return nil
+	}
+	return err
 }
 
 // GrowRoot extends the root partition and file system to the end of the disk.

@@ -16,7 +16,10 @@ import (
 )
 
 func templateScript(user string) *script {
-	return newScript("clock", "login", "template").call("prepare_template", user, templates.AwaitIdentity)
+	return newScript("clock", "login", "package-jobs", "template").
+		call("pause_package_jobs").
+		call("await_package_jobs").
+		call("prepare_template", user, templates.AwaitIdentity)
 }
 
 // TemplateScript is all that PrepareTemplate runs. An image that was prepared by another is outdated.
@@ -60,8 +63,9 @@ func (id Identity) Message() ([]byte, error) {
 	var random [seedSize + 16]byte
 	_, _ = rand.Read(random[:]) // never fails
 	user, machineID := id.Setup.User, fmt.Sprintf("%x", random[seedSize:])
-	s := newScript(append([]string{"clock", "clone"}, setupLibraries...)...).
+	s := newScript(append([]string{"clock", "clone", "package-jobs"}, setupLibraries...)...).
 		call("report_failure", identityFailure).
+		call("pause_package_jobs").
 		call("catch_up_clock").
 		call("set_hostname", id.Hostname).
 		call("set_machine_id", machineID)

@@ -31,9 +31,19 @@ type inventoryGroup struct {
 	Children map[string]inventoryGroup        `yaml:"children,omitempty"`
 }
 
+func newInventoryGroup(vars map[string]*yaml.Node) inventoryGroup {
+	return inventoryGroup{vars, map[string]map[string]*yaml.Node{}, map[string]inventoryGroup{}}
+}
+
+// sudoOrDoas is what Ansible runs for sudo, since ansible-core has no become method for doas. It runs the user's own
+// choice of sudo, unless the guest has only doas. That gets the arguments from -u on: those before are sudo's flags.
+const sudoOrDoas = `sh -c 'if command -v "$0" >/dev/null || ! command -v doas >/dev/null; then exec "$0" "$@"; fi; ` +
+	`while [ "${1--u}" != -u ]; do shift; done; exec doas -n "$@"' ` +
+	`{{ ansible_become_exe | default(lookup('config', 'DEFAULT_BECOME_EXE') or 'sudo') }}`
+
 // Inventory writes hosts and groups as Ansible's YAML.
 func Inventory(hosts []InventoryHost, groups []*devfile.Group) ([]byte, error) {
-	all := inventoryGroup{Hosts: map[string]map[string]*yaml.Node{}, Children: map[string]inventoryGroup{}}
+	all := newInventoryGroup(map[string]*yaml.Node{"ansible_sudo_exe": {Kind: yaml.ScalarNode, Value: sudoOrDoas}})
 	for _, h := range hosts {
 		own, err := nodes(h.Vars)
 		if err != nil {
@@ -48,10 +58,10 @@ func Inventory(hosts []InventoryHost, groups []*devfile.Group) ([]byte, error) {
 			return nil, err
 		}
 		if g.Name == devfile.AllGroup {
-			all.Vars = vars
+			maps.Copy(all.Vars, vars)
 			continue
 		}
-		group := inventoryGroup{Vars: vars, Hosts: map[string]map[string]*yaml.Node{}, Children: map[string]inventoryGroup{}}
+		group := newInventoryGroup(vars)
 		for _, name := range g.Machines {
 			if all.Hosts[name] != nil {
 				group.Hosts[name] = nil

@@ -138,3 +138,32 @@ func TestAwkwardPathsReachSSHThroughAnsible(t *testing.T) {
 		}
 	}
 }
+
+func TestBecomeUsesWhatTheGuestHas(t *testing.T) {
+	isolateAnsible(t)
+	f := load(t, t.TempDir(), `
+		machine "both" {}
+		machine "doas" {}
+		machine "own" { vars = { ansible_become_exe = "mine" } }`)
+	must(t, f.Err())
+	// Each guest is a folder of programs that only say how they were called.
+	const program = "#!/bin/sh\necho \"${0##*/} $*\" >\"$PATH/called\"\nfor last; do :; done\nexec sh -c \"$last\"\n"
+	files{
+		"both/sudo": program, "both/doas": program, "doas/doas": program, "own/mine": program, "own/sudo": program,
+		"shell": "#!/bin/sh\nfor last; do :; done\nPATH=" + f.Dir + "/${last##*guest=} && PATH=${PATH%%.end*} exec /bin/sh -c \"$last\"\n",
+	}.writeTo(t, f.Dir)
+	stdoutOf(t, exec.Command("sh", "-c", `cd "$0" && chmod -R +x . && for d in */; do ln -s /bin/sh /bin/sleep "$d"; done`, f.Dir))
+	stdoutOf(t, exec.Command("ansible", "--inventory", writeInventory(t, f, "/keys"), "all", "--become", "--become-user=other",
+		"-e", "ansible_ssh_executable="+f.Dir+"/shell", "-m", "raw", "-a", ": guest={{ inventory_hostname }}.end"))
+
+	for guest, want := range map[string]string{
+		"both": "sudo -H -S -n -u other /bin/sh -c ",
+		"doas": "doas -n -u other /bin/sh -c ",
+		"own":  "mine -H -S -n -u other /bin/sh -c ",
+	} {
+		called, err := os.ReadFile(filepath.Join(f.Dir, guest, "called"))
+		if !strings.HasPrefix(string(called), want) {
+			t.Errorf("%s ran %q (%v), want %q", guest, called, err, want)
+		}
+	}
+}

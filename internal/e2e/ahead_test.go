@@ -12,8 +12,8 @@ import (
 // image that the parallel tests share is made here, while the tests that boot no system use the other core.
 func TestTwoProjectsMakeOneWarmImage(t *testing.T) {
 	const making = "making this box's warm image"
-	first := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
-	second := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	first := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
+	second := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	firstUp, secondUp := first.command(binary, "up"), second.command(binary, "up")
 	firstSaid := first.background(firstUp)
 	eventually(t, "the warm image to be begun", func() bool { return strings.Contains(firstSaid(), making) })

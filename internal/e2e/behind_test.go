@@ -14,7 +14,7 @@ import (
 
 func TestProjectMovedCopiedOrLost(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
 	p.in("web", "echo kept > data")
 	projectID := p.id()
@@ -33,7 +33,7 @@ func TestProjectMovedCopiedOrLost(t *testing.T) {
 	p.dir += " moved"
 	has(t, p.must("up"), "already running")
 
-	record := filepath.Join(root.devboxHome(), "projects", projectID, "machines/web/record.json")
+	record := filepath.Join(tester.devboxHome(), "projects", projectID, "machines/web/record.json")
 	check(t, os.WriteFile(record, []byte("{"), 0o600))
 	equal(t, p.in("web", "cat data"), "kept") // from the spare copy
 	check(t, os.WriteFile(record+".spare", nil, 0o600))
@@ -57,20 +57,21 @@ const webOnLab = "network \"lab\" {}\nmachine \"web\" {\n nic \"lab\" {}\n}\n"
 // removeAllButTheDisk removes the domain, network and seed of webOnLab. It returns the start of its volumes' paths.
 func (p *project) removeAllButTheDisk(id string) (prefix string) {
 	p.t.Helper()
-	disk := p.tool("sh", "-c", "echo /var/lib/libvirt/images/devbox/*"+p.id()+"*-root.qcow2")
-	prefix = strings.TrimSuffix(disk, "root.qcow2")
-	network := strings.Fields(p.virsh("domiflist", id))[7]
+	prefix = strings.TrimSuffix(p.volume("root.qcow2"), "root.qcow2")
+	interfaces := strings.Fields(p.virsh("domiflist", id))
 	p.virsh("destroy", id)
 	p.virsh("undefine", "--snapshots-metadata", id)
-	p.virsh("net-destroy", network)
-	p.virsh("net-undefine", network)
+	if !p.user.session() {
+		p.virsh("net-destroy", interfaces[7])
+		p.virsh("net-undefine", interfaces[7])
+	}
 	p.virsh("vol-delete", prefix+"seed.iso")
 	return prefix
 }
 
 func TestLongDomainDefinedAgainBoots(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", webOnLab)
+	p := newProject(t, tester, "bookworm.qcow2", webOnLab)
 	p.must("up")
 	p.in("web", "echo kept > data; "+quickBoots)
 	p.removeAllButTheDisk(*p.status("web").ID)
@@ -81,7 +82,7 @@ func TestLongDomainDefinedAgainBoots(t *testing.T) {
 
 func TestChangesWithVirsh(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", webOnLab)
+	p := newProject(t, tester, "bookworm.qcow2", webOnLab)
 	p.must("up")
 	p.in("web", "echo kept > data")
 	p.must("snapshot", "save", "s")
@@ -133,18 +134,23 @@ func TestDaemonRestartAndHostReboot(t *testing.T) {
 	if !inOwnLab(t) {
 		return
 	}
-	p := blankProject(t, root, `port "p" { guest = 80 }`)
+	p := blankProject(t, tester, `port "p" { guest = 80 }`)
 	p.must("up")
 	before := p.status("web")
 	end := func(pidFiles string) {
 		p.tool("sh", "-c", `for pid in $(awk 1 `+pidFiles+`); do kill -9 "$pid"; while kill -0 "$pid" 2>/dev/null; do sleep 0.1; done; done`)
 	}
 
-	end("/run/libvirtd.pid")
-	has(t, p.must("up"), "starting the system's libvirt daemon", "already running")
+	daemons, domains, said := "/run", "/qemu", "starting the system's libvirt daemon(?s:.*)already running"
+	if tester.session() {
+		daemons, domains, said = tester.runDir(), "/qemu/run", "already running"
+	}
 
-	end("/run/libvirtd.pid /run/virtlogd.pid /run/libvirt/qemu/app-*.pid")
-	check(t, os.RemoveAll("/run/libvirt"))
+	end(daemons + "/libvirtd.pid")
+	has(t, p.must("up"), said)
+
+	end(daemons + "/libvirtd.pid " + daemons + "/virtlogd.pid " + tester.runDir() + domains + "/app-*.pid")
+	check(t, os.RemoveAll(tester.runDir()))
 	squatter, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", before.Ports[0].Host))
 	check(t, err)
 	defer func() { _ = squatter.Close() }()
@@ -157,10 +163,10 @@ func TestDaemonRestartAndHostReboot(t *testing.T) {
 }
 
 func TestSnapshotOfAStoppedMachineOutlivesItsDomain(t *testing.T) {
-	p := blankProject(t, root, `disk "data" { size = 1 }`)
+	p := blankProject(t, tester, `disk "data" { size = 1 }`)
 	p.must("up")
 	p.must("halt", "-f")
-	disk := p.tool("sh", "-c", "echo /var/lib/libvirt/images/devbox/*"+p.id()+"*-disk-data.qcow2")
+	disk := p.volume("disk-data.qcow2")
 	p.tool("qemu-io", "-c", "write -P 1 0 512", disk)
 	p.must("snapshot", "save", "s")
 	p.tool("qemu-io", "-c", "write -P 2 0 512", disk)
@@ -177,7 +183,7 @@ func TestSnapshotOfAStoppedMachineOutlivesItsDomain(t *testing.T) {
 
 // libvirt refuses to refresh a pool while it builds a volume there, for whichever project.
 func TestStatusWhileAVolumeIsBuilt(t *testing.T) {
-	p := blankProject(t, root, "")
+	p := blankProject(t, tester, "")
 	p.write("Devfile.local.hcl", `provider "libvirt" { pool = "busy" }`)
 	defer p.finish(p.command("virsh", "pool-destroy busy; pool-undefine busy"))
 	p.must("up")

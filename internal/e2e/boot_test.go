@@ -7,7 +7,7 @@ import (
 )
 
 func TestEarlyBootFailures(t *testing.T) {
-	p := newProject(t, root, "bookworm.qcow2", `
+	p := newProject(t, tester, "bookworm.qcow2", `
 machine "blank" { box = "./blank.img" }
 machine "firmware" {
   box      = "./bios-only.qcow2"
@@ -31,7 +31,7 @@ machine "slow" {
 
 func TestLongImageWithoutCloudInit(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" { box = "./box.img" }`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" { box = "./box.img" }`)
 	p.tool("sh", "-c", `tar -xf "$IMAGES/vagrant.box" --wildcards '*box.img'`)
 	has(t, p.exits(1, "up"), "cloud-init never ran", "Hint: use a cloud image")
 	equal(t, p.leftovers(), "")
@@ -40,7 +40,7 @@ func TestLongImageWithoutCloudInit(t *testing.T) {
 // One guest goes through the late failures in turn.
 func TestLongLateBootFailures(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" { cloud_init = { runcmd = ["echo the failing part; exit 4"] } }`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" { cloud_init = { runcmd = ["echo the failing part; exit 4"] } }`)
 	has(t, p.exits(1, "up"), "cloud-init failed: .*scripts.user", "^  the failing part$")
 
 	p.in("web", "sudo sh -c 'rm /etc/ssh/ssh_host_ed25519_key*; ssh-keygen -A; sync'")

@@ -12,7 +12,7 @@ import (
 func TestBadBoxesLeaveNothing(t *testing.T) {
 	server := httptest.NewServer(http.FileServer(http.Dir(images)))
 	defer server.Close()
-	p := newProject(t, root, "bookworm.qcow2", `
+	p := newProject(t, tester, "bookworm.qcow2", `
 machine "sum" {
   box          = "`+server.URL+`/bookworm.qcow2"
   box_checksum = "sha256:`+strings.Repeat("0", 64)+`"
@@ -33,7 +33,7 @@ machine "tight" { disk_size = "1GiB" }
 
 func TestLongPackage(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `
+	p := newProject(t, tester, "bookworm.qcow2", `
 network "lab" {}
 machine "web" {
   nic "lab" {}
@@ -55,7 +55,7 @@ machine "web" {
 	equal(t, p.tool("sh", "-c", `mkdir out && tar -xf web.box -C out && cat out/* | grep -acF -e "$1" -e "$2" || :`, "sh", hostKey, loginKey), "0")
 
 	// A colleague adds the file, and gets a warm machine with the software and nothing else of the original.
-	other := newProject(t, root, "bookworm.qcow2", `machine "copy" { box = "acme/shared" }`)
+	other := newProject(t, tester, "bookworm.qcow2", `machine "copy" { box = "acme/shared" }`)
 	other.must("box", "add", "acme/shared", p.path("web.box"))
 	has(t, other.must("up"), "restored from warm image")
 	equal(t, other.in("copy", "cat /opt/software; grep -w web /etc/hosts; ls /etc/devbox 2>/dev/null; :"), "installed")
@@ -71,7 +71,7 @@ machine "web" {
 
 func TestLongVagrantBox(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "vagrant.box", `
+	p := newProject(t, tester, "vagrant.box", `
 network "lab" {}
 machine "old" {
   nic "lab" {}

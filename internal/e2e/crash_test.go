@@ -13,7 +13,7 @@ import (
 // killAt runs devbox, and kills it just after its nth change has reached libvirt. It reports false if there were fewer.
 func (p *project) killAt(n int32, args ...string) bool {
 	p.t.Helper()
-	r := newRelay(p.t)
+	r := newRelay(p)
 	cmd, started := r.command(p, args...), make(chan struct{})
 	var count atomic.Int32
 	r.onChange = func() {
@@ -49,7 +49,7 @@ func nothing() {}
 
 func TestKillWarmUp(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
 	p.atEveryStep(p.destroyAll, func() {
 		has(t, p.must("up"), "ready|already running")
@@ -60,7 +60,7 @@ func TestKillWarmUp(t *testing.T) {
 
 func TestKillWhileMemoryIsSavedOrRestored(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
 	p.in("web", "echo kept > data")
 	intact := func(again ...string) func() {
@@ -80,7 +80,7 @@ func TestKillWhileMemoryIsSavedOrRestored(t *testing.T) {
 
 // With SSH disabled a machine is ready once started, so every step of a full boot's commands can be tried quickly.
 func TestKillColdCommands(t *testing.T) {
-	p := blankProject(t, root, `disk "data" { size = 1 }`)
+	p := blankProject(t, tester, `disk "data" { size = 1 }`)
 	up := func() {
 		p.must("up")
 		equal(t, p.status("web").State, "running")
@@ -114,9 +114,9 @@ func TestKillBeforeALongBoot(t *testing.T) {
 	t.Parallel()
 	const templateSteps, packageSteps = 9, 8
 	// A box that nobody else uses, in a home of its own: its upload and its template are steps too.
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" { box = "./blank.img" }`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" { box = "./blank.img" }`)
 	p.blankDisk()
-	home := t.TempDir()
+	home := p.tempDir()
 	p.env = []string{"DEVBOX_HOME=" + home}
 	for step := int32(1); step <= templateSteps; step++ {
 		equal(t, p.killAt(step, "up"), true)
@@ -126,7 +126,7 @@ func TestKillBeforeALongBoot(t *testing.T) {
 		lacks(t, p.virsh("vol-list", "devbox"), installation)
 	}
 
-	p = newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p = newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
 	p.in("web", "echo kept > /dev/shm/data")
 	for step := int32(1); step <= packageSteps; step++ {
@@ -140,7 +140,7 @@ func TestKillBeforeALongBoot(t *testing.T) {
 // killDuring kills devbox while a call of it is on its way to libvirt. Deliver lets the call arrive.
 func (p *project) killDuring(call string, args ...string) (deliver func()) {
 	p.t.Helper()
-	r, held, release := newRelay(p.t), make(chan struct{}, 1), make(chan struct{})
+	r, held, release := newRelay(p), make(chan struct{}, 1), make(chan struct{})
 	r.beforeChange = func(made string) {
 		if made == call {
 			held <- struct{}{}
@@ -164,7 +164,7 @@ func TestCallsThatOutliveTheirCommand(t *testing.T) {
 		deliver()
 		check(t, next.Wait())
 	}
-	p := blankProject(t, root, "")
+	p := blankProject(t, tester, "")
 	waitsFor(p, p.killDuring("domain define", "up"), "destroy", "-f")
 	equal(t, p.leftovers(), "")
 
@@ -190,9 +190,9 @@ func TestCallsThatOutliveTheirCommand(t *testing.T) {
 
 func TestFrozenDaemon(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
-	r := newRelay(t)
+	r := newRelay(p)
 	r.frozen = make(chan struct{}, 9)
 	halt := r.command(p, "halt")
 	p.background(halt)

@@ -13,7 +13,7 @@ import (
 // The page must be there as soon as up returns, since the example says to fetch it next.
 func TestLongWebExample(t *testing.T) {
 	t.Parallel()
-	p := example(t, "web", "defaults {\n cpus = 1\n memory = 512\n}\n")
+	p := example(t, tester, "web", "defaults {\n cpus = 1\n memory = 512\n}\n")
 	p.must("--var", "box="+images+"/bookworm.qcow2", "up")
 	reply, err := http.Get("http://127.0.0.1:8080/")
 	check(t, err)
@@ -26,7 +26,7 @@ func TestLongWebExample(t *testing.T) {
 
 func TestLongClusterExample(t *testing.T) {
 	t.Parallel()
-	p := example(t, "cluster", "defaults {\n cpus = 1\n memory = 512\n}\nmachine \"db\" {\n firmware = \"uefi\"\n}\n")
+	p := example(t, tester, "cluster", "defaults {\n cpus = 1\n memory = 512\n}\nmachine \"db\" {\n firmware = \"uefi\"\n}\n")
 	p.env = []string{
 		"DEVBOX_VAR_web_box=" + images + "/bookworm.qcow2", "DEVBOX_VAR_db_box=" + images + "/trixie.qcow2",
 		`DEVBOX_VAR_web_hosts=["w"]`, `DEVBOX_VAR_db_hosts=["d"]`,
@@ -42,9 +42,9 @@ func TestLongClusterExample(t *testing.T) {
 }
 
 // example makes a project of one of the examples, with small guests.
-func example(t *testing.T, name, local string) *project {
+func example(t *testing.T, u user, name, local string) *project {
 	t.Helper()
-	p := newProject(t, root, "", "")
+	p := newProject(t, u, "", "")
 	check(t, exec.Command("cp", "-R", "../../examples/"+name+"/.", p.dir).Run())
 	check(t, os.RemoveAll(p.path(".devbox")))
 	p.write("Devfile.local.hcl", local)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -36,7 +37,7 @@ func echoes(network string, port int) bool {
 
 func TestPortsAndFolders(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `
+	p := newProject(t, tester, "bookworm.qcow2", `
 machine "web" {
   port "fixed" {
     guest = 7000
@@ -99,7 +100,7 @@ machine "web" {
 // This is also the test of a first boot with the user's own cloud_init.
 func TestLongMountAndCloudInit(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "trixie.qcow2", `
+	p := newProject(t, tester, "trixie.qcow2", `
 machine "web" {
   cloud_init = file("web.yaml")
   disk_size  = "6G"
@@ -117,7 +118,8 @@ machine "web" {
 `)
 	p.write("web.yaml", "#cloud-config\r\nusers:\r\n  - name: other\r\nruncmd:\r\n  - sleep 3; echo ran > /ran\r\n")
 	p.write("live/from-host", "host")
-	p.tool("chown", "-R", "1234", "live")
+	owner := fmt.Sprint(cmp.Or(tester.id, 1234))
+	p.tool("chown", "-R", owner, "live")
 
 	// A guest that is only slow is kept, and the next up goes on waiting for the same boot.
 	has(t, p.exits(1, "up"), `full boot \(its own cloud_init`, "not ready after 3s")
@@ -136,7 +138,7 @@ machine "web" {
 	p.in("web", quickBoots)
 	p.must("provision", "--only", "reboot")
 	equal(t, p.in("web", "cat /live/from-host; echo guest > /live/from-guest"), "host")
-	equal(t, p.tool("stat", "-c", "%u", "live", "live/from-guest"), "1234\n1234")
+	equal(t, p.tool("stat", "-c", "%u", "live", "live/from-guest"), owner+"\n"+owner)
 	p.destroyAll()
 	equal(t, p.read("live/from-guest"), "guest\n")
 }

@@ -37,6 +37,9 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "these tests run only in a lab: use `make guests`")
 		os.Exit(1)
 	}
+	if os.Getenv("LAB_SESSION") != "" {
+		tester = unprivileged
+	}
 	os.Exit(m.Run())
 }
 
@@ -52,6 +55,27 @@ var (
 	unprivileged = user{"devbox-test", 61000, "qemu:///session"}
 	member       = user{"devbox-member", 61001, "qemu:///system"} // of the libvirt group
 )
+
+// tester runs each test that is not about one kind of user. LAB_SESSION=1 moves those tests to a session daemon.
+var tester = root
+
+func (u user) session() bool { return u.uri == unprivileged.uri }
+
+// pool is the folder of the user's disks.
+func (u user) pool() string {
+	if u.session() {
+		return filepath.Join(u.devboxHome(), "pools/devbox")
+	}
+	return "/var/lib/libvirt/images/devbox"
+}
+
+// runDir holds the sockets of the user's daemon.
+func (u user) runDir() string {
+	if u.session() {
+		return filepath.Join(u.home(), ".cache/libvirt")
+	}
+	return "/run/libvirt"
+}
 
 func (u user) home() string { return filepath.Join(labRoot, u.name) }
 
@@ -101,6 +125,24 @@ func (p *project) own(path string) {
 
 func (p *project) path(name string) string { return filepath.Join(p.dir, name) }
 
+// tempDir is a folder beside the project's, which the project's user owns.
+func (p *project) tempDir() string {
+	dir, err := os.MkdirTemp("", "t")
+	check(p.t, err)
+	p.own(dir)
+	p.t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+// volume returns the path of the project's one volume whose name has this end.
+func (p *project) volume(end string) string {
+	p.t.Helper()
+	paths, err := filepath.Glob(filepath.Join(p.user.pool(), "*"+p.id()+"*-"+end))
+	check(p.t, err)
+	equal(p.t, len(paths), 1)
+	return paths[0]
+}
+
 func (p *project) write(name, text string) {
 	p.t.Helper()
 	check(p.t, os.MkdirAll(filepath.Dir(p.path(name)), 0o755))
@@ -129,6 +171,9 @@ func (p *project) edit(old, replacement string) {
 func (p *project) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = p.dir, append(p.user.env(), p.env...), time.Second
+	if os.Getuid() != 0 {
+		return cmd // under asTester
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: p.user.id, Gid: p.user.id}}
 	if group, err := account.LookupGroup("libvirt"); err == nil && p.user == member {
 		id, _ := strconv.Atoi(group.Gid)
@@ -211,7 +256,7 @@ func (p *project) leftovers() string {
 		for domain in $(virsh -q -c "$1" list --all --uuid); do virsh -c "$1" dumpxml "$domain" 2>/dev/null; done
 		virsh -q -c "$1" net-list --all
 		ps -ww -e -o args | grep -e qemu-system -e mux
-		find /var/lib/libvirt/images /var/log/libvirt/devbox /tmp/devbox-* "$DEVBOX_HOME" -path '*/locks' -prune -o -print 2>/dev/null
+		find /var/lib/libvirt/images /var/lib/libvirt/devbox* /var/log/libvirt/devbox /tmp/devbox-* "$DEVBOX_HOME" -path '*/locks' -prune -o -print 2>/dev/null
 		cat "$DEVBOX_HOME/ssh_config"
 	} | grep -v 'virsh -q' | grep -F "$2"`, "sh", p.user.uri, p.id()))
 	return found.stdout
@@ -246,13 +291,28 @@ func (p *project) background(cmd *exec.Cmd) (output func() string) {
 // inOwnLab runs the test again inside a new lab with these settings, and reports whether this is that inner run.
 func inOwnLab(t *testing.T, settings ...string) bool {
 	t.Helper()
+	return runAgain(t, append(append([]string{"env"}, settings...), "../../scripts/lab"))
+}
+
+// asTester is for a test that calls libvirt from its own process. It reports whether this process is the tester's,
+// and otherwise runs the test again in one that is.
+func asTester(t *testing.T) bool {
+	t.Helper()
+	id := fmt.Sprint(tester.id)
+	login := []string{"setpriv", "--reuid", id, "--regid", id, "--clear-groups", "env", "HOME=" + tester.home()}
+	return tester == root || runAgain(t, login)
+}
+
+// runAgain runs the test in a new process under a command, and reports whether this is that process.
+func runAgain(t *testing.T, under []string) bool {
+	t.Helper()
 	if os.Getenv("DEVBOX_INNER_TEST") == t.Name() {
 		return true
 	}
 	self, err := os.Executable()
 	check(t, err)
-	cmd := exec.Command("../../scripts/lab", self, "-test.v", "-test.run", "^"+t.Name()+"$")
-	cmd.Env = append(append(os.Environ(), settings...), "DEVBOX_INNER_TEST="+t.Name())
+	cmd := exec.Command(under[0], append(under[1:], self, "-test.v", "-test.run", "^"+t.Name()+"$")...)
+	cmd.Env = append(os.Environ(), "DEVBOX_INNER_TEST="+t.Name())
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)

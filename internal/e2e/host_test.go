@@ -15,7 +15,7 @@ func TestLongNewcomer(t *testing.T) {
 	if !inOwnLab(t, "LAB_KVM=as-is", "LAB_DAEMON=no") {
 		return
 	}
-	p := example(t, "hello", "machine \"hello\" {\n box = \"${env(\"IMAGES\")}/bookworm.qcow2\"\n cpus = 1\n}\n")
+	p := example(t, root, "hello", "machine \"hello\" {\n box = \"${env(\"IMAGES\")}/bookworm.qcow2\"\n cpus = 1\n}\n")
 	has(t, p.must("up"), "starting the system's libvirt daemon", `domain type (qemu|kvm) \(.+\)`, "failed=0")
 	has(t, p.in("hello", "cat /etc/motd"), "Hello")
 	p.destroyAll()
@@ -47,7 +47,7 @@ machine "strict" {
 	has(t, p.exits(1, "up", "blank"), `domain type qemu \(.+\)`)
 	has(t, p.exits(1, "up", "strict"), "domain_type is kvm, but|KVM does not work", "Hint: turn on virtualization")
 
-	lying := newRelay(t)
+	lying := newRelay(p)
 	lying.claimVMX = true
 	up := p.finish(lying.command(p, "up", "web"))
 	has(t, up, `web +ready`)

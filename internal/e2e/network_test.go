@@ -8,7 +8,7 @@ import (
 
 func TestMachinesComeAndGo(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `
+	p := newProject(t, tester, "bookworm.qcow2", `
 network "lab" { cidr = "10.77.0.0/24" }
 machine "db" {
   nic "lab" { ip = "10.77.0.10" }
@@ -29,9 +29,11 @@ machine "later" { autostart = false }
 	equal(t, p.status("later").Addresses["lab"], address)
 
 	// Another project of the same name gets its own machines, but not this range.
-	other := newProject(t, root, "bookworm.qcow2", "network \"lab\" { cidr = \"10.77.0.0/25\" }\nmachine \"db\" {\n nic \"lab\" {}\n}\n")
-	has(t, other.exits(2, "up"), "10.77.0.0/25 is in use by libvirt network devbox-.*"+p.id(), "line 6")
-	other.edit(`cidr = "10.77.0.0/25"`, "")
+	other := newProject(t, tester, "bookworm.qcow2", "network \"lab\" { cidr = \"10.77.0.0/25\" }\nmachine \"db\" {\n nic \"lab\" {}\n}\n")
+	if !tester.session() { // a session's networks are not the host's, so they may overlap
+		has(t, other.exits(2, "up"), "10.77.0.0/25 is in use by libvirt network devbox-.*"+p.id(), "line 6")
+		other.edit(`cidr = "10.77.0.0/25"`, "")
+	}
 	other.must("up")
 	other.destroyAll()
 	equal(t, p.status("db").State, "running")

@@ -23,17 +23,17 @@ import (
 	"devbox/internal/ui"
 )
 
-// libvirtSubject is a machine of the box, in root's own installation.
+// libvirtSubject is a machine of the box, in the tester's own installation.
 func libvirtSubject(t *testing.T, source, extra string) providertest.Subject {
 	t.Helper()
-	home := state.HomeAt(root.devboxHome())
+	home := state.HomeAt(tester.devboxHome())
 	image, err := box.NewStore(home).Get(t.Context(), ui.Discard().Task("box"), box.Ref{Source: source, Arch: runtime.GOARCH}, nil)
 	check(t, err)
 	return providertest.Subject{
 		Kind: libvirt.Kind, Home: home, Image: &image,
 		Devfile: "machine \"web\" {\n box = \"given\"\n cpus = 1\n memory = 512\n disk_size = 20\n" + extra + "}\n",
 		Left: func(t *testing.T, stamp state.Stamp) []string {
-			volumes, err := filepath.Glob("/var/l*/libvirt/*/devbox/*" + stamp.String() + "*")
+			volumes, err := filepath.Glob(tester.pool() + "*/*" + stamp.String() + "*")
 			check(t, err)
 			return volumes
 		},
@@ -42,7 +42,10 @@ func libvirtSubject(t *testing.T, source, extra string) providertest.Subject {
 
 // The domain here has no system to boot.
 func TestLibvirtContract(t *testing.T) {
-	p := newProject(t, root, "", "")
+	if !asTester(t) {
+		return
+	}
+	p := newProject(t, tester, "", "")
 	p.blankDisk()
 	subject := libvirtSubject(t, p.path("blank.img"), "ssh { enabled = false }\n")
 	subject.NoShutdown = true
@@ -51,6 +54,9 @@ func TestLibvirtContract(t *testing.T) {
 
 func TestLongLibvirtContract(t *testing.T) {
 	t.Parallel()
+	if !asTester(t) {
+		return
+	}
 	subject := libvirtSubject(t, images+"/bookworm.qcow2", "")
 	subject.Ready = func(t *testing.T, c *providertest.Case) {
 		conn, err := guest.Boot{Target: guest.TargetOf(c.Machine.Machine), Task: c.Machine.Task, Timeout: 10 * time.Minute}.Await(t.Context())
@@ -120,7 +126,7 @@ func TestLongProxmox(t *testing.T) {
 		},
 		OnStop: func(pvesim.VM, bool) { stop() },
 	})
-	p := newProject(t, root, "", sim.ProviderBlock(pvesim.Token)+`
+	p := newProject(t, tester, "", sim.ProviderBlock(pvesim.Token)+`
 network "lan" {
   mode    = "bridge"
   bridge  = "vmbr0"
@@ -152,12 +158,12 @@ func TestVSphere(t *testing.T) {
 	const address = "10.99.0.20"
 	check(t, exec.Command("ip", "addr", "replace", address+"/32", "dev", "lo").Run())
 	check(t, os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0o600)) // of the lab's network alone
-	server := newProject(t, root, "bookworm.qcow2", "machine \"server\" {\n port \"ssh\" {\n guest = 22\n host = 22\n bind = \""+address+"\"\n}\n}\n")
+	server := newProject(t, tester, "bookworm.qcow2", "machine \"server\" {\n port \"ssh\" {\n guest = 22\n host = 22\n bind = \""+address+"\"\n}\n}\n")
 	server.must("up")
 
 	sim := vspheretest.Start(t)
 	sim.Report("169.254.3.4", address)
-	p := newProject(t, root, "", sim.ProviderBlock()+fmt.Sprintf(clusterMachine, fmt.Sprintf(`
+	p := newProject(t, tester, "", sim.ProviderBlock()+fmt.Sprintf(clusterMachine, fmt.Sprintf(`
   ssh { private_key = %q }
   vsphere {
     template  = %q

@@ -7,14 +7,14 @@ import (
 	encoding "encoding/binary"
 	"io"
 	"net"
+	"os"
 	"os/exec"
 	"path/filepath"
-	"testing"
 )
 
 // relay stands between devbox and the real libvirtd, to cause what cannot be caused otherwise.
 type relay struct {
-	dir string
+	dir, daemon string
 	// onChange, if set, is called each time a call that changes something has been passed on.
 	onChange func()
 	// beforeChange, if set, is told what such a call is, and can hold it back.
@@ -34,11 +34,15 @@ var changes = map[uint32]string{
 	232: "domain save", 251: "block resize", 260: "volume resize",
 }
 
-func newRelay(t *testing.T) *relay {
+func newRelay(p *project) *relay {
+	t := p.t
 	t.Helper()
-	r := &relay{dir: t.TempDir()}
+	r := &relay{dir: filepath.Join(p.tempDir(), "libvirt"), daemon: filepath.Join(p.user.runDir(), "libvirt-sock")}
+	check(t, os.Mkdir(r.dir, 0o755))
 	listener, err := net.Listen("unix", filepath.Join(r.dir, "virtqemud-sock"))
 	check(t, err)
+	p.own(r.dir)
+	p.virsh("uri") // starts a session's daemon
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -54,6 +58,9 @@ func newRelay(t *testing.T) *relay {
 
 // command runs devbox where the relay's socket is the only one that it can find.
 func (r *relay) command(p *project, args ...string) *exec.Cmd {
+	if p.user.session() {
+		return p.command("env", append([]string{"XDG_RUNTIME_DIR=" + filepath.Dir(r.dir), binary}, args...)...)
+	}
 	return p.command("unshare", append([]string{"--mount", "sh", "-c", `mount --bind "$0" /run/libvirt && exec "$@"`, r.dir, binary}, args...)...)
 }
 
@@ -64,7 +71,7 @@ func (r *relay) serve(client net.Conn) {
 		_, _ = io.Copy(io.Discard, client)
 		return
 	}
-	daemon, err := net.Dial("unix", "/run/libvirt/libvirt-sock")
+	daemon, err := net.Dial("unix", r.daemon)
 	if err != nil {
 		return
 	}

@@ -6,20 +6,22 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 )
 
-// startSSHD serves root's own key on loopback, under a name that only ~/.ssh/config knows.
+// startSSHD serves the tester's own key on loopback, under a name that only ~/.ssh/config knows.
 func startSSHD(t *testing.T) {
 	t.Helper()
-	p := newProject(t, root, "", "")
-	dir := filepath.Join(root.home(), ".ssh")
-	check(t, os.MkdirAll(dir, 0o700))
+	p := newProject(t, tester, "", "")
+	dir := filepath.Join(tester.home(), ".ssh")
+	p.tool("mkdir", "-p", dir)
 	for _, key := range []string{"host", "user"} {
 		p.tool("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, key))
 	}
 	check(t, os.WriteFile(filepath.Join(dir, "config"), []byte(
-		"Host hypervisor\nHostName 127.0.0.1\nPort 2200\nIdentityFile ~/.ssh/user\nStrictHostKeyChecking accept-new\nLogLevel ERROR\n"), 0o600))
+		"Host hypervisor\nHostName 127.0.0.1\nPort 2200\nIdentityFile ~/.ssh/user\nStrictHostKeyChecking accept-new\nLogLevel ERROR\n"), 0o644))
 	p.background(exec.Command("/usr/sbin/sshd", "-D", "-f", "/dev/null", "-h", dir+"/host", "-o", "ListenAddress=127.0.0.1:2200",
 		"-o", "AuthorizedKeysFile="+dir+"/user.pub", "-o", "StrictModes=no", "-o", "PidFile=none"))
 	eventually(t, "sshd", func() bool { return p.finish(p.command("ssh", "hypervisor", "true")).status == 0 })
@@ -28,8 +30,9 @@ func startSSHD(t *testing.T) {
 func TestLongRemoteHost(t *testing.T) {
 	t.Parallel()
 	startSSHD(t) // first, so that it outlives the project
-	p := newProject(t, root, "bookworm.qcow2", `
-provider "libvirt" { uri = "qemu+ssh://hypervisor:1/system" }
+	uri := strings.Replace(tester.uri, "qemu://", "qemu+ssh://hypervisor:1", 1)
+	p := newProject(t, tester, "bookworm.qcow2", `
+provider "libvirt" { uri = "`+uri+`" }
 network "lab" {}
 machine "web" {
   nic "lab" {}
@@ -40,7 +43,7 @@ machine "web" {
 `)
 	p.write("src/file", "synced")
 	p.write("site.yml", "- hosts: all\n  gather_facts: false\n  tasks:\n    - raw: echo ansible > played\n")
-	has(t, p.exits(1, "up"), "cannot reach libvirt at qemu.ssh://hypervisor:1/system")
+	has(t, p.exits(1, "up"), "cannot reach libvirt at "+regexp.QuoteMeta(uri))
 	p.edit("hypervisor:1", "hypervisor")
 	has(t, p.must("up"), "restored from warm image", "on hypervisor, not on this computer")
 	has(t, p.must("ssh-config"), "ProxyCommand ssh .* -W 127.0.0.1:")

@@ -15,16 +15,19 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// TestScripts runs testdata/*.txtar as root. Each gets a Devfile.local.hcl that makes its machines small bookworm guests.
+// TestScripts runs testdata/*.txtar as the tester. Each gets a Devfile.local.hcl that makes its machines small bookworm guests.
 // They run beside each other. Were this test parallel too, they would queue behind all others and end the run on one core.
 func TestScripts(t *testing.T) {
+	if !asTester(t) {
+		return
+	}
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, root.env()...)
+			env.Vars = append(env.Vars, tester.env()...)
 			env.Defer(func() {
 				cmd := exec.Command(binary, "-C", env.WorkDir, "destroy", "-f")
-				cmd.Env = root.env()
+				cmd.Env = tester.env()
 				_ = cmd.Run() // for a script that failed before its own destroy
 			})
 			return os.WriteFile(filepath.Join(env.WorkDir, "Devfile.local.hcl"), fmt.Appendf(nil, small, "bookworm.qcow2"), 0o644)

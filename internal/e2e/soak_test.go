@@ -75,7 +75,7 @@ func TestSoak(t *testing.T) {
 func soak(t *testing.T, random *rand.Rand, deck []trial, kills int) {
 	server := httptest.NewServer(http.FileServer(http.Dir(images)))
 	defer server.Close()
-	p := newProject(t, root, "bookworm.qcow2", `
+	p := newProject(t, tester, "bookworm.qcow2", `
 network "lab" {}
 machine "web" {
   port "p" { guest = 22 }

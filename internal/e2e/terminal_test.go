@@ -10,12 +10,12 @@ import (
 
 func TestTerminal(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
 	// An agent full of other keys does not use up sshd's tries.
 	p.tool("ssh-agent", "sh", "-ec", `for i in 1 2 3 4 5 6 7; do ssh-keygen -qt ed25519 -N "" -f key$i; ssh-add -q key$i; done
 		devbox ssh-config > config; ssh -F config web true`)
-	socket := filepath.Join(t.TempDir(), "tmux")
+	socket := filepath.Join(p.tempDir(), "tmux")
 	tmux := func(args ...string) string { return p.tool("tmux", append([]string{"-S", socket}, args...)...) }
 	var screen string
 	t.Cleanup(func() {

@@ -68,7 +68,7 @@ provision "shell" {
 
 func TestLongClonesKeepTheirIdentity(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", twoClones)
+	p := newProject(t, tester, "bookworm.qcow2", twoClones)
 	p.write("Devfile.local.hcl", `defaults { boot_timeout = "30m" }`) // two full boots at once, beside other tests' guests
 	has(t, p.must("up"), `a +restored from warm image`, `b +restored from warm image`)
 	identities, address := p.identities(), p.status("b").Addresses["lab"]
@@ -76,7 +76,9 @@ func TestLongClonesKeepTheirIdentity(t *testing.T) {
 		t.Helper()
 		equal(t, p.identities(), identities)
 		has(t, p.in("a", "ping -c1 b.lab.test; ip -o -4 addr show eth1"), `from b \(`+address+`\)`, `eth1 +inet`)
-		has(t, p.tool("ssh-keyscan", "-T", "60", "-t", "ed25519", address), "ssh-ed25519") // the host reaches it too
+		if !tester.session() { // the host reaches it too
+			has(t, p.tool("ssh-keyscan", "-T", "60", "-t", "ed25519", address), "ssh-ed25519")
+		}
 	}
 	reachEachOther()
 	has(t, p.in("a", "sudo cloud-init schema --system"), "Valid")
@@ -135,7 +137,7 @@ const uefiTrixie = "box = \"${env(\"IMAGES\")}/trixie.qcow2\"\nfirmware = \"uefi
 
 func TestLongUEFIClones(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "trixie.qcow2", fmt.Sprintf("machine \"a\" {\n%s}\nmachine \"b\" {\n%[1]s}\n", uefiTrixie))
+	p := newProject(t, tester, "trixie.qcow2", fmt.Sprintf("machine \"a\" {\n%s}\nmachine \"b\" {\n%[1]s}\n", uefiTrixie))
 	up := p.must("up")
 	has(t, up, `a +restored from warm image`, `b +restored from warm image`)
 	lacks(t, up, "note:")
@@ -149,7 +151,7 @@ func TestLongUEFIClones(t *testing.T) {
 
 func TestLongUEFISnapshot(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "trixie.qcow2", "machine \"a\" {\n"+uefiTrixie+"}\n")
+	p := newProject(t, tester, "trixie.qcow2", "machine \"a\" {\n"+uefiTrixie+"}\n")
 	p.must("up")
 	identity := p.in("a", identityScript)
 	p.must("suspend")
@@ -166,7 +168,8 @@ func TestLongUEFISnapshot(t *testing.T) {
 // This user has no other test, so none loses its images. It is also the test of the system daemon without root.
 func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, member, "bookworm.qcow2", "machine \"a\" {}\nmachine \"b\" {}\n")
+	alone := user{member.name, member.id, tester.uri} // on a session daemon, it is not in the group
+	p := newProject(t, alone, "bookworm.qcow2", "machine \"a\" {}\nmachine \"b\" {}\n")
 
 	p.must("up", "a")
 	records, err := filepath.Glob(member.devboxHome() + "/cache/libvirt-*/warm-*.json")
@@ -176,7 +179,7 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 4294967296}`), 0o644))
 	check(t, os.Chtimes(old, time.Time{}, time.Now().Add(-time.Hour)))
 
-	memory := p.tool("sh", "-c", `sed -n 's|.*"memory": "\(.*\)".*|/var/lib/libvirt/images/devbox/\1|p' "$1"`, "sh", records[0])
+	memory := filepath.Join(alone.pool(), p.tool("sed", "-n", `s|.*"memory": "\(.*\)".*|\1|p`, records[0]))
 	check(t, os.Truncate(memory, 1<<20))
 	has(t, p.must("up", "b"), "the warm image is missing or damaged", "full boot", `b +ready`)
 	for _, path := range []string{memory, old} {
@@ -187,10 +190,10 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	// The first machine is built on the evicted image's disk, which stays until it goes.
 	// That holds even while libvirt has not noticed that the machine's own disk is back in the pool.
 	p.must("suspend", "a")
-	overlay := strings.Fields(p.virsh("domblklist", *p.status("a").ID))[1]
+	overlay := p.volume("a-*root.qcow2")
 	aside := filepath.Join(filepath.Dir(overlay), "../aside")
 	check(t, os.Rename(overlay, aside))
-	p.finish(p.command("virsh", "-c", member.uri, "pool-refresh", "devbox"))
+	p.finish(p.command("virsh", "-c", alone.uri, "pool-refresh", "devbox"))
 	check(t, os.Rename(aside, overlay))
 	has(t, p.must("box", "prune", "-f"), "No box is unused")
 	p.must("resume", "a")
@@ -204,10 +207,10 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 
 func TestAnotherURIToTheSameDaemonSparesTheWarmImage(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, root, "bookworm.qcow2", `machine "web" {}`)
+	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
-	other := blankProject(t, root, "")
-	other.env = []string{"LIBVIRT_DEFAULT_URI=qemu+unix:///system"}
+	other := blankProject(t, tester, "")
+	other.env = []string{"LIBVIRT_DEFAULT_URI=" + strings.Replace(tester.uri, "qemu:", "qemu+unix:", 1)}
 	other.must("up")
 	other.destroyAll()
 	lacks(t, p.must("rebuild", "-f"), "full boot")

@@ -9,6 +9,7 @@ import (
 var emulatedFeatures = []string{
 	"lahf_lm", "popcnt", "ssse3", "sse4.1", "sse4.2",
 	"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave",
+	"xsaveopt", // without it QEMU 10 does not let a kernel turn xsave on, and the boot hangs
 	"aes", "pclmuldq", "rdrand",
 }
 

@@ -30,6 +30,7 @@
     <feature policy="require" name="fma"></feature>
     <feature policy="require" name="movbe"></feature>
     <feature policy="require" name="xsave"></feature>
+    <feature policy="require" name="xsaveopt"></feature>
     <feature policy="require" name="aes"></feature>
     <feature policy="require" name="pclmuldq"></feature>
     <feature policy="require" name="rdrand"></feature>

@@ -1,6 +1,8 @@
 package libvirt
 
 import (
+	"slices"
+
 	x "libvirt.org/go/libvirtxml"
 )
 
@@ -35,4 +37,19 @@ func (l layout) cpu() *x.DomainCPU {
 		cpu.Features = append(cpu.Features, x.DomainCPUFeature{Policy: "disable", Name: "svm"})
 	}
 	return cpu
+}
+
+// formerCPU is what the first release emulated. On QEMU 10 it has FSRM but not ERMS, and Linux 6.1 hangs on that.
+// A domain loses it at its next cold start; memory that was saved with it needs it still.
+func formerCPU(topology *x.DomainCPUTopology) *x.DomainCPU {
+	cpu := &x.DomainCPU{Mode: "maximum", Topology: topology}
+	for _, feature := range []string{"la57", "erms", "svm"} {
+		cpu.Features = append(cpu.Features, x.DomainCPUFeature{Policy: "disable", Name: feature})
+	}
+	return cpu
+}
+
+func isFormerCPU(cpu *x.DomainCPU) bool {
+	former := formerCPU(nil)
+	return cpu != nil && cpu.Mode == former.Mode && slices.Equal(cpu.Features, former.Features)
 }

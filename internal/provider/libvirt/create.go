@@ -28,6 +28,9 @@ func (p *Provider) Check(ctx context.Context, m *provider.Machine, bp *provider.
 		}
 	}
 	return p.work(ctx, m, func(j *job) error {
+		if p.awaitsLogin {
+			j.task.Warnf("%s; until then new machines go to the session daemon, and they stay there", loginAgain)
+		}
 		if _, err := j.findPool(j.notes.Pool); err != nil {
 			return err
 		}
@@ -69,6 +72,7 @@ func (p *Provider) Create(ctx context.Context, m *provider.Machine, bp *provider
 	}
 	return p.work(ctx, m, func(j *job) error {
 		j.notes.Seed, j.notes.BoxDisks = bp.Seed.User != "" || !bp.Seed.Extra.Empty(), len(bp.Image.Extra)
+		j.notes.FixedCPU = true
 		s, err := j.site()
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -49,20 +50,42 @@ func mayUseSystem() bool {
 	for _, socket := range (uri{}).sockets() {
 		if info, err := os.Stat(socket); err == nil && unix.Access(socket, unix.W_OK) == nil {
 			// A socket that is open to all is guarded by polkit, whose usual rule admits the group.
-			return info.Mode().Perm()&0o002 == 0 || inGroup("libvirt")
+			member, _ := libvirtGroup()
+			return info.Mode().Perm()&0o002 == 0 || member
 		}
 	}
 	return false
 }
 
-func inGroup(name string) bool {
-	group, err := user.LookupGroup(name)
+// libvirtGroup tells whether this process is in the group, and whether the user's next login will be.
+func libvirtGroup() (now, atLogin bool) {
+	group, err := user.LookupGroup("libvirt")
 	if err != nil {
-		return false
+		return false, false
 	}
 	gid, _ := strconv.Atoi(group.Gid)
 	groups, _ := os.Getgroups()
-	return slices.Contains(append(groups, os.Getgid()), gid)
+	if account, err := user.Current(); err == nil {
+		listed, _ := account.GroupIds()
+		atLogin = slices.Contains(listed, group.Gid)
+	}
+	return slices.Contains(append(groups, os.Getgid()), gid), atLogin
+}
+
+const loginAgain = "you have joined the libvirt group, which counts once you log in again or run `newgrp libvirt`"
+
+func groupAwaitsLogin() bool {
+	now, atLogin := libvirtGroup()
+	return atLogin && !now
+}
+
+// accessHint is for a user whom the system daemon's socket, or polkit behind it, refuses.
+func (u uri) accessHint() string {
+	if !u.remote() && groupAwaitsLogin() {
+		return loginAgain + "."
+	}
+	return "join the libvirt group (`sudo usermod -aG libvirt $USER`) and log in again, or use a session daemon (" +
+		sessionURI + "), which needs no rights."
 }
 
 var errNoDaemon = errors.New("no libvirt daemon is running")
@@ -74,8 +97,7 @@ func (u uri) dialSocket() (net.Conn, error) {
 		case err == nil:
 			return conn, nil
 		case errors.Is(err, fs.ErrPermission):
-			return nil, ui.Errorf("this user may not use %s", socket).
-				WithHint("join the libvirt group and log in again, or use %s, which needs no rights.", sessionURI)
+			return nil, ui.Errorf("this user may not use %s", socket).WithHint("%s", u.accessHint())
 		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED):
 			return nil, err
 		}
@@ -113,11 +135,35 @@ func (u uri) dialLocal(ctx context.Context, env provider.Env) (net.Conn, error) 
 	return nil, ui.Errorf("libvirt was started, but does not listen after %s", daemonStartTime).WithHint(doctorHint)
 }
 
-func (u uri) startDaemons(ctx context.Context, task *ui.Task) error {
-	daemons := []string{"libvirtd"}
-	if findProgram("libvirtd") == "" {
-		daemons = []string{"virtqemud", "virtstoraged", "virtnetworkd"}
+// daemons names those that devbox needs. Like libvirt's own client it prefers the modular ones, unless the system is
+// set up for libvirtd; the two kinds cannot run together.
+func (u uri) daemons(ctx context.Context) []string {
+	modular := []string{"virtqemud", "virtstoraged", "virtnetworkd"}
+	if findProgram(modular[0]) == "" || !u.session && runDetached(ctx, "systemctl", "is-enabled", "libvirtd.socket") == nil {
+		return []string{"libvirtd"}
 	}
+	return modular
+}
+
+// daemonFix is the command that gets the system daemon running, now and after a restart.
+func daemonFix(ctx context.Context) string {
+	daemons := uri{}.daemons(ctx)
+	switch {
+	case findProgram(daemons[0]) == "":
+		return provider.InstallCommand(daemonPackages)
+	case hasSystemd():
+		return "sudo systemctl enable --now " + strings.Join(daemons, ".socket ") + ".socket"
+	}
+	return "sudo virtlogd --daemon; sudo " + strings.Join(daemons, " --daemon; sudo ") + " --daemon"
+}
+
+func hasSystemd() bool {
+	_, err := os.Stat("/run/systemd/system")
+	return err == nil
+}
+
+func (u uri) startDaemons(ctx context.Context, task *ui.Task) error {
+	daemons := u.daemons(ctx)
 	if findProgram(daemons[0]) == "" {
 		return errors.New("it is not installed")
 	}
@@ -126,10 +172,9 @@ func (u uri) startDaemons(ctx context.Context, task *ui.Task) error {
 		return runDetached(ctx, findProgram(daemons[0]), "--daemon", "--timeout=120")
 	}
 	task.Sayf("starting the system's libvirt daemon")
-	_, noSystemd := os.Stat("/run/systemd/system")
 	for _, daemon := range append([]string{"virtlogd"}, daemons...) {
 		var err error
-		if noSystemd == nil {
+		if hasSystemd() {
 			err = runDetached(ctx, "systemctl", "start", daemon+".socket")
 		} else if conn, dead := net.Dial("unix", "/run/libvirt/"+daemon+"-sock"); dead == nil {
 			_ = conn.Close()

@@ -1,14 +1,14 @@
 package libvirt
 
 import (
+	"cmp"
 	"errors"
 	"os"
-	"strings"
 
 	lv "github.com/digitalocean/go-libvirt"
+	x "libvirt.org/go/libvirtxml"
 
 	"devbox/internal/state"
-	"devbox/internal/ui"
 )
 
 // site is a job with the machine's two pools at hand.
@@ -37,6 +37,11 @@ func (s *site) layout(spec state.Spec) (layout, error) {
 		prefix: machinePrefix(stamp), poolDir: s.disks.dir, logDir: s.logs.dir, root: s.disks.path(s.volumeName(rootVolume)),
 		owner: os.Getuid(), group: os.Getgid(),
 	}
+	h, err := s.describeHost()
+	if err != nil {
+		return l, err
+	}
+	l.fitTo(h)
 	if len(spec.Mounts) == 0 {
 		return l, nil
 	}
@@ -72,8 +77,13 @@ func (s *site) define(spec state.Spec) (dom lv.Domain, err error) {
 	if other, err := s.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(domainUUID(s.m.Stamp, "")) {
 		return dom, foreign("domain", l.name)
 	}
+	s.m.HypervisorID = l.uuid
+	return s.sendDefinition(l.domain(), anew)
+}
+
+// sendDefinition defines the domain. If libvirt did not have it before, it is told of the snapshots too.
+func (s *site) sendDefinition(def *x.Domain, anew bool) (dom lv.Domain, err error) {
 	err = s.domainDefinition().send(func(id string) error {
-		def := l.domain()
 		def.Metadata.XML += requestMetadata(id)
 		text, err := def.Marshal()
 		if err != nil {
@@ -88,32 +98,38 @@ func (s *site) define(spec state.Spec) (dom lv.Domain, err error) {
 		}
 		return s.recallSnapshots(dom)
 	})
-	s.m.HypervisorID = l.uuid
-	return dom, explainStart(err, l.domainType)
+	return dom, s.uri.explainStart(err, def.Name, def.Type)
 }
 
-// errKVM marks a failure that emulation would not have had.
-var errKVM = errors.New("KVM does not work")
-
-// explainStart adds what to do to libvirt's refusal to define or start a domain. Its codes are too coarse to go by.
-func explainStart(err error, domainType string) error {
-	if err == nil || errors.Is(err, lv.ErrInterrupted) {
+// updateDefinition readies a domain that an earlier release defined for a cold start, and keeps all else in it.
+func (s *site) updateDefinition(dom lv.Domain) error {
+	text, err := s.lv.DomainGetXMLDesc(dom, lv.DomainXMLInactive|lv.DomainXMLSecure)
+	if err != nil {
 		return err
 	}
-	text := strings.ToLower(err.Error())
-	said := ui.LastLines(err.Error(), 1)
-	switch {
-	case domainType == kvm && kvmComplaint.MatchString(text):
-		return ui.Errorf("%w: %s", errKVM, said).WithHint(kvmHint)
-	case strings.Contains(text, "virtiofsd"):
-		return ui.Errorf("a mount cannot be shared: %s", said).WithHint(`install virtiofsd, or use type = "sync".`)
-	case strings.Contains(text, "firmware"):
-		return ui.Errorf("no UEFI firmware is installed for this machine: %s", said).WithHint(doctorHint)
-	case strings.Contains(text, "cannot allocate memory"):
-		return ui.Errorf("the host lacks the memory: %s", said).WithHint("halt other machines, or lower memory.")
-	case strings.Contains(text, "bridge") || strings.Contains(text, "cannot get interface"):
-		return ui.Errorf("a bridge cannot be joined: %s", said).
-			WithHint("the bridge must exist on the hypervisor, and for a session daemon be allowed in /etc/qemu/bridge.conf.")
+	var def x.Domain
+	if err := def.Unmarshal(text); err != nil {
+		return err
 	}
-	return ui.Errorf("%w", err).WithHint(doctorHint)
+	// The log pool is in another folder now, if it had to be made again.
+	serials := def.Devices.Serials
+	logMoved := len(serials) > 0 && serials[0].Log != nil && serials[0].Log.File != s.logs.path(s.volumeName(logVolume))
+	if !logMoved && !isFormerCPU(def.CPU) {
+		return nil
+	}
+	l, err := s.layout(s.m.Spec)
+	if err != nil {
+		return err
+	}
+	current := l.domain()
+	if isFormerCPU(def.CPU) {
+		current.CPU.Topology = def.CPU.Topology
+		def.CPU = current.CPU
+	}
+	if logMoved {
+		def.Devices.Serials[0], def.Devices.Consoles = current.Devices.Serials[0], nil
+	}
+	def.Devices.Emulator = cmp.Or(l.emulator, def.Devices.Emulator)
+	_, err = s.sendDefinition(&def, false)
+	return err
 }

@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
+	"golang.org/x/sys/unix"
 	x "libvirt.org/go/libvirtxml"
 
 	"devbox/internal/devfile"
@@ -25,7 +27,7 @@ var (
 	uefiPackages   = provider.Software{Apt: "ovmf qemu-efi-aarch64", DNF: "edk2-ovmf", Pacman: "edk2-ovmf", Zypper: "qemu-ovmf-x86_64"}
 )
 
-const lowSpace = 5 * devfile.GiB
+const lowSpace, noSpace = 5 * devfile.GiB, 16 * devfile.MiB
 
 // examination collects findings.
 type examination struct{ findings []provider.Finding }
@@ -56,11 +58,7 @@ func (c config) Diagnose(ctx context.Context, env provider.Env) []provider.Findi
 		err = p.with(ctx, env.Task, func(s *session) error { return e.daemon(s) })
 	}
 	if err != nil {
-		fix := "sudo systemctl enable --now libvirtd.socket (virtqemud.socket where libvirt is modular)"
-		if findProgram("libvirtd") == "" && findProgram("virtqemud") == "" {
-			fix = provider.InstallCommand(daemonPackages)
-		}
-		e.fault("libvirt", provider.Failure, err, fix)
+		e.fault("libvirt", provider.Failure, err, daemonFix(ctx))
 	}
 	return e.findings
 }
@@ -71,12 +69,20 @@ func (e *examination) daemon(s *session) error {
 		return err
 	}
 	e.ok("libvirt", "%d.%d at %s", version/1_000_000, version/1000%1000, s.uri.text)
-	if s.uri.session && !s.uri.remote() {
+	if s.awaitsLogin {
+		e.fault("permission", provider.Warning, errors.New("this login is not yet in the libvirt group, so the session daemon is used"), loginAgain)
+	} else if s.uri.session && !s.uri.remote() {
 		e.ok("permission", "the session daemon needs none; to reach private networks from the host, join the libvirt group")
 	}
 	if findProgram("virsh") == "" {
 		e.fault("virsh", provider.Warning, errors.New("virsh is not installed; only `devbox console` needs it"), provider.InstallCommand(daemonPackages))
 	}
+	if !s.uri.session {
+		if _, err := s.lv.ConnectNumOfNetworks(); err != nil {
+			e.fault("networks", provider.Warning, s.uri.explainDaemon(err), provider.InstallCommand(daemonPackages))
+		}
+	}
+	_ = os.Remove(s.answersPath()) // so that libvirt is asked
 	h, err := s.describeHost()
 	if err != nil {
 		return err
@@ -88,11 +94,12 @@ func (e *examination) daemon(s *session) error {
 	}
 	pool := e.pool(s)
 	e.probeQEMU(s, arch, pool)
-	e.kvm(s, h, arch)
+	e.kvm(s, h, arch, pool)
 	e.firmware(s, arch)
 	return nil
 }
 
+// pool returns nil if the pool cannot take the volumes of a probe.
 func (e *examination) pool(s *session) *pool {
 	p, err := s.ensurePool(s.pool)
 	if err == nil {
@@ -100,10 +107,15 @@ func (e *examination) pool(s *session) *pool {
 		p, err = s.ensurePool(s.pool)
 	}
 	switch {
+	case err != nil && diskFull.MatchString(err.Error()):
+		e.fault("pool", provider.Failure, err, freeSpaceHint)
 	case err != nil:
-		e.fault("pool", provider.Failure, err, "make that folder, or name another pool in the provider block")
+		e.fault("pool", provider.Failure, s.uri.explainDaemon(err), "make that folder, or name another pool in the provider block")
+	case p.free < noSpace:
+		e.fault("pool", provider.Failure, fmt.Errorf("%s is full (%s free)", p.dir, ui.Bytes(p.free)), freeSpaceHint)
+		return nil
 	case p.free < lowSpace:
-		e.fault("pool", provider.Warning, fmt.Errorf("%s has only %s free", p.dir, ui.Bytes(p.free)), "devbox box prune")
+		e.fault("pool", provider.Warning, fmt.Errorf("%s has only %s free", p.dir, ui.Bytes(p.free)), freeSpaceHint)
 	default:
 		e.ok("pool", "%s, %s free", p.dir, ui.Bytes(p.free))
 	}
@@ -124,6 +136,7 @@ func (s *session) probe(arch, domainType string, disks *pool, look func(dom lv.D
 		prefix: machinePrefix(stamp), logDir: logs.dir, poolDir: disks.dir,
 	}
 	l.root = l.volume(rootVolume)
+	l.fitTo(s.host)
 	defer func() { _ = errors.Join(logs.removeAll(l.prefix), disks.removeAll(l.prefix)) }()
 	if err := disks.create(l.prefix+rootVolume, "qcow2", devfile.MiB, nil); err != nil {
 		return err
@@ -138,7 +151,7 @@ func (s *session) probe(arch, domainType string, disks *pool, look func(dom lv.D
 	return s.showing("trying domain type "+domainType, func() error {
 		dom, err := s.lv.DomainCreateXML(text, lv.DomainStartAutodestroy)
 		if err != nil {
-			return err
+			return s.uri.explainStart(err, l.name, domainType)
 		}
 		return errors.Join(look(dom, l.prefix+logVolume), s.pullPlug(dom))
 	})
@@ -161,12 +174,14 @@ func (e *examination) probeQEMU(s *session, arch string, disks *pool) {
 		return nil
 	})
 	switch {
+	case err != nil && diskFull.MatchString(err.Error()):
+		e.fault("disk space", provider.Failure, err, freeSpaceHint)
 	case err != nil && strings.Contains(err.Error(), "Permission denied"):
 		e.fault("QEMU", provider.Failure, err, "QEMU's user must be able to enter "+disks.dir+" and every folder above it; or leave pool out")
 	case err != nil:
-		e.fault("QEMU", provider.Failure, err, provider.InstallCommand(qemuPackages))
+		e.fault("QEMU", provider.Failure, s.uri.explainDaemon(err), provider.InstallCommand(qemuPackages))
 	case forwarding != nil:
-		e.fault("user-mode network", provider.Failure, forwarding, "install a QEMU that is built with slirp: "+provider.InstallCommand(qemuPackages))
+		e.fault("user-mode network", provider.Failure, forwarding, provider.InstallCommand(qemuPackages))
 	default:
 		e.ok("QEMU", "starts a guest with a disk in the pool")
 		e.ok("user-mode network", "forwards a port")
@@ -175,12 +190,23 @@ func (e *examination) probeQEMU(s *session, arch string, disks *pool) {
 
 const firmwareLimit = 15 * time.Second
 
-func (e *examination) kvm(s *session, h *host, arch string) {
-	const fix = "turn on virtualization in the firmware (in a VM: nested virtualization), run `sudo modprobe kvm_intel` or `kvm_amd`, " +
-		"and give QEMU's user /dev/kvm: `sudo chgrp kvm /dev/kvm`, `sudo chmod 660 /dev/kvm`; for a session also `sudo usermod -aG kvm $USER`"
-	disks, err := s.findPool(s.pool)
+func (e *examination) kvm(s *session, h *host, arch string, disks *pool) {
+	fix := "turn on virtualization in the firmware (in a VM: nested virtualization), and run `sudo modprobe kvm_intel` or `kvm_amd`"
+	if h.kvmDeniedTo != "" {
+		detail := h.kvmDenial() + ", " + slowLibvirt
+		if h.launcher != "" {
+			detail += "; devbox's own machines avoid that"
+		}
+		e.fault(kvmDevice, provider.Warning, errors.New(detail), kvmAccessFix())
+	}
+	var err error
 	if reason := h.whyNoKVM(arch); reason != "" {
 		err = errors.New(reason)
+		if strings.HasPrefix(reason, h.kvmDenial()) {
+			err, fix = errors.New(h.kvmDenial()), kvmAccessFix()
+		} else if reason == noKVMAccess && s.uri.session && errors.Is(unix.Access(kvmDevice, unix.W_OK), os.ErrPermission) {
+			fix = "run `sudo usermod -aG kvm $USER` and log in again. If that group may not open /dev/kvm: " + kvmAccessFix()
+		}
 	} else if disks != nil {
 		err = s.probe(arch, kvm, disks, func(_ lv.Domain, log string) error {
 			for deadline := time.Now().Add(firmwareLimit); time.Now().Before(deadline) && guest.Sleep(s.ctx, 200*time.Millisecond) == nil; {
@@ -201,8 +227,9 @@ func (e *examination) kvm(s *session, h *host, arch string) {
 
 func (e *examination) firmware(s *session, arch string) {
 	l := layout{record: &state.Machine{Firmware: "uefi"}, spec: state.Spec{Arch: arch}}
+	emulator := cmp.Or(s.host.launcher, s.host.guest(arch).Emulator)
 	var caps x.DomainCaps
-	text, err := s.lv.ConnectGetDomainCapabilities(nil, lv.OptString{qemuArch(arch)}, lv.OptString{l.machineType()}, nil, 0)
+	text, err := s.lv.ConnectGetDomainCapabilities(lv.OptString{emulator}, lv.OptString{qemuArch(arch)}, lv.OptString{l.machineType()}, nil, 0)
 	if err == nil && caps.Unmarshal(text) == nil && caps.OS != nil {
 		for _, enum := range caps.OS.Enums {
 			if enum.Name == "firmware" && strings.Contains(strings.Join(enum.Values, " "), "efi") {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"runtime"
+	"slices"
 
 	x "libvirt.org/go/libvirtxml"
 
@@ -40,10 +42,20 @@ type layout struct {
 	virtiofs          bool
 	owner, group      int // of the session
 	notes             notes
+	emulator          string // empty: libvirt's choice
+	lacksPC           bool   // this QEMU is built without the machine type pc
 
 	prefix          string // of its volumes' names
 	poolDir, logDir string
 	root            string // the root disk's path
+}
+
+// fitTo sets what depends on the host's QEMU.
+func (l *layout) fitTo(h *host) {
+	if l.spec.Arch == runtime.GOARCH {
+		l.emulator = h.launcher
+	}
+	l.lacksPC = !slices.ContainsFunc(h.guest(l.spec.Arch).Machines, func(m x.CapsGuestMachine) bool { return m.Name == "pc" })
 }
 
 func (l layout) volume(part string) string { return path.Join(l.poolDir, l.prefix+part) }
@@ -61,7 +73,7 @@ func (l layout) machineType() string {
 	usual := "pc"
 	if l.spec.Arch == "arm64" {
 		usual = "virt"
-	} else if l.uefi() {
+	} else if l.uefi() || l.lacksPC {
 		usual = "q35" // some distributions build their UEFI firmware for nothing else
 	}
 	return cmp.Or(l.spec.Setting(settingMachineType), usual)
@@ -77,6 +89,7 @@ func (l layout) domain() *x.Domain {
 		CPU:      l.cpu(),
 		Clock:    &x.DomainClock{Offset: "utc"},
 		Devices: &x.DomainDeviceList{
+			Emulator:    l.emulator,
 			Controllers: []x.DomainController{{Type: "usb", Model: "none"}},
 			MemBalloon:  &x.DomainMemBalloon{Model: "none"},
 			// Some cloud images reset for ever in their boot loader if there is no video device.

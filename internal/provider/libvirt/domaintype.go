@@ -3,7 +3,6 @@ package libvirt
 import (
 	"errors"
 	"path/filepath"
-	"regexp"
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
@@ -27,8 +26,6 @@ const (
 	stallLimit  = 35 * time.Second
 	verdictLife = 24 * time.Hour
 )
-
-var kvmComplaint = regexp.MustCompile(`initialize kvm|kvm kernel module|/dev/kvm|kvm_|kvm:|'kvm'|kvm (is )?not`)
 
 // verdict remembers that KVM failed where emulation then worked.
 type verdict struct {

@@ -106,6 +106,10 @@ type forwarder struct {
 
 func (s *session) forwarder(dom lv.Domain) (*forwarder, error) {
 	text, err := s.lv.QEMUDomainMonitorCommand(dom, "info usernet", humanText)
+	if err == nil && !strings.Contains(text, userNetdev) {
+		// From 10.6 libvirt falls back on passt, to which forwards cannot be added while the guest runs.
+		err = noUserNetwork(fmt.Sprintf("asked for it, QEMU said %q", ui.LastLines(text, 1)))
+	}
 	return &forwarder{s, dom, parseForwards(text)}, err
 }
 
@@ -159,7 +163,11 @@ func (f *forwarder) ensure(want state.Port, last int) (int, error) {
 func (f *forwarder) add(want state.Port, host int) (bool, error) {
 	// A refusal is not an error to libvirt, only text.
 	said, err := f.lv.QEMUDomainMonitorCommand(f.dom, fmt.Sprintf("hostfwd_add %s %s:%s:%d-:%d", userNetdev, want.Protocol, want.Bind, host, want.Guest), humanText)
-	return err == nil && strings.TrimSpace(said) == "", err
+	said = strings.TrimSpace(said)
+	if err == nil && said != "" && !strings.Contains(said, "Could not set up host forwarding") {
+		err = ui.Errorf("QEMU cannot forward port %q: %s", want.Name, said).WithHint(doctorHint)
+	}
+	return err == nil && said == "", err
 }
 
 // dropOthers removes the forwards that no wanted port could claim, as after restoring an older snapshot.

@@ -1,10 +1,16 @@
 package libvirt
 
 import (
+	"fmt"
+	"path/filepath"
+	"runtime"
 	"slices"
 
 	lv "github.com/digitalocean/go-libvirt"
+	"golang.org/x/sys/unix"
 	"libvirt.org/go/libvirtxml"
+
+	"devbox/internal/state"
 )
 
 // host is what the daemon says of its computer, which need not be this one.
@@ -12,26 +18,75 @@ type host struct {
 	caps libvirtxml.Caps
 	cpu  string // the CPU's XML
 	// flags holds every CPU feature, or nothing if libvirt cannot tell.
-	flags []string
+	flags       []string
+	qemuVersion uint64
+
+	// kvmaccess.go explains these. They are empty on most hosts.
+	kvmDeniedTo, launcher string
 }
 
-// describeHost asks once. Some daemons probe QEMU again for each such question, which takes seconds.
+// hostAnswers are those that take seconds where libvirt probes QEMU at each call. Only there are they stored.
+type hostAnswers struct {
+	state.Versioned
+	Fingerprint  string `json:"fingerprint"`
+	Capabilities string `json:"capabilities"`
+	QEMUVersion  uint64 `json:"qemu_version"`
+}
+
+func (p *Provider) answersPath() string {
+	return filepath.Join(p.env.Home.Cache, p.scope(), "host.json")
+}
+
+// hostFingerprint changes when this computer restarts, gets another QEMU, or changes who may use KVM.
+func hostFingerprint() (fingerprint string) {
+	for _, path := range []string{kvmDevice, "/etc/group", "/etc/libvirt/qemu.conf", "/usr/bin", "/usr/libexec", "/usr/local/bin"} {
+		var file unix.Stat_t
+		_ = unix.Stat(path, &file) // zero stands for a missing one
+		fingerprint += fmt.Sprint(file.Ctim.Nano(), " ")
+	}
+	return fingerprint
+}
+
+func (s *session) askHost() (answers hostAnswers, stored bool, err error) {
+	fingerprint := hostFingerprint()
+	if state.Read(s.answersPath(), &answers) == nil && answers.Fingerprint == fingerprint {
+		return answers, true, nil
+	}
+	answers = hostAnswers{Fingerprint: fingerprint}
+	err = s.showing("asking libvirt what it can run", func() error {
+		answers.QEMUVersion, _ = s.lv.ConnectGetVersion() // there may be no QEMU, which the capabilities tell
+		answers.Capabilities, err = s.lv.ConnectGetCapabilities()
+		return err
+	})
+	return answers, false, err
+}
+
+// describeHost asks once for each command.
 func (s *session) describeHost() (*host, error) {
 	s.hostMu.Lock()
 	defer s.hostMu.Unlock()
 	if s.host != nil {
 		return s.host, nil
 	}
-	h := &host{}
-	err := s.showing("asking libvirt what it can run", func() error {
-		text, err := s.lv.ConnectGetCapabilities()
-		if err != nil {
-			return err
-		}
-		return h.caps.Unmarshal(text)
-	})
+	answers, stored, err := s.askHost()
 	if err != nil {
 		return nil, err
+	}
+	h := &host{qemuVersion: answers.QEMUVersion}
+	if err := h.caps.Unmarshal(answers.Capabilities); err != nil {
+		return nil, err
+	}
+	if !s.uri.session && !s.uri.remote() {
+		h.kvmDeniedTo = h.userWithoutKVM(runtime.GOARCH)
+	}
+	if h.kvmDeniedTo != "" {
+		if !stored {
+			_ = state.Write(s.answersPath(), &answers) // it only saves time
+		}
+		if h.launcher, err = s.ensureLauncher(h, runtime.GOARCH); err != nil {
+			s.task.Debugf("no launcher: %v", err)
+			s.task.Warnf("%s, %s. To fix it: %s", h.kvmDenial(), slowLibvirt, kvmAccessFix())
+		}
 	}
 	if cpu := h.caps.Host.CPU; cpu != nil {
 		cpu.Counter = nil // its frequency is measured anew at each boot of the host
@@ -42,7 +97,9 @@ func (s *session) describeHost() (*host, error) {
 		var whole libvirtxml.DomainCPU
 		if text, err := s.lv.ConnectBaselineCPU([]string{h.cpu}, lv.ConnectBaselineCPUExpandFeatures); err == nil && whole.Unmarshal(text) == nil {
 			for _, feature := range whole.Features {
-				h.flags = append(h.flags, feature.Name)
+				if feature.Policy != "disable" { // libvirt 11 may pick a model that has more than the host
+					h.flags = append(h.flags, feature.Name)
+				}
 			}
 		}
 	}
@@ -50,13 +107,22 @@ func (s *session) describeHost() (*host, error) {
 	return h, nil
 }
 
+// guest returns what libvirt can run of an architecture, which may be nothing.
+func (h *host) guest(arch string) libvirtxml.CapsGuestArch {
+	for _, g := range h.caps.Guests {
+		if g.Arch.Name == qemuArch(arch) {
+			return g.Arch
+		}
+	}
+	return libvirtxml.CapsGuestArch{}
+}
+
 // offers reports whether libvirt lists a domain type for an architecture.
 func (h *host) offers(arch, domainType string) bool {
-	return slices.ContainsFunc(h.caps.Guests, func(g libvirtxml.CapsGuest) bool {
-		return g.Arch.Name == qemuArch(arch) &&
-			slices.ContainsFunc(g.Arch.Domains, func(d libvirtxml.CapsGuestDomain) bool { return d.Type == domainType })
-	})
+	return slices.ContainsFunc(h.guest(arch).Domains, func(d libvirtxml.CapsGuestDomain) bool { return d.Type == domainType })
 }
+
+const noKVMAccess = "libvirt has no access to KVM"
 
 // whyNoKVM returns the reason why KVM cannot work for an architecture, or "" if it may.
 func (h *host) whyNoKVM(arch string) string {
@@ -66,7 +132,9 @@ func (h *host) whyNoKVM(arch string) string {
 	case arch == "amd64" && len(h.flags) > 0 && !slices.Contains(h.flags, "vmx") && !slices.Contains(h.flags, "svm"):
 		return "the host CPU has no virtualization support"
 	case !h.offers(arch, kvm):
-		return "libvirt has no access to KVM"
+		return noKVMAccess
+	case h.kvmDeniedTo != "":
+		return h.kvmDenial() + "; `devbox doctor` shows the fix"
 	}
 	return ""
 }

@@ -29,6 +29,8 @@ type notes struct {
 	Pool     string `json:"pool"`
 	Seed     bool   `json:"seed,omitempty"`
 	BoxDisks int    `json:"box_disks,omitempty"` // those of the box beyond its root disk
+	// FixedCPU is false for a machine of the first release, whose snapshots may hold memory that needs formerCPU.
+	FixedCPU bool `json:"fixed_cpu,omitempty"`
 }
 
 func (p *Provider) work(ctx context.Context, m *provider.Machine, operation func(*job) error) error {

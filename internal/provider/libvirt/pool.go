@@ -14,8 +14,9 @@ import (
 	"devbox/internal/ui"
 )
 
-// logPool holds console logs. As volumes they can be read through the API; and
-// they have their own pool since SELinux lets virtlogd write only under /var/log.
+// logPool holds console logs, which as volumes can be read through the API. They have their own pool because of
+// SELinux: /var/lib/libvirt is open to both virtlogd and virtstoraged, but its images folder only to the second,
+// and /var/log/libvirt only to the first. A pool that the first release made there stays in use.
 const logPool = "devbox-logs"
 
 // pool is an active storage pool whose volumes are files in one folder.
@@ -96,7 +97,7 @@ func (s *session) ensurePool(name string) (*pool, error) {
 func (s *session) poolDir(name string) (string, error) {
 	switch {
 	case !s.uri.session && name == logPool:
-		return "/var/log/libvirt/devbox", nil
+		return "/var/lib/libvirt/" + name, nil
 	case !s.uri.session:
 		return "/var/lib/libvirt/images/" + name, nil
 	case !s.uri.remote():

@@ -198,9 +198,14 @@ func (s *site) boot(dom lv.Domain) error {
 	if err != nil {
 		return err
 	}
+	if saved == 0 {
+		if err := s.updateDefinition(dom); err != nil {
+			return err
+		}
+	}
 	err = s.showing("starting the domain", func() error { return s.unlessRunning(dom, s.lv.DomainCreate(dom)) })
 	if saved == 0 {
-		return explainStart(err, s.m.DomainType)
+		return s.uri.explainStart(err, dom.Name, s.m.DomainType)
 	}
 	if err != nil {
 		return ui.Errorf("its saved memory cannot be resumed: %w", err).WithHint("`devbox halt -f` discards that memory and keeps the disk.")

@@ -27,6 +27,8 @@ type Provider struct {
 	env  provider.Env
 	uri  uri
 	pool string // for new machines
+	// awaitsLogin is true if the session daemon was chosen only because the user has not logged in again.
+	awaitsLogin bool
 
 	mu   sync.Mutex
 	idle []*connection
@@ -47,6 +49,7 @@ func (c config) Connect(ctx context.Context, env provider.Env, endpoint string) 
 		return nil, err
 	}
 	p := &Provider{env: env, uri: u, pool: c.pool}
+	p.awaitsLogin = c.uri == "" && endpoint == sessionURI && groupAwaitsLogin()
 	return p, p.with(ctx, env.Task, func(*session) error { return nil })
 }
 
@@ -113,7 +116,7 @@ func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, err
 		return nil, ui.Errorf("cannot reach libvirt at %s: %s", p.uri.text, relay.Stderr()).
 			WithHint("`ssh %s virsh version` must work without asking anything.", p.uri.host)
 	}
-	return nil, ui.Errorf("cannot connect to libvirt at %s: %w", p.uri.text, err).WithHint(doctorHint)
+	return nil, p.uri.explainDaemon(ui.Errorf("cannot connect to libvirt at %s: %w", p.uri.text, err).WithHint(doctorHint))
 }
 
 // session is one operation's use of the daemon.
@@ -152,7 +155,7 @@ func (p *Provider) with(ctx context.Context, task *ui.Task, operation func(*sess
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, c)
-	return err
+	return p.uri.explainDaemon(err)
 }
 
 // watch tells a slow call from a frozen daemon, by asking something trivial beside it.

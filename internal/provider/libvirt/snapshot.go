@@ -125,6 +125,10 @@ func (s *site) recallSnapshot(dom lv.Domain, saved state.Snapshot) error {
 	}
 	if saved.Running {
 		def.State = "running"
+		// A guest that booted on the fixed CPU runs on the former too, which has all of its features.
+		if cpu := def.Domain.CPU; !s.notes.FixedCPU && cpu.Check == "none" {
+			def.Domain.CPU = formerCPU(cpu.Topology)
+		}
 	}
 	text, err := def.Marshal()
 	if err == nil {

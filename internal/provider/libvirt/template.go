@@ -50,10 +50,6 @@ func (t *template) key() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	emulator, err := t.lv.ConnectGetVersion()
-	if err != nil {
-		return "", err
-	}
 	daemon, err := t.lv.ConnectGetLibVersion()
 	if err != nil {
 		return "", err
@@ -66,7 +62,7 @@ func (t *template) key() (string, error) {
 	}
 	userData, err := t.seed.UserData()
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %d %q %d %d %q %q %q",
-		t.base.path, t.layout.spec.DiskSize, hardware, emulator, daemon, h.cpu, userData, guest.TemplateScript(t.seed.User)))
+		t.base.path, t.layout.spec.DiskSize, hardware, h.qemuVersion, daemon, h.cpu, userData, guest.TemplateScript(t.seed.User)))
 	return fmt.Sprintf("%.12x", sum), err
 }
 
@@ -142,7 +138,7 @@ func (t *template) start(w *warmImage) (dom lv.Domain, target guest.Target, err 
 		return err
 	})
 	if err != nil {
-		return dom, target, explainStart(err, t.layout.domainType)
+		return dom, target, t.uri.explainStart(err, t.layout.name, t.layout.domainType)
 	}
 	if err := t.reach(dom); err != nil {
 		return dom, target, err

@@ -63,7 +63,11 @@ func volumeDef(name, format string, size int64, under *backing) *libvirtxml.Stor
 
 // create makes a new volume, and fails if there is one of that name.
 func (p *pool) create(name, format string, size int64, under *backing) error {
-	text, err := volumeDef(name, format, size, under).Marshal()
+	return p.createFrom(volumeDef(name, format, size, under))
+}
+
+func (p *pool) createFrom(def *libvirtxml.StorageVolume) error {
+	text, err := def.Marshal()
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,14 @@ type Block struct {
 	subject string
 	late    map[string]cty.Value // `machines` and `self`, once known
 	asked   []string
+	results map[*attribute]result
+}
+
+// result is an attribute's value, which is worked out once.
+type result struct {
+	value       cty.Value // its sensitive parts are marked
+	diagnostics hcl.Diagnostics
+	sensitive   bool
 }
 
 // attribute is an expression, and the scope in which it was written.
@@ -43,7 +51,8 @@ type attribute struct {
 // open returns a copy of child for decoding, as part of b.
 func (b *Block) open(child *Block) *Block {
 	opened := *child
-	opened.report, opened.dir, opened.subject, opened.late, opened.asked = b.report, b.dir, b.subject, b.late, nil
+	opened.report, opened.dir, opened.subject, opened.late = b.report, b.dir, b.subject, b.late
+	opened.asked, opened.results = nil, nil
 	b.report.opened = append(b.report.opened, &opened)
 	return &opened
 }
@@ -61,8 +70,8 @@ func (b *Block) Has(name string) bool {
 	if a == nil {
 		return false
 	}
-	value, diagnostics := b.report.compute(a.expr, b.scopeOf(a))
-	return diagnostics.HasErrors() || !value.IsNull()
+	r := b.compute(a)
+	return r.diagnostics.HasErrors() || !r.value.IsNull()
 }
 
 // Require reports a fault for each of these attributes that is missing.
@@ -155,7 +164,8 @@ func (b *Block) Faultf(name, format string, args ...any) *Fault {
 	if a := b.attributes[name]; a != nil {
 		at = a.at
 	}
-	return b.report.addf(at, b.subject, format, args...)
+	sensitive := b.results[b.attributes[name]].sensitive
+	return b.report.add(&Fault{Range: at, subject: b.subject, sensitive: sensitive}, format, args...)
 }
 
 func (b *Block) title() string {
@@ -190,13 +200,24 @@ func (b *Block) reportUnknown() {
 	}
 }
 
-func (b *Block) scopeOf(a *attribute) *hcl.EvalContext {
-	if b.late == nil {
-		return a.scope
+func (b *Block) compute(a *attribute) result {
+	r, done := b.results[a]
+	if done {
+		return r
 	}
 	scope := a.scope.NewChild()
 	scope.Variables = b.late
-	return scope
+	r.value, r.diagnostics = b.report.compute(a.expr, scope)
+	explainReferences(r.diagnostics, a.expr, scope)
+	hideDetails(r.diagnostics, a.expr, scope)
+	if r.sensitive = r.value.ContainsMarked(); r.sensitive {
+		b.report.secrets.noteSensitive(r.value)
+	}
+	if b.results == nil {
+		b.results = map[*attribute]result{}
+	}
+	b.results[a] = r
+	return r
 }
 
 // Ignore keeps what a block holds from being reported as unknown, when the block itself is the fault.

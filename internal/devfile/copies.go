@@ -45,11 +45,16 @@ func copiesOf(head *Block) (copies []machineCopy, repeats bool) {
 }
 
 func eachCopy(head *Block) (copies []machineCopy) {
-	collection, ok := head.value("for_each")
+	collection, ok := head.marked("for_each")
 	if !ok {
 		return nil
 	}
-	keyed := collection.Type().IsMapType() || collection.Type().IsObjectType()
+	keyed := isMap(collection)
+	if collection.IsMarked() || !keyed && collection.ContainsMarked() {
+		head.Faultf("for_each", "for_each names the machines, so its keys cannot come from a sensitive variable").
+			WithHint("write a map with plain keys; its values may be sensitive.")
+		return nil
+	}
 	if !keyed {
 		var err error
 		if collection, err = convert.Convert(collection, cty.List(cty.String)); err != nil || slices.ContainsFunc(collection.AsValueSlice(), cty.Value.IsNull) {

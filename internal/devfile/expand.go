@@ -72,17 +72,18 @@ func (l *loader) instances(syntax *hclsyntax.Block, scope *hcl.EvalContext) []sc
 			return nil
 		}
 	}
-	collection, ok := b.value("for_each")
+	collection, ok := b.marked("for_each")
 	if !ok {
 		return nil
 	}
+	collection, marks := collection.Unmark()
 	if !collection.CanIterateElements() {
 		b.Faultf("for_each", "for_each must be a map, a list or a set")
 		return nil
 	}
 	var made []scoped
 	for key, value := range collection.Elements() {
-		inner := with(scope, iterator, map[string]cty.Value{"key": key, "value": value})
+		inner := with(scope, iterator, map[string]cty.Value{"key": key.WithMarks(marks), "value": value.WithMarks(marks)})
 		labelled := l.attributesOf(syntax, inner)
 		labelled.report = l.report
 		block := *content[0]
@@ -113,7 +114,7 @@ func (l *loader) identity(b *Block) string {
 		return b.title()
 	}
 	if a := b.attributes["name"]; a != nil {
-		if name, _ := l.compute(a.expr, a.scope); name.IsKnown() && !name.IsNull() && name.Type() == cty.String {
+		if name, _ := l.compute(a.expr, a.scope); name.IsKnown() && !name.IsNull() && name.Type() == cty.String && !name.IsMarked() {
 			return `the provisioner named "` + name.AsString() + `"`
 		}
 	}

@@ -22,13 +22,14 @@ type Fault struct {
 	Range   hcl.Range
 	Hint    string
 
-	subject string // the machine or block concerned
-	source  string // the line at Range
-	kind    string // the message before it was filled in
-	quotes  bool   // the message is HCL's, and may quote a value
+	subject   string // the machine or block concerned
+	source    string // the line at Range
+	kind      string // the message before it was filled in
+	quotes    bool   // the message is HCL's, and may quote a value
+	sensitive bool   // what it quotes comes from a sensitive variable
 }
 
-// WithHint says how to mend the fault.
+// WithHint says how to fix the fault.
 func (f *Fault) WithHint(format string, args ...any) *Fault {
 	f.Hint = fmt.Sprintf(format, args...)
 	return f
@@ -54,7 +55,7 @@ func (f *Fault) Unwrap() error {
 // report evaluates expressions and collects faults, so that decoding can go on after one.
 type report struct {
 	sources map[string][]string // the lines of each file read, by path
-	secrets secrets
+	secrets *secrets
 	faults  []*Fault
 	// opened is the blocks being decoded. Whatever nobody asks them for is unknown.
 	opened []*Block
@@ -68,8 +69,8 @@ type report struct {
 	closed bool
 }
 
-func newReport(dir string) *report {
-	r := &report{sources: map[string][]string{}}
+func newReport(dir string, s *secrets) *report {
+	r := &report{sources: map[string][]string{}, secrets: s}
 	r.functions, r.variables = r.functionsIn(dir), r.meter.variables()
 	return r
 }
@@ -82,7 +83,7 @@ func (r *report) compute(expr hcl.Expression, scope *hcl.EvalContext) (cty.Value
 	inner := scope.NewChild()
 	inner.Variables, inner.Functions = r.variables, r.functions
 	r.meter.expression = 0
-	value, diagnostics := expr.Value(inner)
+	value, diagnostics := memoized(expr, inner)
 	if r.meter.weigh(value); r.meter.spent {
 		r.overLimit = &Fault{
 			Message: "this expression makes too many or too large values", Range: expr.Range(),
@@ -94,7 +95,11 @@ func (r *report) compute(expr hcl.Expression, scope *hcl.EvalContext) (cty.Value
 }
 
 func (r *report) addf(at hcl.Range, subject, format string, args ...any) *Fault {
-	f := &Fault{Message: fmt.Sprintf(format, args...), Range: at, subject: subject, kind: format}
+	return r.add(&Fault{Range: at, subject: subject}, format, args...)
+}
+
+func (r *report) add(f *Fault, format string, args ...any) *Fault {
+	f.Message, f.kind = fmt.Sprintf(format, args...), format
 	if r.closed {
 		return r.shown(f)
 	}
@@ -161,12 +166,12 @@ const maxShownLine = 160
 // shown returns the fault as it may be printed: with its source line, kept short, and with no secret.
 func (r *report) shown(fault *Fault) *Fault {
 	f := *fault
-	if f.quotes && r.secrets.covers(f.Range) {
+	if f.sensitive || f.quotes && r.secrets.covers(f.Range) {
 		f.Message = quotation.ReplaceAllString(f.Message, hidden)
 	}
-	f.Message, f.Hint = r.secrets.hideInMessage(f.Message), r.secrets.hideInMessage(f.Hint)
+	f.Message, f.Hint = hideInURLs(r.secrets.hide(f.Message, true)), hideInURLs(r.secrets.hide(f.Hint, true))
 	if lines, n := r.sources[f.Range.Filename], f.Range.Start.Line; n >= 1 && n <= len(lines) {
-		line := []rune(lines[n-1])
+		line := []rune(r.secrets.hide(lines[n-1], false))
 		line = []rune(r.secrets.hideInLine(string(line[:min(len(line), 8*maxShownLine)]), f.Range))
 		if len(line) > maxShownLine {
 			line = append(line[:maxShownLine], '…')

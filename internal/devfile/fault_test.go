@@ -113,17 +113,28 @@ func repeat(n int, line func(i int) string) string {
 }
 
 func TestLimits(t *testing.T) {
-	const tooMuch = "too many or too large values"
+	const tooMuch, tooLong = "too many or too large values", "more than 2000 operators in a row"
 	local := func(expr string) string { return "locals {\nx = " + expr + "\n}\n" }
 	doubling := func(format string) string {
 		return "locals {\nv0 = \"ab\"\n" + repeat(60, func(i int) string { return fmt.Sprintf("v%d = ", i+1) + fmt.Sprintf(format, i) }) + "}\n"
 	}
 	const loops = "[for a in range(1000) : [for b in range(1000) : [for c in range(1000) : 1]]]"
 	for name, c := range map[string]struct{ text, want string }{
-		"size":     {strings.Repeat("# comment\n", maxFileSize/10+1), "larger than the limit of 1MiB"},
-		"brackets": {local(strings.Repeat("[", 1000)), "nested more than 64 deep"},
-		"signs":    {local(strings.Repeat("!", 1000) + "true"), "nested more than 64 deep"},
-		"machines": {"machine \"a\" { count = 1 }\nmachine \"b\" { count = 1000 }", "limit of 1000 machines"},
+		"size":              {strings.Repeat("# comment\n", maxFileSize/10+1), "larger than the limit of 1MiB"},
+		"brackets":          {local(strings.Repeat("[", 1000)), "nested more than 64 deep"},
+		"signs":             {local(strings.Repeat("!/**/", 9000) + "true"), tooLong},
+		"sum":               {local(strings.Repeat("1+", 400_000) + "1"), tooLong},
+		"sums in sums":      {local(strings.Repeat("(", 60) + "1" + strings.Repeat(strings.Repeat("+1", 1000)+")", 60)), tooLong},
+		"sum of objects":    {local(strings.Repeat("{ a = 1, b = 2 }.a + ", 9000) + "1"), tooLong},
+		"conditions":        {local(strings.Repeat("true ? 1 : ", 9000) + "1"), tooLong},
+		"indexes":           {local("path" + strings.Repeat("[path.root]", 9000)), tooLong},
+		"splats":            {local("path" + strings.Repeat("[*]", 9000)), tooLong},
+		"directives":        {local(`"` + strings.Repeat("%{if true}", 9000) + `"`), "nested more than 64 deep"},
+		"sum in a template": {local(`templatestring("$${` + strings.Repeat("1+", 9000) + `1}", {})`), tooLong},
+		"deep JSON":         {local(`jsondecode("` + strings.Repeat("[", 400_000) + strings.Repeat("]", 400_000) + `")`), tooMuch},
+		"deep YAML":         {local(`yamldecode("` + strings.Repeat("[", 400_000) + strings.Repeat("]", 400_000) + `")`), tooMuch},
+		"indented YAML":     {local(`yamldecode("` + strings.Repeat("- ", 9000) + `1")`), tooMuch},
+		"machines":          {"machine \"a\" { count = 1 }\nmachine \"b\" { count = 1000 }", "limit of 1000 machines"},
 		"machines that are off": {
 			"machine \"a\" { enabled = false }\nmachine \"b\" { count = 1000 }", "limit of 1000 machines",
 		},
@@ -155,6 +166,22 @@ func TestLimits(t *testing.T) {
 			_, err := validate(dir, nil)
 			wantOneFault(t, err, c.want)
 		})
+	}
+}
+
+func TestLongButShallowIsWithinTheLimits(t *testing.T) {
+	load(t, "locals {\n"+
+		"list = ["+strings.Repeat("1 + 1, ", 3000)+"]\n"+
+		"text = \""+strings.Repeat("%{if true}${1 + 1}%{endif}", 3000)+"\"\n"+
+		"sum = "+strings.Repeat("1 + ", maxChain)+"1\n"+
+		repeat(3000, func(i int) string { return fmt.Sprintf("v%d = -1", i) })+"}")
+}
+
+func TestGivenValueIsWithinTheLimits(t *testing.T) {
+	dir := files{Name: `variable "v" { type = list(number) }`}.write(t)
+	for _, text := range []string{strings.Repeat("[", 100_000), "[" + strings.Repeat("1+", 9000) + "1]"} {
+		_, err := validate(dir, map[string]string{"v": text})
+		wantOneFault(t, err, "cannot be read as list of number")
 	}
 }
 

@@ -51,7 +51,7 @@ func (r *report) functionsIn(dir string) map[string]function.Function {
 		"can": tryfunc.CanFunc, "try": tryfunc.TryFunc,
 
 		"cidrhost": cidr.HostFunc, "cidrnetmask": cidr.NetmaskFunc, "cidrsubnet": cidr.SubnetFunc,
-		"env": envFunc(&r.secrets), "file": fileFunc(dir), "fileexists": fileExistsFunc(dir),
+		"env": envFunc(r.secrets), "file": fileFunc(dir), "fileexists": fileExistsFunc(dir),
 	}
 	for name, estimate := range estimates {
 		all[name] = r.meter.prepaid(all[name], estimate)
@@ -93,12 +93,17 @@ func envFunc(s *secrets) function.Function {
 	})
 }
 
+// readText keeps every byte of UTF-8, as Terraform does.
 func readText(dir, path string) (string, error) {
-	data, err := readLimited(resolve(dir, path))
-	if err == nil && !utf8.Valid(data) {
-		err = fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	data, err := ReadFile(resolve(dir, path))
+	if err != nil || utf8.Valid(data) {
+		return string(data), err
 	}
-	return string(data), err
+	text, err := PlainText(data)
+	if err != nil || !utf8.ValidString(text) {
+		return "", fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	}
+	return text, nil
 }
 
 func fileFunc(dir string) function.Function {

@@ -15,7 +15,7 @@ func TestFunctions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name := range newReport("").functions {
+	for name := range newReport("", nil).functions {
 		if !regexp.MustCompile(`\b` + name + `\(`).Match(cases) {
 			t.Errorf("%s has no case", name)
 		}
@@ -23,10 +23,11 @@ func TestFunctions(t *testing.T) {
 	for line := range strings.Lines(string(cases)) {
 		expr, want, _ := strings.Cut(strings.TrimSpace(line), " => ")
 		t.Run(expr, func(t *testing.T) {
-			f, err := validate(files{
+			project := files{
 				Name:       "machine \"a\" {\nvars = { v = " + expr + " }\n}",
 				"crlf.txt": "a\r\n", "latin1.txt": "caf\xe9", "list.tpl": "%{ for n in names }${upper(n)};%{ endfor }",
-			}.write(t), nil)
+			}
+			f, err := validate(project.write(t), nil)
 			if part, fails := strings.CutPrefix(want, "ERROR "); fails {
 				wantOneFault(t, err, part)
 				return
@@ -35,6 +36,12 @@ func TestFunctions(t *testing.T) {
 				t.Fatal(printed(err))
 			}
 			equal(t, "value", string(f.Machines[0].Vars["v"]), want)
+			if strings.ContainsAny(expr, `\{`) {
+				return // its strings are not simple enough to replace
+			}
+			expr = regexp.MustCompile(`"[^"]*"`).ReplaceAllString(expr, "(var.on ? $0 : $0)")
+			project[Name] = "variable \"on\" {\ndefault = true\nsensitive = true\n}\nmachine \"a\" {\nvars = { v = " + expr + " }\n}"
+			equal(t, "value from sensitive arguments", string(project.load(t).Machines[0].Vars["v"]), want)
 		})
 	}
 }

@@ -21,6 +21,21 @@ import (
 
 // value evaluates an attribute. It is not ok if it is missing, null, faulty or not yet known.
 func (b *Block) value(name string) (cty.Value, bool) {
+	value, ok := b.marked(name)
+	if !ok || !b.results[b.attributes[name]].sensitive {
+		return value, ok
+	}
+	if name == "name" || name == "project" || name == "labels" {
+		b.Faultf(name, "%s cannot come from a sensitive variable, since names are shown everywhere", name)
+		return cty.NilVal, false
+	}
+	b.report.secrets.noteSetting(b, name)
+	value, _ = value.UnmarkDeep()
+	return value, true
+}
+
+// marked is value with the marks of sensitive variables left on, for a value that goes into a scope.
+func (b *Block) marked(name string) (cty.Value, bool) {
 	b.ask(name)
 	return b.evaluate(b.attributes[name])
 }
@@ -29,12 +44,11 @@ func (b *Block) evaluate(a *attribute) (cty.Value, bool) {
 	if a == nil {
 		return cty.NilVal, false
 	}
-	value, diagnostics := b.report.compute(a.expr, b.scopeOf(a))
-	explainReferences(diagnostics, a.expr, b.scopeOf(a))
-	if b.report.addDiagnostics(b.subject, diagnostics) {
+	r := b.compute(a)
+	if b.report.addDiagnostics(b.subject, r.diagnostics) {
 		return cty.NilVal, false
 	}
-	return value, value.IsWhollyKnown() && !value.IsNull()
+	return r.value, r.value.IsWhollyKnown() && !r.value.IsNull()
 }
 
 func (b *Block) typed(name string, want cty.Type, description string) (cty.Value, bool) {
@@ -161,6 +175,7 @@ func (b *Block) vars(name string, a *attribute) Vars {
 }
 
 func toJSON(value cty.Value) ([]byte, error) {
+	value, _ = value.UnmarkDeep()
 	return ctyjson.SimpleJSONValue{Value: value}.MarshalJSON()
 }
 
@@ -187,14 +202,14 @@ func (b *Block) duration(name string, fallback time.Duration) time.Duration {
 	return d
 }
 
-// Path returns the absolute path of something that must exist, or "".
+// Path returns the absolute path of a file or folder that must exist, or "".
 func (b *Block) Path(name string) string {
 	value, ok := b.typed(name, cty.String, "a path")
 	if !ok {
 		return ""
 	}
 	path := resolve(b.dir, value.AsString())
-	switch _, err := os.Stat(path); {
+	switch info, err := os.Stat(path); {
 	case value.AsString() == "":
 		b.Faultf(name, "%s is empty", name)
 	case errors.Is(err, fs.ErrPermission):
@@ -207,6 +222,8 @@ func (b *Block) Path(name string) string {
 		}
 		b.Faultf(name, "%s %q does not exist%s", name, value.AsString(), ui.DidYouMean(filepath.Base(path), near)).
 			WithHint("a relative path starts at %s.", b.dir)
+	case !info.Mode().IsRegular() && !info.IsDir():
+		b.Faultf(name, "%s %q is a pipe, a socket or a device, not a regular file", name, value.AsString())
 	default:
 		return path
 	}

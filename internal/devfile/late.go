@@ -78,8 +78,8 @@ func (l Late) Check(s Scope, decode func(*Block)) { decode(l.open(l.block.report
 
 // Read decodes the block with the machines as they are now.
 func (l Late) Read(s Scope, decode func(*Block)) error {
-	r, loaded := newReport(l.block.dir), l.block.report
-	r.sources, r.secrets = loaded.sources, secrets{loaded.secrets.places, slices.Clone(loaded.secrets.values)}
+	r := newReport(l.block.dir, l.block.report.secrets)
+	r.sources = l.block.report.sources
 	decode(l.open(r, s))
 	return r.err()
 }
@@ -187,7 +187,7 @@ func (f *File) scope(fieldsOf func(*Machine) map[string]cty.Value) Scope {
 		fields["name"], fields["hostname"], fields["groups"] = cty.StringVal(m.Name), cty.StringVal(m.Hostname), groups
 		machines[m.Name] = cty.ObjectVal(fields)
 	}
-	return Scope{map[string]cty.Value{"machines": cty.ObjectVal(machines)}, machines}
+	return Scope{map[string]cty.Value{"machines": cty.ObjectVal(machines), memoName: newMemo()}, machines}
 }
 
 // withParents lists the groups, then those that hold them through children, each once.

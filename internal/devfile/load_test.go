@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 	"time"
 
 	"devbox/internal/state"
@@ -122,16 +124,36 @@ func TestFindAndProjectName(t *testing.T) {
 	equal(t, "name with no letter", slug("日本"), "project")
 }
 
+// utf16 is text as Windows PowerShell saves it.
+func utf16(mark unicode.BOMPolicy, text string) string {
+	saved, _ := unicode.UTF16(unicode.LittleEndian, mark).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
+	return saved
+}
+
+// Machines hold this digest. If it changes, an upgrade asks for a rebuild.
+func TestCloudInitHasOneDigestHoweverItIsSaved(t *testing.T) {
+	const text = "#cloud-config\nruncmd:\n  - |\n    echo é\n    echo b\n"
+	for _, saved := range []string{
+		text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), utf16(unicode.UseBOM, text),
+	} {
+		f := files{Name: `machine "a" { cloud_init = file("data") }`, "data": saved}.load(t)
+		equal(t, "digest", f.Machines[0].CloudInit.Digest(), "1a51d7ad6f8b")
+	}
+}
+
 func TestWaysOfSavingText(t *testing.T) {
 	const text = "machine \"a\" {\n  vars = { v = <<-E\n    one\n    two\n  E\n  }\n}\nproject = trimspace(<<E\nshop\nE\n)\n"
 	for name, saved := range map[string]string{
-		"CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "CR": strings.ReplaceAll(text, "\n", "\r"),
+		"CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "UTF-16": utf16(unicode.UseBOM, text),
 		"BOM": "\ufeff" + text, "no final newline": strings.TrimSpace(text),
 	} {
 		f := files{Name: saved, LocalName: saved}.load(t)
 		equal(t, name, f.Project+asJSON(f.Machines[0].Vars), `shop{"v":"one\ntwo\n"}`)
 	}
-	for saved, want := range map[string]string{"\xff\xfea\x00": "saved as UTF-16", "\n# caf\xe9\n": "line 2"} {
+	for saved, want := range map[string]string{
+		utf16(unicode.IgnoreBOM, text): "UTF-16 with no byte order mark", "\xff\xfe\x00\x00a\x00\x00\x00": "UTF-32",
+		strings.ReplaceAll(text, "\n", "\r"): "CR alone", "\n# caf\xe9\n": "line 2",
+	} {
 		_, err := validate(files{Name: saved}.write(t), nil)
 		wantOneFault(t, err, want)
 	}
@@ -325,6 +347,56 @@ func BenchmarkLoad(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkEveryMachineLoops has each machine list all the others, in the ways that people write that.
+func BenchmarkEveryMachineLoops(b *testing.B) {
+	for name, inline := range map[string]string{
+		"all":        `join(" ", [for m in machines : "${m.ip} ${m.name}" if m.created])`,
+		"template":   `"${self.name}: %{for m in machines}${m.ip} ${m.name} %{endfor}"`,
+		"all others": `[for m in machines : "${m.ip} ${m.name}" if m.name != self.name]`,
+	} {
+		for _, n := range []int{100, 300} {
+			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
+				dir := files{Name: looping(n, inline)}.write(b)
+				for b.Loop() {
+					if _, err := validate(dir, nil); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
+}
+
+func looping(n int, inline string) string {
+	return fmt.Sprintf("machine \"m\" {\ncount = %d\nprovision \"shell\" { inline = %s }\n}", n, inline)
+}
+
+func TestALoopOverMachinesIsWorkedOutOnce(t *testing.T) {
+	work := func(n int) int {
+		return load(t, looping(n, `"${self.name} ${length([for m in machines : m.name])}"`)).root.report.meter.file
+	}
+	if small, large := work(100), work(1000); large > 15*small {
+		t.Errorf("100 machines take %d units of work, and 1000 take %d", small, large)
+	}
+}
+
+func TestOnlyWhatIsTheSameForEveryMachineIsShared(t *testing.T) {
+	f := load(t, looping(2, `[
+		join("", [for m in machines : m.name if m.name != self.name]), upper("c${count.number}"),
+		join("", [for machines in [self.name] : upper(machines)]), join("", [for path in [self.name] : title(path)]),
+		join("", [for m in machines : m.id]),
+	]`))
+	for _, id := range []string{"x", "y"} {
+		scope := f.Scope(func(*Machine) Facts { return Facts{Created: true, ID: id} })
+		for i, want := range []string{"m-2 C1 M-1 M-1 ", "m-1 C2 M-2 M-2 "} {
+			err := f.Machines[i].Provisioners[0].Read(scope.For(f.Machines[i]), func(b *Block) {
+				equal(t, "inline", strings.Join(b.Strings("inline"), " "), want+id+id)
+			})
+			equal(t, "error", err, nil)
+		}
 	}
 }
 

@@ -181,7 +181,7 @@ func (l *loader) machine(b *Block, name string) *Machine {
 	}
 	m.NICs = slices.DeleteFunc(m.NICs, func(n NIC) bool { return n.Network == nil })
 	if m.Memory != 0 && m.Memory < minMemory {
-		b.Faultf("memory", "memory %s is too little for any guest", ui.Bytes(m.Memory)).WithHint(`a bare number is MiB; write "2GiB" for gigabytes.`)
+		b.Faultf("memory", "memory is too little for any guest; the least is %s", ui.Bytes(minMemory)).WithHint(`a bare number is MiB; write "2GiB" for gigabytes.`)
 	}
 	if m.Arch == "arm64" && m.Firmware == "bios" {
 		b.Faultf("firmware", "an arm64 machine has no BIOS").WithHint("leave firmware out.")
@@ -229,7 +229,7 @@ func cloudInitOf(b *Block) cloudinit.UserConfig {
 	var text []byte
 	var err error
 	if value.Type() == cty.String {
-		text, err = PlainText([]byte(value.AsString()))
+		text = []byte(UnixText(value.AsString()))
 	} else {
 		text, err = toJSON(value)
 	}

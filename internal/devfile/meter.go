@@ -1,6 +1,7 @@
 package devfile
 
 import (
+	"encoding/json"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -40,13 +41,8 @@ func (m *meter) variables() map[string]cty.Value {
 }
 
 func meterOf(scope *hcl.EvalContext) *meter {
-	for ; scope != nil; scope = scope.Parent() {
-		if value, found := scope.Variables[meterName]; found {
-			m, _ := value.EncapsulatedValue().(*meter)
-			return m
-		}
-	}
-	return &meter{}
+	m, _ := definer(scope, meterName).Variables[meterName].EncapsulatedValue().(*meter)
+	return m
 }
 
 func (m *meter) charge(work int) {
@@ -58,6 +54,7 @@ func (m *meter) charge(work int) {
 // weigh charges for a value and all that it holds.
 func (m *meter) weigh(v cty.Value) {
 	m.charge(1)
+	v, _ = v.Unmark()
 	switch t := v.Type(); {
 	case !v.IsKnown() || v.IsNull():
 	case t == cty.String:
@@ -89,9 +86,9 @@ func (e metered) Value(scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	if m.spent {
 		return cty.DynamicVal, nil
 	}
-	value, diagnostics := e.Expression.Value(scope)
-	if e.looped && value.IsKnown() && !value.IsNull() && value.CanIterateElements() {
-		m.charge(2 * value.LengthInt())
+	value, diagnostics := memoized(e.Expression, scope)
+	if plain, _ := value.Unmark(); e.looped && plain.IsKnown() && !plain.IsNull() && plain.CanIterateElements() {
+		m.charge(2 * plain.LengthInt())
 	} else {
 		m.weigh(value)
 	}
@@ -134,7 +131,8 @@ func (m *meter) prepaid(f function.Function, estimate func([]cty.Value) float64)
 	return function.New(&function.Spec{
 		Params: f.Params(), VarParam: f.VarParam(), Type: function.StaticReturnType(anyType),
 		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			if m.charge(int(min(estimate(args), maxFileWork))); m.spent {
+			plain, _ := cty.TupleVal(args).UnmarkDeep()
+			if m.charge(int(min(estimate(plain.AsValueSlice()), maxFileWork))); m.spent {
 				return cty.DynamicVal, nil
 			}
 			return f.Call(args)
@@ -178,11 +176,30 @@ var estimates = map[string]func(args []cty.Value) float64{
 	},
 	"format":     func(args []cty.Value) float64 { return formatted(args[0]) / bytesPerValue },
 	"formatlist": func(args []cty.Value) float64 { return formatted(args[0]) * elements(args[1:]) / bytesPerValue },
+	"jsondecode": func(args []cty.Value) float64 { return jsonNesting(args[0].AsString()) },
 	"yamldecode": func(args []cty.Value) float64 {
 		var document yaml.Node
-		_ = yaml.Unmarshal([]byte(args[0].AsString()), &document) // yamldecode reports the same faults
-		return yamlNodes(&document, map[*yaml.Node]float64{})
+		err := yaml.Unmarshal([]byte(args[0].AsString()), &document)
+		if err != nil && strings.Contains(err.Error(), "exceeded max depth") { // yamldecode reports any other error
+			return maxFileWork
+		}
+		return yamlNodes(&document, 0, map[*yaml.Node]float64{})
 	},
+}
+
+// jsonNesting adds up how far each token lies beyond the limit on nesting: cty reads it again at each level.
+func jsonNesting(text string) (work float64) {
+	decoder, depth := json.NewDecoder(strings.NewReader(text)), 0
+	for token, err := decoder.Token(); err == nil && work <= maxExpressionWork; token, err = decoder.Token() {
+		switch token {
+		case json.Delim('['), json.Delim('{'):
+			depth++
+		case json.Delim(']'), json.Delim('}'):
+			depth--
+		}
+		work += float64(max(0, depth-maxNesting))
+	}
+	return work
 }
 
 func occurrences(text cty.Value, part string) float64 {
@@ -212,14 +229,14 @@ func formatted(format cty.Value) float64 {
 	return length
 }
 
-// yamlNodes counts a document's nodes with its aliases spelt out.
-func yamlNodes(n *yaml.Node, counted map[*yaml.Node]float64) float64 {
+// yamlNodes counts a document's nodes with its aliases spelt out. One beyond the limit on nesting counts for more.
+func yamlNodes(n *yaml.Node, depth int, counted map[*yaml.Node]float64) float64 {
 	if n.Alias != nil {
 		return counted[n.Alias]
 	}
-	count := 1.0
+	count := float64(max(1, depth-maxNesting))
 	for _, child := range n.Content {
-		count += yamlNodes(child, counted)
+		count += yamlNodes(child, depth+1, counted)
 	}
 	counted[n] = count
 	return count

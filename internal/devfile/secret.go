@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
@@ -37,29 +38,31 @@ func hideInURLs(text string) string {
 
 // secrets is what a project's faults must not show.
 type secrets struct {
-	places []hcl.Range // expressions
-	values []string
+	places       []hcl.Range // attributes
+	anySensitive bool        // a file has that word
+	allDefaults  bool        // every variable's default counts as a secret
+
+	mu       sync.Mutex
+	values   map[string]bool // true for a sensitive one, false for one that only has a secret's name
+	settings map[setting]bool
 }
 
-// notePlaces finds the expressions that have a secret's name.
-func (s *secrets) notePlaces(body *hclsyntax.Body) {
-	_ = hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics {
-		switch n := node.(type) {
-		case *hclsyntax.Attribute:
-			if secretName(n.Name) {
-				s.places = append(s.places, hcl.RangeBetween(n.EqualsRange, n.SrcRange))
-			}
-		case *hclsyntax.Block:
-			if n.Type == "variable" && slices.ContainsFunc(n.Labels, secretName) && n.Body != nil {
-				for name, a := range n.Body.Attributes {
-					if name != "type" {
-						s.places = append(s.places, hcl.RangeBetween(a.EqualsRange, a.SrcRange))
-					}
-				}
-			}
+func (s *secrets) named(attribute string) bool {
+	return secretName(attribute) || s.allDefaults && attribute == "default"
+}
+
+// notePlaces finds the attributes that have a secret's name, or belong to a variable that has.
+func (s *secrets) notePlaces(body *hclsyntax.Body, inSecret bool) {
+	for name, a := range body.Attributes {
+		if s.named(name) || inSecret && name != "type" {
+			s.places = append(s.places, a.SrcRange)
 		}
-		return nil
-	})
+	}
+	for _, b := range body.Blocks {
+		if b.Body != nil {
+			s.notePlaces(b.Body, b.Type == "variable" && slices.ContainsFunc(b.Labels, secretName))
+		}
+	}
 }
 
 // minSecret keeps a placeholder such as "x" from being cut out of every word.
@@ -67,12 +70,19 @@ const minSecret = 4
 
 // noteValue keeps the value of a variable, a local or an environment variable out of messages, wherever it is used.
 func (s *secrets) noteValue(name string, v cty.Value) {
-	if v.Type() != cty.String || !v.IsKnown() || v.IsNull() || !secretName(name) {
-		return
+	if v.Type() == cty.String && v.IsKnown() && !v.IsNull() && !v.IsMarked() && secretName(name) {
+		s.note(v.AsString(), false)
 	}
-	if text := v.AsString(); len(text) >= minSecret && !slices.Contains(s.values, text) {
-		quoted := strconv.Quote(text)
-		s.values = append(s.values, text, quoted[1:len(quoted)-1])
+}
+
+func (s *secrets) note(text string, sensitive bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	quoted := strconv.Quote(text)
+	for _, form := range []string{text, strings.TrimSpace(text), quoted[1 : len(quoted)-1]} {
+		if len(form) >= minSecret {
+			s.values[form] = s.values[form] || sensitive
+		}
 	}
 }
 
@@ -82,11 +92,21 @@ func (s *secrets) covers(at hcl.Range) bool {
 	})
 }
 
-func (s *secrets) hideInMessage(text string) string {
-	for _, value := range s.values {
+// hide cuts out the sensitive values, and with byName those that only have a secret's name too.
+func (s *secrets) hide(text string, byName bool) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var found []string
+	for value, sensitive := range s.values {
+		if (sensitive || byName) && strings.Contains(text, value) {
+			found = append(found, value)
+		}
+	}
+	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) }) // one may hold another
+	for _, value := range found {
 		text = strings.ReplaceAll(text, value, hidden)
 	}
-	return hideInURLs(text)
+	return text
 }
 
 func (s *secrets) hideInLine(line string, at hcl.Range) string {
@@ -97,7 +117,7 @@ func (s *secrets) hideInLine(line string, at hcl.Range) string {
 	}
 	line = hideInURLs(line)
 	for _, match := range assignment.FindAllStringSubmatchIndex(line, -1) {
-		if secretName(line[match[2]:match[3]]) && match[1] < len(line) {
+		if s.named(line[match[2]:match[3]]) && match[1] < len(line) {
 			return line[:match[1]] + hidden
 		}
 	}

@@ -2,7 +2,6 @@ package devfile
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -37,9 +36,9 @@ func render(name, text string, variables cty.Value, outer *hcl.EvalContext) (cty
 	if !isMap(variables) {
 		return cty.NilVal, errors.New("the template's variables must be a map")
 	}
-	tokens, _ := hclsyntax.LexTemplate([]byte(text), name, hcl.InitialPos) // the parser reports the same faults
-	if at, deep := tooDeep(tokens); deep {
-		return cty.NilVal, fmt.Errorf("%s: nested more than %d deep", at, maxNesting)
+	tokens, diagnostics := hclsyntax.LexTemplate([]byte(text), name, hcl.InitialPos)
+	if diagnostics = checkDepth(tokens, diagnostics); diagnostics != nil {
+		return cty.NilVal, diagnostics
 	}
 	template, diagnostics := hclsyntax.ParseTemplate([]byte(text), name, hcl.InitialPos)
 	if diagnostics.HasErrors() {

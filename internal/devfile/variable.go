@@ -31,8 +31,15 @@ func (l *loader) variables(bodies []*hclsyntax.Body) {
 	names := slices.Sorted(maps.Keys(blocks))
 	values := map[string]cty.Value{}
 	for _, name := range names {
-		values[name] = l.variable(l.root.open(blocks[name]))
+		b := l.root.open(blocks[name])
+		b.subject = b.title()
+		sensitive := b.Bool("sensitive", false)
+		values[name] = l.variable(b, sensitive)
 		l.secrets.noteValue(name, values[name])
+		if sensitive {
+			values[name] = values[name].Mark(sensitiveMark{})
+			l.secrets.noteSensitive(values[name])
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.Vars)) {
 		if blocks[name] == nil {
@@ -42,8 +49,12 @@ func (l *loader) variables(bodies []*hclsyntax.Body) {
 	l.scope.Variables["var"] = cty.ObjectVal(values)
 }
 
-func (l *loader) variable(b *Block) cty.Value {
-	b.subject = b.title()
+func (l *loader) variable(b *Block, sensitive bool) cty.Value {
+	for name, a := range b.attributes {
+		if name != "type" && sensitive {
+			l.secrets.places = append(l.secrets.places, a.at)
+		}
+	}
 	if !hclsyntax.ValidIdentifier(b.Label) {
 		b.Faultf("", "%q is not a valid variable name", b.Label).WithHint("use letters, digits, _ and -, starting with a letter.")
 	}
@@ -90,7 +101,7 @@ func (l *loader) variable(b *Block) cty.Value {
 	}
 	converted, err := convert.Convert(value, want)
 	if err != nil {
-		b.Faultf(origin, "the value from %s does not fit: %v", origin, err)
+		b.Faultf(origin, "the value from %s does not fit: %v", origin, err).sensitive = sensitive
 		return cty.DynamicVal
 	}
 	return converted
@@ -111,6 +122,9 @@ func (l *loader) givenValue(name string) (text, origin string) {
 func (l *loader) parseGiven(text string, shape cty.Type, declared bool) cty.Value {
 	if shape.IsPrimitiveType() || shape == anyType && !declared {
 		return cty.StringVal(text)
+	}
+	if checkDepth(hclsyntax.LexExpression([]byte(text), "", hcl.InitialPos)) != nil {
+		return cty.DynamicVal
 	}
 	expr, diagnostics := hclsyntax.ParseExpression([]byte(text), "", hcl.InitialPos)
 	if !diagnostics.HasErrors() {

@@ -7,6 +7,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -103,7 +104,9 @@ func (g *localGuest) output() (text string) {
 }
 
 func TestFaults(t *testing.T) {
-	dir := files{"a.sh": "true", "program": "\x7fELF\x00\x00"}.writeTo(t, t.TempDir())
+	dir := files{"a.sh": "true", "program": "\x7fELF\x00\x00", "mac.sh": "a\rb\r"}.writeTo(t, t.TempDir())
+	must(t, syscall.Mkfifo(filepath.Join(dir, "pipe"), 0o600))
+	must(t, syscall.Mknod(filepath.Join(dir, "socket"), syscall.S_IFSOCK|0o600, 0))
 	for _, test := range []struct{ kind, body, want string }{
 		{"shel", "", `unknown provisioner "shel"`},
 		{"shell", "", "either inline or script"},
@@ -111,6 +114,12 @@ func TestFaults(t *testing.T) {
 		{"shell", `script = "gone.sh"`, "gone.sh"},
 		{"shell", `script = "program"`, "text"},
 		{"shell", "inline = \"true\"\nenv = { \"A;B\" = 1 }", "not a valid name"},
+		{"shell", `script = "mac.sh"`, "CR alone"},
+		{"shell", `script = "pipe"`, "not a regular file"},
+		{"shell", `script = "socket"`, "not a regular file"},
+		{"shell", `script = "/dev/null"`, "not a regular file"},
+		{"ansible", `playbook = "pipe"`, "not a regular file"},
+		{"file", "source = \"pipe\"\ndestination = \"/a\"", "not a regular file"},
 		{"file", `destination = "/a"`, "either source or content"},
 		{"file", `content = "a"`, "destination"},
 		{"file", "content = \"a\"\ndestination = \"/etc/\"", "must name a file"},

@@ -26,24 +26,24 @@ type shell struct {
 
 var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
+const programHint = "to run a compiled program, copy it with a file provisioner and call it inline."
+
 func decodeShell(b *devfile.Block) Step {
 	s := &shell{
-		Text: b.Lines("inline"), Inline: b.Has("inline"), Args: b.Strings("args"), Env: b.StringMap("env"),
+		Text: devfile.UnixText(b.Lines("inline")), Inline: b.Has("inline"),
+		Args: b.Strings("args"), Env: b.StringMap("env"),
 		Privileged: b.Bool("privileged", true), Reboot: b.Bool("reboot", false),
 	}
-	source, text := "inline", []byte(s.Text)
-	var err error
+	if strings.ContainsRune(s.Text, 0) {
+		b.Faultf("inline", "inline is not text").WithHint(programHint)
+	}
 	if path := b.File("script"); path != "" {
-		source = "script"
-		text, err = os.ReadFile(path)
-	}
-	if err == nil {
-		text, err = devfile.PlainText(text)
-	}
-	if s.Text = string(text); err != nil {
-		b.Faultf(source, "%s: %v", source, err)
-	} else if strings.ContainsRune(s.Text, 0) {
-		b.Faultf(source, "%s is not text", source).WithHint("copy a program with a file provisioner, and run it inline.")
+		data, err := os.ReadFile(path)
+		if err != nil {
+			b.Faultf("script", "script: %v", err)
+		} else if s.Text, err = devfile.PlainText(data); err != nil {
+			b.Faultf("script", "script: %v", err).WithHint(programHint)
+		}
 	}
 	if !s.Reboot || s.Inline || b.Has("script") { // a step may do nothing but reboot
 		oneOf(b, "inline", "script")
@@ -56,7 +56,13 @@ func decodeShell(b *devfile.Block) Step {
 	return s
 }
 
-func (s *shell) content(w io.Writer) error { return json.NewEncoder(w).Encode(s) }
+func (s *shell) content(w io.Writer) error {
+	recorded := *s
+	if !strings.Contains(s.Text, "\n") {
+		recorded.Text = strings.ReplaceAll(s.Text, "\r", "\n") // as in the digests that machines already hold
+	}
+	return json.NewEncoder(w).Encode(recorded)
+}
 
 // interpreter is shell text for the command that runs the script. It is named,
 // not left to the kernel, so that the script also runs where /tmp is noexec.

@@ -23,6 +23,8 @@ func TestShell(t *testing.T) {
 			body: fromFile + "\n" + `env = { A = "it's\n$HOME", file = "mine" }`, script: `echo "$A $file"`, want: "it's\n$HOME mine\n",
 		},
 		"CRLF and a byte order mark":        {body: fromFile, script: "\ufeff#!/bin/sh\r\nif true; then\r\n  echo ok\r\nfi\r\n", want: "ok\n"},
+		"UTF-16":                            {body: fromFile, script: "\xff\xfee\x00c\x00h\x00o\x00 \x00\xe9\x00\r\x00\n\x00", want: "é\n"},
+		"a carriage return in one line":     {body: `inline = "printf 'a\rb' | tr -d '\r' | tr b c"`, want: "ac\n"},
 		"bash where there is no shebang":    {body: `inline = "[[ a == a ]] && echo bash"`, want: "bash\n"},
 		"a shebang with an argument":        {body: fromFile, script: "#! /usr/bin/awk -f\nBEGIN { print 6 * 7 }\n", want: "42\n"},
 		"a shebang through env":             {body: fromFile, script: "#!/usr/bin/env sh\necho ok\n", want: "ok\n"},

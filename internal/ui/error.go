@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Error is a fault with what a person needs to mend it.
+// Error is an error with what a person needs to fix it.
 type Error struct {
 	Err    error
 	Detail string // evidence, such as a source line or a console's last lines
@@ -41,7 +41,7 @@ func HintOf(err error) string {
 	return cmp.Or(found.Hint, HintOf(found.Err))
 }
 
-// Errors is several independent faults, each printed whole.
+// Errors is several independent errors, each printed whole.
 type Errors []error
 
 func (e Errors) Error() string   { return errors.Join(e...).Error() }
@@ -61,9 +61,9 @@ func Join(errs ...error) error {
 	return all
 }
 
-// Report prints an error: the fault, its evidence, then a hint.
+// Report prints an error: its message, its evidence, then a hint.
 func (u *UI) Report(err error) {
-	if several, ok := err.(Errors); ok { //nolint:errorlint // A wrapped list is one fault, with its wrapper's words.
+	if several, ok := err.(Errors); ok { //nolint:errorlint // A wrapped list is one error, with its wrapper's words.
 		for _, e := range several {
 			u.Report(e)
 		}

@@ -34,7 +34,7 @@ func (t *Task) Warnf(format string, args ...any) {
 	t.Sayf("%s %s", t.ui.paint(yellow, "note:"), fmt.Sprintf(format, args...))
 }
 
-// Debugf prints under --debug, with the task's age. Never pass it a secret.
+// Debugf prints under --debug, with the task's age. Never pass it a credential.
 func (t *Task) Debugf(format string, args ...any) {
 	t.ui.mu.Lock()
 	debug := t.ui.debug

@@ -29,6 +29,7 @@ type UI struct {
 
 	mu        sync.Mutex
 	debug     bool
+	hiders    []func(string) string
 	nameWidth int
 	rows      *mpb.Progress // non-nil while rowCount is above zero
 	rowCount  int
@@ -67,6 +68,21 @@ func (u *UI) EnableDebug() {
 	u.debug = true
 }
 
+// Conceal passes all that is later printed on Err through hide, which cuts secrets out.
+func (u *UI) Conceal(hide func(string) string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.hiders = append(u.hiders, hide)
+}
+
+// concealed returns a text without secrets. The caller holds mu.
+func (u *UI) concealed(text string) string {
+	for _, hide := range u.hiders {
+		text = hide(text)
+	}
+	return text
+}
+
 // Align pads task names so that the lines of all these tasks form columns.
 func (u *UI) Align(names ...string) {
 	u.mu.Lock()
@@ -89,7 +105,7 @@ func (u *UI) println(line string) {
 	if u.rows != nil {
 		w = u.rows
 	}
-	_, _ = io.WriteString(w, line+"\n")
+	_, _ = io.WriteString(w, u.concealed(line)+"\n")
 }
 
 // ErrNoTerminal means that a question could not be asked.

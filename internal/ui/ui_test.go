@@ -169,3 +169,17 @@ func TestReport(t *testing.T) {
 		t.Error("Join must drop nil, and keep the causes")
 	}
 }
+
+func TestConcealCoversEveryKindOfLine(t *testing.T) {
+	var said strings.Builder
+	u := New(nil, nil, &said)
+	u.EnableDebug()
+	u.Conceal(strings.NewReplacer("hunter2", "…").Replace)
+	task := u.Task("web")
+	task.Debugf("GET /hunter2")
+	_, _ = task.Output().Write([]byte("+ login hunter2\n"))
+	u.Report(Errorf("no hunter2").WithDetail("hunter2").WithHint("hunter2"))
+	if strings.Contains(said.String(), "hunter2") || strings.Count(said.String(), "…") != 5 {
+		t.Errorf("got:\n%s", &said)
+	}
+}

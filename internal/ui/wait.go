@@ -58,7 +58,12 @@ func (t *Task) wait(what string, delay time.Duration) *Wait {
 }
 
 // Set changes what is being waited for.
-func (w *Wait) Set(what string) { w.what.Store(&what) }
+func (w *Wait) Set(what string) {
+	u := w.task.ui
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	w.what.Store(new(u.concealed(what)))
+}
 
 // Bytes turns the wait into a progress bar at current of total bytes. A total
 // of zero or less is unknown.

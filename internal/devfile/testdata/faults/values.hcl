@@ -14,7 +14,7 @@ machine "a" {
 }
 
 machine "b" {
-  memory     = 2                 # ERROR: memory 2MiB is too little for any guest
+  memory     = 2                 # ERROR: memory is too little for any guest
   disk_size  = -1                # ERROR: "-1" is not a size
   arch       = "arm64"
   firmware   = "bios"            # ERROR: an arm64 machine has no BIOS

@@ -62,7 +62,7 @@ func (a *ansible) Check() error {
 }
 
 func (a *ansible) Run(ctx context.Context, run Run) error {
-	env := ansibleEnvironment(run, a.configFile)
+	env := ansibleEnvironment(ctx, run, a.configFile)
 	if a.galaxyFile != "" {
 		if err := execute(ctx, run, env, "ansible-galaxy", "install", "--role-file", a.galaxyFile); err != nil {
 			return err

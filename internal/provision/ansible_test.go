@@ -109,7 +109,7 @@ func TestTheUsersSettingsWin(t *testing.T) {
 			t.Setenv("LC_ALL", "C") // which Ansible refuses
 			command := exec.Command("ansible-config", "dump", "--only-changed")
 			command.Dir = test.files.writeTo(t, t.TempDir())
-			command.Env = ansibleEnvironment(Run{Dir: command.Dir, Machines: make([]string, 7)}, test.configFile)
+			command.Env = ansibleEnvironment(t.Context(), Run{Dir: command.Dir, Machines: make([]string, 7)}, test.configFile)
 			dump := stdoutOf(t, command)
 			for _, want := range []string{`DEFAULT_FORKS\(.*\) = ` + test.want + "\n", `ANSIBLE_PIPELINING\(.*\) = True`} {
 				if !regexp.MustCompile(want).MatchString(dump) {
@@ -124,5 +124,40 @@ func TestAMissingAnsibleIsFoundBeforehand(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	if err := new(ansible).Check(); err == nil || !strings.Contains(err.Error(), "ansible-playbook is not installed") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// withSettings returns the variables that devbox adds to the environment of a project with this ansible.cfg.
+func withSettings(t *testing.T, dir, config string) string {
+	run := Run{Dir: files{"ansible.cfg": config}.writeTo(t, dir), Task: ui.Discard().Task("")}
+	return strings.Join(ansibleEnvironment(t.Context(), run, "")[len(os.Environ()):], " ")
+}
+
+func TestAnsibleIsAskedForEachSetting(t *testing.T) {
+	isolateAnsible(t)
+	dir := t.TempDir() // one project, whose file changes
+	for config, want := range map[string]string{
+		"[ssh_connection]\npipelining = false\ntimeout = 7\n[defaults]\nforce_color = true\n": "ANSIBLE_FORKS=5 " +
+			"ANSIBLE_PYTHON_INTERPRETER=auto_silent ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED=true",
+		"[defaults]\nforks = 5\ninterpreter_python = auto\n[inventory]\nany_unparsed_is_failed = false\n" +
+			"[unread]\npipelining = false\n": "ANSIBLE_PIPELINING=true ANSIBLE_TIMEOUT=60",
+		"not a configuration": "",
+	} {
+		if got := withSettings(t, dir, config); got != strings.TrimSpace("PYTHONUNBUFFERED=1 "+want) {
+			t.Errorf("%q gave %s, want %s", config, got, want)
+		}
+	}
+}
+
+func TestAnsibleIsAskedOnce(t *testing.T) {
+	isolateAnsible(t)
+	dir := files{"ansible.cfg": "", "ansible-config": "#!/bin/sh\necho asked >>log"}.writeTo(t, t.TempDir())
+	must(t, os.Chmod(filepath.Join(dir, "ansible-config"), 0o755))
+	t.Setenv("PATH", dir)
+	for range 3 {
+		ansibleEnvironment(t.Context(), Run{Dir: dir}, "")
+	}
+	if log, _ := os.ReadFile(filepath.Join(dir, "log")); string(log) != "asked\n" {
+		t.Errorf("the log is %q", log)
 	}
 }

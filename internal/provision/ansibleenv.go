@@ -2,70 +2,88 @@ package provision
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
+
+	"devbox/internal/ui"
 )
 
 // ansibleDefault is a setting that devbox gives Ansible unless the user has.
 type ansibleDefault struct {
-	key       string   // in ansible.cfg
-	variables []string // devbox sets the first
 	value     string
+	variables []string // devbox sets the first
+	names     []string // in the output of ansible-config
 }
 
-// ansibleEnvironment adds devbox's defaults. A variable would beat ansible.cfg, so none is set for a key that the file has.
-func ansibleEnvironment(run Run, configFile string) []string {
+func ansibleDefaults(run Run) []ansibleDefault {
+	defaults := []ansibleDefault{
+		{"true", []string{"ANSIBLE_PIPELINING", "ANSIBLE_SSH_PIPELINING"}, []string{"ANSIBLE_PIPELINING", "pipelining"}},
+		{strconv.Itoa(max(5, len(run.Machines))), []string{"ANSIBLE_FORKS"}, []string{"DEFAULT_FORKS"}},
+		{"60", []string{"ANSIBLE_TIMEOUT", "ANSIBLE_SSH_TIMEOUT"}, []string{"DEFAULT_TIMEOUT", "timeout"}},
+		{"auto_silent", []string{"ANSIBLE_PYTHON_INTERPRETER"}, []string{"INTERPRETER_PYTHON"}},
+		{"true", []string{"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"}, []string{"INVENTORY_ANY_UNPARSED_IS_FAILED"}},
+	}
+	if run.Color {
+		variables := []string{"ANSIBLE_FORCE_COLOR", "ANSIBLE_NOCOLOR"}
+		defaults = append(defaults, ansibleDefault{"true", variables, variables})
+	}
+	return defaults
+}
+
+// ansibleEnvironment adds devbox's defaults. A variable would beat ansible.cfg, so none is set for what that sets.
+func ansibleEnvironment(ctx context.Context, run Run, configFile string) []string {
+	configFile = cmp.Or(configFile, os.Getenv("ANSIBLE_CONFIG"))
 	env := append(os.Environ(), "PYTHONUNBUFFERED=1")
 	if configFile != "" {
 		env = append(env, "ANSIBLE_CONFIG="+configFile)
 	}
-	// Ansible refuses to run in any other encoding.
-	if locale := strings.ToLower(cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG"))); !strings.Contains(locale, "utf") {
-		env = append(env, "LC_ALL=C.UTF-8")
+	locale := cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG"))
+	if !strings.Contains(strings.ToLower(locale), "utf") {
+		env = append(env, "LC_ALL=C.UTF-8") // Ansible refuses to run in any other encoding
 	}
-	defaults := []ansibleDefault{
-		{"pipelining", []string{"ANSIBLE_PIPELINING", "ANSIBLE_SSH_PIPELINING"}, "true"},
-		{"forks", []string{"ANSIBLE_FORKS"}, strconv.Itoa(max(5, len(run.Machines)))},
-		{"timeout", []string{"ANSIBLE_TIMEOUT", "ANSIBLE_SSH_TIMEOUT"}, "60"},
-		{"interpreter_python", []string{"ANSIBLE_PYTHON_INTERPRETER"}, "auto_silent"},
-		{"any_unparsed_is_failed", []string{"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"}, "true"},
+	dump, err := changedSettings(ctx, run.Dir, configFile, env)
+	if err != nil {
+		run.Task.Warnf("`ansible-config dump` failed (%v), so devbox adds none of its settings to yours", err)
+		return env
 	}
-	if run.Color {
-		defaults = append(defaults, ansibleDefault{"nocolor", []string{"ANSIBLE_FORCE_COLOR", "ANSIBLE_NOCOLOR"}, "true"})
-	}
-	keys := configuredKeys(run.Dir, configFile)
-	for _, d := range defaults {
-		set := keys[d.key]
-		for _, variable := range d.variables {
-			set = set || os.Getenv(variable) != ""
-		}
-		if !set {
+	inEnvironment := func(variable string) bool { return os.Getenv(variable) != "" }
+	inDump := func(name string) bool { return strings.Contains("\n"+dump, "\n"+name+"(") }
+	for _, d := range ansibleDefaults(run) {
+		if !slices.ContainsFunc(d.variables, inEnvironment) && !slices.ContainsFunc(d.names, inDump) {
 			env = append(env, d.variables[0]+"="+d.value)
 		}
 	}
 	return env
 }
 
-var configKey = regexp.MustCompile(`(?m)^\s*(\w+)\s*[=:]`)
+// dumps holds a func() ([]byte, error) for each state of the configuration files.
+var dumps sync.Map
 
-// configuredKeys returns the keys of the ansible.cfg that Ansible will read.
-func configuredKeys(dir, configFile string) map[string]bool {
+// changedSettings returns a line "NAME(ORIGIN) = VALUE" for each setting that the user has made. Asking Ansible
+// takes half a second, so it is asked only if it has a configuration file, and again only when that changes.
+func changedSettings(ctx context.Context, dir, configFile string, env []string) (string, error) {
 	home, _ := os.UserHomeDir()
-	named := cmp.Or(configFile, os.Getenv("ANSIBLE_CONFIG"))
-	if named != "" && !filepath.IsAbs(named) {
-		named = filepath.Join(dir, named)
-	}
-	keys := map[string]bool{}
-	for _, path := range []string{named, filepath.Join(dir, "ansible.cfg"), filepath.Join(home, ".ansible.cfg"), "/etc/ansible/ansible.cfg"} {
-		if text, err := os.ReadFile(path); err == nil {
-			for _, match := range configKey.FindAllSubmatch(text, -1) {
-				keys[strings.ToLower(string(match[1]))] = true
-			}
-			break
+	files := configFile
+	for _, path := range []string{
+		configFile, filepath.Join(dir, "ansible.cfg"), filepath.Join(home, ".ansible.cfg"), "/etc/ansible/ansible.cfg",
+	} {
+		if info, err := os.Stat(path); err == nil {
+			files += fmt.Sprintln(path, info.Size(), info.ModTime())
 		}
 	}
-	return keys
+	if files == "" {
+		return "", nil
+	}
+	command := exec.CommandContext(ctx, "ansible-config", "dump", "--only-changed", "--type=all")
+	command.Dir, command.Env = dir, env
+	ask, _ := dumps.LoadOrStore(dir+files, sync.OnceValues(command.Output))
+	dump, err := ask.(func() ([]byte, error))()
+	return ui.Printable(string(dump)), err // without colours
 }

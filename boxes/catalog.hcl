@@ -3,6 +3,22 @@
 
 format = 1
 
+box "almalinux/8" {
+  description = "AlmaLinux 8"
+
+  arch "amd64" {
+    url      = "https://repo.almalinux.org/almalinux/8/cloud/x86_64/images/AlmaLinux-8-GenericCloud-latest.x86_64.qcow2"
+    checksum = "https://repo.almalinux.org/almalinux/8/cloud/x86_64/images/CHECKSUM"
+    firmware = "bios"
+  }
+
+  arch "arm64" {
+    url      = "https://repo.almalinux.org/almalinux/8/cloud/aarch64/images/AlmaLinux-8-GenericCloud-latest.aarch64.qcow2"
+    checksum = "https://repo.almalinux.org/almalinux/8/cloud/aarch64/images/CHECKSUM"
+    firmware = "uefi"
+  }
+}
+
 box "almalinux/9" {
   description = "AlmaLinux 9"
 
@@ -110,6 +126,22 @@ box "centos-stream/10" {
   }
 }
 
+box "debian/11" {
+  description = "Debian 11 (bullseye), end of life since August 2026"
+
+  arch "amd64" {
+    url      = "https://cloud.debian.org/images/cloud/bullseye/latest/debian-11-genericcloud-amd64.qcow2"
+    checksum = "https://cloud.debian.org/images/cloud/bullseye/latest/SHA512SUMS"
+    firmware = "bios"
+  }
+
+  arch "arm64" {
+    url      = "https://cloud.debian.org/images/cloud/bullseye/latest/debian-11-genericcloud-arm64.qcow2"
+    checksum = "https://cloud.debian.org/images/cloud/bullseye/latest/SHA512SUMS"
+    firmware = "uefi"
+  }
+}
+
 box "debian/12" {
   description = "Debian 12 (bookworm)"
 
@@ -207,6 +239,22 @@ box "opensuse-tumbleweed" {
   }
 }
 
+box "rocky/8" {
+  description = "Rocky Linux 8"
+
+  arch "amd64" {
+    url      = "https://dl.rockylinux.org/pub/rocky/8/images/x86_64/Rocky-8-GenericCloud-Base.latest.x86_64.qcow2"
+    checksum = "https://dl.rockylinux.org/pub/rocky/8/images/x86_64/Rocky-8-GenericCloud-Base.latest.x86_64.qcow2.CHECKSUM"
+    firmware = "bios"
+  }
+
+  arch "arm64" {
+    url      = "https://dl.rockylinux.org/pub/rocky/8/images/aarch64/Rocky-8-GenericCloud-Base.latest.aarch64.qcow2"
+    checksum = "https://dl.rockylinux.org/pub/rocky/8/images/aarch64/Rocky-8-GenericCloud-Base.latest.aarch64.qcow2.CHECKSUM"
+    firmware = "uefi"
+  }
+}
+
 box "rocky/9" {
   description = "Rocky Linux 9"
 
@@ -235,6 +283,22 @@ box "rocky/10" {
   arch "arm64" {
     url      = "https://dl.rockylinux.org/pub/rocky/10/images/aarch64/Rocky-10-GenericCloud-Base.latest.aarch64.qcow2"
     checksum = "https://dl.rockylinux.org/pub/rocky/10/images/aarch64/Rocky-10-GenericCloud-Base.latest.aarch64.qcow2.CHECKSUM"
+    firmware = "uefi"
+  }
+}
+
+box "ubuntu/20.04" {
+  description = "Ubuntu 20.04 LTS (focal), end of life since May 2025"
+
+  arch "amd64" {
+    url      = "https://cloud-images.ubuntu.com/releases/focal/release/ubuntu-20.04-server-cloudimg-amd64.img"
+    checksum = "https://cloud-images.ubuntu.com/releases/focal/release/SHA256SUMS"
+    firmware = "bios"
+  }
+
+  arch "arm64" {
+    url      = "https://cloud-images.ubuntu.com/releases/focal/release/ubuntu-20.04-server-cloudimg-arm64.img"
+    checksum = "https://cloud-images.ubuntu.com/releases/focal/release/SHA256SUMS"
     firmware = "uefi"
   }
 }

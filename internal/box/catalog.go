@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"devbox/boxes"
+	"devbox/internal/devfile"
 	"devbox/internal/state"
 )
 
@@ -69,7 +69,7 @@ func loadCatalog(home state.Home) (catalog, error) {
 		return nil, err
 	}
 	path := filepath.Join(home.Config, "catalog.hcl")
-	text, err := os.ReadFile(path)
+	text, err := devfile.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return all, nil
 	} else if err != nil {
@@ -86,12 +86,13 @@ func loadCatalog(home state.Home) (catalog, error) {
 	return all, nil
 }
 
-func parseCatalog(name string, text []byte) (catalog, error) {
+func parseCatalog(name string, data []byte) (catalog, error) {
 	var doc struct {
 		Format int          `hcl:"format,optional"`
 		Boxes  []catalogBox `hcl:"box,block"`
 	}
-	if err := decodeHCL(name, text, catalogFormat, &doc, catalogHint); err != nil {
+	text, err := decodeHCL(name, data, catalogFormat, &doc, catalogHint)
+	if err != nil {
 		return nil, err
 	}
 	all := catalog{}

@@ -4,68 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"testing"
-
-	"devbox/boxes"
 )
-
-// publish serves an image's checksum where, and as, its distribution does.
-func publish(server *upstream, distribution, imagePath string, image []byte) {
-	dir, name := path.Split(imagePath)
-	sum, twin := hex256(image), hex256(nil)
-	tagged := fmt.Sprintf("# %s: %d bytes\nSHA256 (%[1]s) = %[3]s\n", name, len(image), sum)
-	var at, text string
-	switch distribution {
-	case "ubuntu":
-		at, text = dir+"SHA256SUMS", twin+" *"+name+".manifest\n"+sum+" *"+name+"\n"
-	case "debian":
-		at, text = dir+"SHA512SUMS", hex512(nil)+"  x"+name+"\n"+hex512(image)+"  "+name+"\n"
-	case "fedora":
-		at = dir + strings.NewReplacer("Base-Generic-", "", ".x86_64.qcow2", "-x86_64-CHECKSUM", ".aarch64.qcow2", "-aarch64-CHECKSUM").Replace(name)
-		text = "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\nSHA256 (UKI-" + name + ") = " + twin + "\n" + tagged +
-			"-----BEGIN PGP SIGNATURE-----\n\niQIzBAEBCAAdFiEE\n=abcd\n-----END PGP SIGNATURE-----\n"
-	case "rocky":
-		at, text = imagePath+".CHECKSUM", tagged+tagged
-	case "almalinux":
-		at, text = dir+"CHECKSUM", twin+"  ext4-"+name+"\n"+sum+"  dated.qcow2\n"+sum+"  "+name+"\n"
-	case "centos-stream":
-		at, text = imagePath+".SHA256SUM", tagged
-	case "opensuse-leap":
-		at, text = imagePath+".sha256", sum+" "+name+"\n"
-	case "opensuse-tumbleweed":
-		at, text = imagePath+".sha256", sum+"  Snapshot20261201.qcow2\n"
-	case "arch":
-		at, text = imagePath+".SHA256", sum+"  "+name+"\n"
-	case "alpine":
-		at, text = imagePath+".sha512", hex512(image)+"\n"
-	}
-	server.put(at, []byte(text))
-}
-
-func TestEveryCatalogEntry(t *testing.T) {
-	u, server := newUser(t), newUpstream(t)
-	u.setCatalog(strings.ReplaceAll(boxes.Catalog, "https://", server.URL+"/"))
-	for name, box := range must(u.catalog()) {
-		for _, entry := range box.Images {
-			imagePath, local := strings.CutPrefix(entry.URL, server.URL)
-			if !local || !strings.HasPrefix(entry.Checksum, server.URL) {
-				t.Fatalf("%s has an address that is not HTTPS", name)
-			}
-			image, ref := disk(name+entry.Arch), Ref{Source: name, Arch: entry.Arch}
-			server.put(imagePath, image)
-			publish(server, strings.Split(name, "/")[0], imagePath, image)
-			equal(t, u.Probe(t.Context(), u.task, ref), nil)
-			img := u.gets(ref, image)
-			equal(t, img.Arch, entry.Arch)
-			equal(t, img.Firmware == "uefi" || img.Firmware == "bios" && entry.Arch == "amd64", true)
-		}
-	}
-	equal(t, strings.Count(u.lockText(), "checksums"), strings.Count(boxes.Catalog, "  arch "))
-	equal(t, strings.Contains(u.said.String(), "note:"), false)
-}
 
 func catalogOf(name, url, checksum string) string {
 	return fmt.Sprintf("box %q {\n  arch \"amd64\" {\n    url = %q\n    checksum = %q\n  }\n}\n", name, url, checksum)

@@ -50,6 +50,11 @@ func (d digest) algorithm() string {
 	return name
 }
 
+// contradicts reports whether two digests cannot be those of one file.
+func (d digest) contradicts(other digest) bool {
+	return d != other && d.algorithm() == other.algorithm()
+}
+
 func (d digest) short() string { return string(d[:min(len(d), len(d.algorithm())+13)]) }
 
 func checkChecksum(text string) error {
@@ -132,7 +137,7 @@ func (s *Store) published(ctx context.Context, task *ui.Task, checksum, name str
 	if literal, ok := parseDigest(checksum); ok {
 		return literal, nil
 	}
-	text, err := s.web.text(ctx, task, checksum)
+	text, err := s.web.text(ctx, task, checksum, maxText)
 	if err != nil {
 		return "", err
 	}
@@ -167,7 +172,7 @@ func findDigest(text, name string, sidecar bool) (digest, error) {
 			case !matches(line):
 			case found == "":
 				found = line.digest
-			case found != line.digest && found.algorithm() == line.digest.algorithm():
+			case found.contradicts(line.digest):
 				return "", fmt.Errorf("has more than one checksum that could be that of %s", name)
 			}
 		}

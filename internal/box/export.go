@@ -4,8 +4,10 @@ import (
 	"archive/tar"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -29,17 +31,14 @@ func (s *Store) WriteArchive(ctx context.Context, task *ui.Task, img Image, path
 	case bare && (img.Firmware == "uefi" || img.Vagrant):
 		task.Warnf("a .qcow2 file does not record the box's firmware or login; a .box file does")
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return ui.Errorf("%s is not a regular file", path).WithHint("name the file to write, such as base.box.")
-	}
 	release, err := s.Hold(ctx, task)
 	if err != nil {
 		return err
 	}
 	defer release()
-	out, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o644))
+	out, err := createPending(path)
 	if err != nil {
-		return ui.Errorf("%s cannot be written: %w", path, err).WithHint("name a file in a folder that exists and that you may write to.")
+		return err
 	}
 	defer func() { _ = out.Cleanup() }()
 
@@ -54,6 +53,27 @@ func (s *Store) WriteArchive(ctx context.Context, task *ui.Task, img Image, path
 		err = out.CloseAtomicallyReplace()
 	}
 	return about(path, err)
+}
+
+// CheckOutput reports whether WriteArchive could create path, and leaves nothing behind.
+func (s *Store) CheckOutput(path string) error {
+	out, err := createPending(path)
+	if err != nil {
+		return err
+	}
+	return out.Cleanup()
+}
+
+func createPending(path string) (*renameio.PendingFile, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() || strings.HasSuffix(path, "/") {
+		return nil, ui.Errorf("%s is not a regular file", path).WithHint("name the file to write, such as base.box.")
+	}
+	out, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o644))
+	if failed, ok := errors.AsType[*fs.PathError](err); ok { // which names the temporary file
+		return nil, ui.Errorf("%s cannot be written: %w", path, failed.Err).
+			WithHint("name a file in a folder that exists and that you may write to.")
+	}
+	return out, err
 }
 
 // writeArchive writes a tar file in the layout of a version 2 Vagrant box, compressed with zstd.

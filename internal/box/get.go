@@ -91,7 +91,7 @@ func (src source) own(r record) record {
 // ownPinned is own for the download that p names. A lock file can name any
 // image, so other projects take it for the origin's only if it came from there.
 func (src source) ownPinned(r record, p *pin) record {
-	if r = src.own(r); r.URL != r.Origin {
+	if r = src.own(r); !isBuildOf(r.URL, r.Origin) {
 		r.Origin = ""
 	}
 	r.URL, r.Pin, r.Checksums = cmp.Or(r.URL, p.URL), p.Digest, p.Checksums

@@ -1,34 +1,35 @@
 package box
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"devbox/internal/devfile"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
 const byteOrderMark = "\ufeff"
 
-// decodeHCL fills doc from a catalog or a lock file. The format attribute is
+// decodeHCL fills doc from a catalog or a lock file, and returns its text. The format attribute is
 // read first, so that a newer file is reported as newer and not as faulty.
-func decodeHCL[T any](name string, text []byte, newest int, doc *T, hint string) error {
-	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
-	file, diags := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
+func decodeHCL[T any](name string, data []byte, newest int, doc *T, hint string) (text string, err error) {
+	if text, err = devfile.PlainText(data); err != nil {
+		return "", ui.Errorf("%s: %w", name, err).WithHint("%s", hint)
+	}
+	body, diags := devfile.Parse([]byte(text), name)
 	if !diags.HasErrors() {
 		var head struct {
 			Format int      `hcl:"format,optional"`
 			Rest   hcl.Body `hcl:",remain"`
 		}
-		if !gohcl.DecodeBody(file.Body, nil, &head).HasErrors() && head.Format > newest {
-			return state.Newer(name, head.Format)
+		if !gohcl.DecodeBody(body, nil, &head).HasErrors() && head.Format > newest {
+			return "", state.Newer(name, head.Format)
 		}
-		diags = gohcl.DecodeBody(file.Body, nil, doc)
+		diags = gohcl.DecodeBody(body, nil, doc)
 	}
 	for _, d := range diags {
 		if d.Severity != hcl.DiagError {
@@ -38,14 +39,14 @@ func decodeHCL[T any](name string, text []byte, newest int, doc *T, hint string)
 		if d.Subject != nil {
 			where = *d.Subject
 		}
-		return faultAt(where, text, strings.TrimSuffix(d.Summary+": "+d.Detail, "."), hint)
+		return "", faultAt(where, text, strings.TrimSuffix(d.Summary+": "+d.Detail, "."), hint)
 	}
-	return nil
+	return text, nil
 }
 
-func faultAt(where hcl.Range, text []byte, fault, hint string) error {
+func faultAt(where hcl.Range, text, fault, hint string) error {
 	err := ui.Errorf("%s line %d: %s", where.Filename, where.Start.Line, fault).WithHint("%s", hint)
-	if lines := bytes.Split(text, []byte("\n")); where.Start.Line >= 1 && where.Start.Line <= len(lines) {
+	if lines := strings.Split(text, "\n"); where.Start.Line >= 1 && where.Start.Line <= len(lines) {
 		return err.WithDetail(fmt.Sprintf("%4d: %s", where.Start.Line, lines[where.Start.Line-1]))
 	}
 	return err

@@ -169,7 +169,7 @@ func refused(address string, resp *http.Response) error {
 }
 
 // text fetches a small file into memory.
-func (c *client) text(ctx context.Context, task *ui.Task, address string) (string, error) {
+func (c *client) text(ctx context.Context, task *ui.Task, address string, limit int) (string, error) {
 	wait := task.Wait("fetching " + ui.Printable(urlFile(address)))
 	defer wait.End()
 	var data []byte
@@ -178,11 +178,14 @@ func (c *client) text(ctx context.Context, task *ui.Task, address string) (strin
 			if resp.StatusCode != http.StatusOK {
 				return refused(address, resp)
 			}
-			if data, err = io.ReadAll(io.LimitReader(resp.Body, maxText+1)); len(data) > maxText {
+			if data, err = io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1)); len(data) > limit {
 				return ui.Errorf("%s is too large for a checksum file", Public(address)).WithHint("name the checksum file, not the image.")
 			}
 			return err
 		})
 	})
-	return string(data), err
+	if err != nil {
+		return "", err
+	}
+	return string(data), nil
 }

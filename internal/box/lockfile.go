@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
+	"devbox/internal/devfile"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -66,7 +66,7 @@ func OpenLockFile(home state.Home, projectDir string) (*LockFile, error) {
 }
 
 func (l *LockFile) read() (pins []pin, text []byte, err error) {
-	text, err = os.ReadFile(l.path)
+	text, err = devfile.ReadFile(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
 	} else if err != nil {
@@ -112,12 +112,13 @@ func (l *LockFile) set(ctx context.Context, task *ui.Task, p pin) error {
 	return nil
 }
 
-func parsePins(text []byte) ([]pin, error) {
+func parsePins(data []byte) ([]pin, error) {
 	var doc struct {
 		Format int   `hcl:"format,optional"`
 		Pins   []pin `hcl:"box,block"`
 	}
-	if err := decodeHCL(LockFileName, text, lockFormat, &doc, lockHint); err != nil {
+	text, err := decodeHCL(LockFileName, data, lockFormat, &doc, lockHint)
+	if err != nil {
 		return nil, err
 	}
 	for i, p := range doc.Pins {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"devbox/internal/state"
@@ -106,6 +107,7 @@ func TestFaultyLockFile(t *testing.T) {
 	good := string(fixture("format1/" + LockFileName))
 	for text, want := range map[string]string{
 		"<<<<<<< HEAD\n" + good:                          "line 1",
+		"format = " + strings.Repeat("1+", 9000) + "1":   "operators in a row",
 		"format = 2\nfuture {}":                          "newer devbox",
 		strings.Replace(good, "format = 1", "", 1):       "no format version",
 		strings.Replace(good, "sha512:", "md5:", 1):      "digest must be",
@@ -117,6 +119,14 @@ func TestFaultyLockFile(t *testing.T) {
 		_, err := OpenLockFile(u.home, u.dir)
 		wantError(t, err, LockFileName, want)
 	}
+}
+
+func TestPipeIsNoLockFileOrCatalog(t *testing.T) {
+	u := newUser(t)
+	check(syscall.Mkfifo(filepath.Join(u.dir, LockFileName), 0o600))
+	check(syscall.Mkfifo(filepath.Join(u.home.Config, "catalog.hcl"), 0o600))
+	_, err := OpenLockFile(u.home, u.dir)
+	equal(t, strings.Count(fmt.Sprint(err, u.Check(Ref{Source: "debian/13"})), "is not a regular file"), 2)
 }
 
 // The files in testdata/format1 are frozen: users have files like them.

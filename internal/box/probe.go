@@ -10,26 +10,28 @@ import (
 	"devbox/internal/ui"
 )
 
-// Probe checks, without downloading it, that a remote box is served, begins
-// like an image and is listed by its checksum source. It stores nothing.
+// Probe checks, without downloading it, that a remote box is served, begins like an image, is
+// listed by its checksum source, and has a dated address if it needs one. It stores nothing.
 func (s *Store) Probe(ctx context.Context, task *ui.Task, ref Ref) error {
 	src, err := s.resolve(ref)
 	if err != nil {
 		return err
 	}
-	if !src.remote() {
-		return fmt.Errorf("box %s is not downloaded from anywhere", src.name)
+	want, err := s.published(ctx, task, src.checksum, urlFile(src.origin))
+	if err == nil {
+		err = s.checkServed(ctx, task, src.origin)
 	}
-	if src.checksum == "" {
-		return fmt.Errorf("box %s has no checksum source", src.name)
+	if err == nil && changing(src.origin) && s.datedAddress(ctx, task, src.origin, src.checksumURL(), want) == "" {
+		err = errors.New("its current build has no dated address that devbox can find")
 	}
-	if _, err := s.published(ctx, task, src.checksum, urlFile(src.origin)); err != nil {
-		return about(src.name, err)
-	}
-	wait := task.Wait("asking for " + urlFile(src.origin))
+	return about(src.name, err)
+}
+
+func (s *Store) checkServed(ctx context.Context, task *ui.Task, address string) error {
+	wait := task.Wait("asking for " + ui.Printable(urlFile(address)))
 	defer wait.End()
-	req := request{url: src.origin, verified: true, header: http.Header{"Range": {fmt.Sprintf("bytes=0-%d", headSize-1)}}}
-	return about(src.name, s.web.retry(ctx, task, func() error {
+	req := request{url: address, verified: true, header: http.Header{"Range": {fmt.Sprintf("bytes=0-%d", headSize-1)}}}
+	return s.web.retry(ctx, task, func() error {
 		return s.web.get(ctx, req, func(resp *http.Response) error {
 			if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
 				return refused(req.url, resp)
@@ -43,5 +45,5 @@ func (s *Store) Probe(ctx context.Context, task *ui.Task, ref Ref) error {
 			}
 			return nil
 		})
-	}))
+	})
 }

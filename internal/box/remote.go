@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"slices"
 	"strings"
@@ -46,6 +47,16 @@ func (s *Store) latest(ctx context.Context, task *ui.Task, src source, o offer) 
 		if want, err = s.published(ctx, task, src.checksum, name); err != nil {
 			return r, err
 		}
+	}
+	if dated := s.datedAddress(ctx, task, o.url, src.checksumURL(), want); dated != "" && o.digest == "" {
+		if r, err = s.exactly(ctx, task, src, dated, want); err == nil {
+			return src.ownOffered(r, offer{url: dated}, want), nil
+		} else if !errors.Is(err, errOtherImage) {
+			return r, err
+		}
+	}
+	if want != "" && changing(o.url) {
+		task.Warnf("found no dated address for %s, so its pin may stop working at the next build", src.name)
 	}
 	stored, err := s.downloaded(cmp.Or(want, o.digest))
 	if err != nil {
@@ -118,24 +129,12 @@ func (s *Store) verify(ctx context.Context, task *ui.Task, src source, d *downlo
 
 var errOtherImage = errors.New("now holds another image")
 
-// pinned returns exactly the download that p names. The digest decides, so it
-// may come from the pinned URL or from the one that the catalog gives today.
+// pinned returns exactly the download that p names. The digest decides, so it may come from any of its places.
 func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (record, error) {
-	if r, err := s.downloaded(p.Digest); err != nil {
-		return record{}, err
-	} else if r != nil {
-		return src.ownPinned(*r, p), nil
-	}
-	places := []string{p.URL}
-	if src.kind == KindCatalog && Public(src.origin) != p.URL {
-		if places = append(places, src.origin); src.mirror {
-			slices.Reverse(places)
-		}
-	}
 	var tried []string
 	var unreachable error
-	for _, address := range places {
-		r, err := s.pinnedAt(ctx, task, src, p, address)
+	for address := range s.places(ctx, task, src, p) {
+		r, err := s.exactly(ctx, task, src, address, p.Digest)
 		_, flaky := errors.AsType[*transient](err)
 		_, unresolved := errors.AsType[*net.DNSError](err)
 		switch {
@@ -160,9 +159,46 @@ func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (
 		WithHint("run `devbox box update` to pin the current image, then commit %s. Existing machines do not change.", LockFileName)
 }
 
-func (s *Store) pinnedAt(ctx context.Context, task *ui.Task, src source, p *pin, address string) (record, error) {
+// places yields where a pinned image may be, the likeliest first: the user's mirror, the pinned URL, the catalog's.
+func (s *Store) places(ctx context.Context, task *ui.Task, src source, p *pin) iter.Seq[string] {
+	type place struct{ address, checksums string }
+	known := []place{{withLogin(p.URL, src.origin), withLogin(p.Checksums, src.origin)}}
+	if src.kind == KindCatalog && Public(src.origin) != p.URL {
+		known = append(known, place{src.origin, src.checksumURL()})
+		if src.mirror && !isBuildOf(p.URL, Public(src.origin)) {
+			slices.Reverse(known)
+		}
+	}
+	return func(yield func(string) bool) {
+		for _, at := range known {
+			var dated string
+			if changing(at.address) {
+				dated = s.datedAddress(ctx, task, at.address, at.checksums, p.Digest)
+			}
+			for _, address := range []string{dated, at.address, archivedAddress(at.address)} {
+				if address != "" && !yield(address) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// exactly returns the file with this digest: from the store, or else from address.
+func (s *Store) exactly(ctx context.Context, task *ui.Task, src source, address string, want digest) (record, error) {
+	if stored, err := s.downloaded(want); err != nil {
+		return record{}, err
+	} else if stored != nil {
+		return *stored, nil
+	}
+	// The checksum file can spare the download of a newer build.
+	if address == src.origin && changing(address) && src.checksumURL() != "" {
+		if now, _ := s.published(ctx, task, src.checksum, urlFile(address)); now.contradicts(want) {
+			return record{}, fmt.Errorf("%s %w (%s)", Public(address), errOtherImage, now.short())
+		}
+	}
 	start := time.Now()
-	d, err := s.download(ctx, task, src, address, p.Digest, "")
+	d, err := s.download(ctx, task, src, address, want, "")
 	if err != nil {
 		return record{}, err
 	}
@@ -170,7 +206,7 @@ func (s *Store) pinnedAt(ctx context.Context, task *ui.Task, src source, p *pin,
 	if err := refuseWebPage(d.path); err != nil {
 		return record{}, err
 	}
-	if !d.digests.has(p.Digest) {
+	if !d.digests.has(want) {
 		return record{}, fmt.Errorf("checksum mismatch: %s %w (%s)", Public(address), errOtherImage, d.digests[0].short())
 	}
 	r, err := s.unpackFile(ctx, task, src, d.path, d.digests)

@@ -31,13 +31,16 @@ type source struct {
 
 func (src source) remote() bool { return src.kind == KindCatalog || src.kind == KindURL }
 
-// checksumFile is the URL of the source's checksum file, as it is stored, or "".
-func (src source) checksumFile() string {
+// checksumURL is the address of the source's checksum file, or "".
+func (src source) checksumURL() string {
 	if isURL(src.checksum) {
-		return Public(src.checksum)
+		return src.checksum
 	}
 	return ""
 }
+
+// checksumFile is checksumURL as it is stored.
+func (src source) checksumFile() string { return Public(src.checksumURL()) }
 
 // authority names whoever supplied the checksum.
 func (src source) authority() string {
@@ -170,14 +173,16 @@ var userInfo = regexp.MustCompile(`^([^:/]+://)[^/?#]*@`)
 // Public strips the user and password from a URL, for messages and stored files.
 func Public(address string) string { return userInfo.ReplaceAllString(address, "$1") }
 
-// urlFile is the last part of a URL's path.
-func urlFile(address string) string {
+func urlPath(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {
 		return ""
 	}
-	return path.Base(u.Path)
+	return u.Path
 }
+
+// urlFile is the last part of a URL's path.
+func urlFile(address string) string { return path.Base(urlPath(address)) }
 
 // withLogin gives address the user and password of origin, if both are on one server.
 func withLogin(address, origin string) string {

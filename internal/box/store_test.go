@@ -130,6 +130,21 @@ func TestImportAndWriteArchive(t *testing.T) {
 	wantError(t, u.WriteArchive(ctx, u.task, img, u.dir+"/none/a.box"), "cannot be written")
 }
 
+func TestCheckOutput(t *testing.T) {
+	u := newUser(t)
+	u.file("old.box", []byte("old"))
+	for path, want := range map[string]string{
+		"/none/a.box": "no such file or directory", "/old.box/a.box": "not a directory",
+		"": "not a regular file", "/new/": "not a regular file",
+	} {
+		wantError(t, u.CheckOutput(u.dir+path), u.dir+path, want)
+	}
+	check(u.CheckOutput(u.dir + "/new.box"))
+	check(u.CheckOutput(u.dir + "/old.box"))
+	equal(t, len(must(os.ReadDir(u.dir))), 1)
+	equal(t, string(must(os.ReadFile(u.dir+"/old.box"))), "old")
+}
+
 func TestPrune(t *testing.T) {
 	u, ctx := newUser(t), t.Context()
 	busy := u.gets(u.file("busy", disk("busy")), disk("busy"))

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"devbox/internal/devfile"
 	"devbox/internal/ui"
 )
 
@@ -190,7 +191,7 @@ func VagrantKeys() []string {
 	}
 	seen := map[string]bool{}
 	return slices.DeleteFunc(paths, func(path string) bool {
-		data, err := os.ReadFile(path)
+		data, err := devfile.ReadFile(path)
 		key := strings.TrimSpace(string(data))
 		drop := err != nil || seen[key] || !strings.Contains(key, "PRIVATE KEY")
 		seen[key] = true

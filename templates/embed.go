@@ -1,7 +1,10 @@
 // Package templates embeds the starter Devfile, the shells' completion scripts and the scripts that run in guests.
 package templates
 
-import "embed"
+import (
+	"embed"
+	"regexp"
+)
 
 // Starter is the Devfile that `devbox init` writes.
 //
@@ -16,13 +19,15 @@ var AwaitIdentity string
 //go:embed guest/*.sh
 var guest embed.FS
 
-// Guest returns a library of shell functions from guest/, by its name without the ending.
+var commentOrBlank = regexp.MustCompile(`(?m)^ *(#.*)?\n`)
+
+// Guest returns a library of shell functions from guest/, by its name without the ending, and without its comments.
 func Guest(name string) string {
 	text, err := guest.ReadFile("guest/" + name + ".sh")
 	if err != nil {
 		panic(err) // names are constants
 	}
-	return string(text)
+	return commentOrBlank.ReplaceAllString(string(text), "")
 }
 
 //go:embed completion

@@ -47,7 +47,7 @@ func TestMerge(t *testing.T) {
 		{"same user, single key", "users: [{name: devbox, ssh_authorized_keys: K}]", "users", "[" + user(`"OURS","K"`, noPassword, shell) + "]"},
 		{"same user, password", "users: [{name: devbox, passwd: H}]", "users", "[" + user(`"OURS"`, `"lock_passwd":false`, `"passwd":"H",`+shell) + "]"},
 		{"alias as target", "bootcmd: &c [a]\nruncmd: *c", "runcmd", "[" + ours + `,"a"]`},
-		{"anchor as target", "runcmd: &c [a]\nbootcmd: *c", "bootcmd", `["a"]`},
+		{"anchor as target", "runcmd: &c [a]\npackages: *c", "packages", `["a"]`},
 		{"inherited keys", "x: &x {runcmd: [a]}\n<<: *x", "runcmd", "[" + ours + `,"a"]`},
 		{"own keys beat inherited ones", "a: {<<: [{b: 1, c: 1}, {c: 2, d: 2}], b: 0}", "a", `{"b":0,"c":1,"d":2}`},
 		{"sudo is not inherited", "users: [&u {name: devbox}, {<<: *u, name: bob}]", "users", "[" + user(`"OURS"`, noPassword, shell) + `,{"name":"bob"}]`},

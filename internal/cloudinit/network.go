@@ -1,9 +1,12 @@
 package cloudinit
 
 import (
+	"net"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
+
+	"devbox/templates"
 )
 
 // Network is a version 2 network configuration, in the subset that cloud-init
@@ -61,9 +64,23 @@ func (s Seed) Network() Network {
 		if len(nic.DNS)+len(nic.Search) > 0 {
 			e.Nameservers = &nameservers{nic.DNS, nic.Search}
 		}
-		network.Ethernets["eth"+strconv.Itoa(i)] = e
+		network.Ethernets[label(i)] = e
 	}
 	return network
+}
+
+// label is a NIC's key in the configuration. It is not asked for as the name, since a rename can stall Ubuntu's boot.
+func label(i int) string { return "eth" + strconv.Itoa(i) }
+
+// correctNames is the script that brings the NICs up where cloud-init has taken their labels for their names.
+func (s Seed) correctNames() string {
+	script := templates.Guest("ifupdown")
+	for i, nic := range s.NICs {
+		if mac, err := net.ParseMAC(nic.MAC); err == nil {
+			script += "correct_name " + label(i) + " " + mac.String() + "\n"
+		}
+	}
+	return script
 }
 
 // NetworkConfig is Network as text.

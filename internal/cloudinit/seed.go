@@ -41,6 +41,7 @@ type cloudConfig struct {
 	PasswordLogin  *bool       `yaml:"ssh_pwauth,omitempty"`
 	HostKeys       *hostKeys   `yaml:"ssh_keys,omitempty"`
 	DeleteHostKeys bool        `yaml:"ssh_deletekeys"`
+	BootCommands   [][3]string `yaml:"bootcmd,omitempty"`
 	Commands       [][3]string `yaml:"runcmd,omitempty"`
 
 	// The rest switches off work that only slows a first boot.
@@ -80,6 +81,9 @@ func (s Seed) UserData() ([]byte, error) {
 		}}
 		config.PasswordLogin, config.DeleteHostKeys = new(false), true
 		config.HostKeys = &hostKeys{s.HostKey.Private, s.HostKey.Public}
+	}
+	if len(s.NICs) > 0 {
+		config.BootCommands = [][3]string{{"sh", "-c", s.correctNames()}}
 	}
 	if s.Script != "" {
 		config.Commands = [][3]string{{"sh", "-c", s.Script}}

@@ -18,11 +18,7 @@ type script struct{ text strings.Builder }
 func newScript(libraries ...string) *script {
 	s := &script{}
 	for _, name := range append([]string{"base"}, libraries...) {
-		for line := range strings.Lines(templates.Guest(name)) {
-			if trimmed := strings.TrimSpace(line); trimmed != "" && !strings.HasPrefix(trimmed, "#") {
-				s.text.WriteString(line)
-			}
-		}
+		s.text.WriteString(templates.Guest(name))
 	}
 	return s
 }

@@ -9,7 +9,7 @@ endif
 # Nothing here keeps debug information. Not making it, and collecting garbage less often, saves a quarter of that time.
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS 2>/dev/null) -trimpath -gcflags=all=-dwarf=false)
-build lint unit: export GOGC := 400
+build released lint unit: export GOGC := 400
 
 GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 SOURCES = go.mod go.sum $(shell find cmd internal boxes templates -name testdata -prune -o -type f -print 2>/dev/null)
@@ -19,7 +19,7 @@ override RUN := $(value RUN)
 export RUN
 MAKEFLAGS += --no-print-directory
 
-.PHONY: build demo test deps linter images lint unit guests guests-long soak arm64 bench check-catalog install dist clean
+.PHONY: build demo test quick deps linter images host released lint unit guests guests-long soak arm64 bench check-catalog install dist clean
 
 build:
 	$(GO_BUILD) -o bin/devbox ./cmd/devbox
@@ -35,8 +35,12 @@ demo: build
 # disk, so compiling runs beside them. Guests get the processors to themselves.
 test:
 	@$(MAKE) -j3 deps linter build
-	@$(MAKE) -j2 images lint unit
+	@$(MAKE) -j3 unit lint images host
 	@$(MAKE) guests
+
+quick:
+	@$(MAKE) -j2 deps linter
+	@$(MAKE) -j2 unit lint
 
 deps:
 	@scripts/deps run image test
@@ -47,6 +51,12 @@ linter:
 images:
 	@scripts/images bookworm >/dev/null
 
+host:
+	@scripts/host trixie >/dev/null
+
+released:
+	@scripts/released >/dev/null
+
 lint:
 	@scripts/lint
 
@@ -54,13 +64,13 @@ lint:
 unit:
 	CGO_ENABLED=1 go test -race -vet=off ./...
 
-guests: build images
+guests: build images host released
 	@scripts/guests guests 60m "$$RUN" '^TestLong'
 
 guests-long: build
 	@scripts/deps run image test long
 	@scripts/images bookworm trixie minimal vagrant >/dev/null
-	@scripts/guests guests 2h "$${RUN:-^TestLong}"
+	@scripts/guests guests 3h "$${RUN:-^TestLong}"
 
 soak: build images
 	@scripts/images trixie >/dev/null

@@ -10,7 +10,8 @@ import (
 	"testing"
 
 	"devbox/internal/devfile"
-	"devbox/internal/machine"
+	"devbox/internal/guest"
+	"devbox/internal/project"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -36,7 +37,7 @@ func glob(t *testing.T, pattern string) []string {
 }
 
 // valid opens a Devfile in a copy of the folder beside, as `devbox validate` does.
-func valid(t *testing.T, beside, text string) *machine.Project {
+func valid(t *testing.T, beside, text string) *project.Project {
 	t.Helper()
 	home, dir := t.TempDir(), t.TempDir()
 	for name, value := range isolation(home) {
@@ -49,7 +50,7 @@ func valid(t *testing.T, beside, text string) *machine.Project {
 	if err := os.WriteFile(filepath.Join(dir, devfile.Name), []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	p, err := machine.NewHost(state.HomeAt(home), ui.New(os.Stdin, os.Stdout, os.Stderr), providers).Open(dir, machine.OpenOptions{})
+	p, err := project.NewHost(state.HomeAt(home), ui.New(os.Stdin, os.Stdout, os.Stderr), providers, guest.SSH{}).Open(dir, project.OpenOptions{})
 	if err == nil {
 		_, _, err = p.BoxRefs()
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"devbox/internal/cli"
+	"devbox/internal/guest"
 	"devbox/internal/provider"
 	"devbox/internal/provider/libvirt"
 	"devbox/internal/provider/proxmox"
@@ -29,7 +30,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	done := make(chan int, 1)
 	go func() {
-		done <- cli.Program{Version: version, Providers: providers, UI: ui.New(os.Stdin, os.Stdout, os.Stderr)}.Run(ctx, os.Args[1:])
+		program := cli.Program{Version: version, Providers: providers, Guests: guest.SSH{}, UI: ui.New(os.Stdin, os.Stdout, os.Stderr)}
+		done <- program.Run(ctx, os.Args[1:])
 	}()
 	context.AfterFunc(ctx, func() {
 		stop() // a second signal ends the process at once

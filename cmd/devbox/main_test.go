@@ -103,7 +103,7 @@ func record(ts *testscript.TestScript, _ bool, args []string) {
 	project, err := state.HomeAt(ts.Getenv("DEVBOX_HOME")).ClaimProject(context.Background(), task, dir, "shop")
 	ts.Check(err)
 	m := project.NewMachine(args[0])
-	m.Provider, m.Endpoint, m.Phase = "libvirt", ts.Getenv("LIBVIRT_DEFAULT_URI"), state.Ready
+	m.Provider, m.Endpoint, m.Operation = "libvirt", ts.Getenv("LIBVIRT_DEFAULT_URI"), state.Operation{}
 	for _, name := range args[1:] {
 		m.Snapshots = append(m.Snapshots, state.Snapshot{Name: name, Complete: true})
 	}

@@ -145,8 +145,8 @@ func TestFormat1StaysReadable(t *testing.T) {
 
 func TestUnreadableIndexIsLeftAlone(t *testing.T) {
 	for text, want := range map[string]error{
-		fmt.Sprintf(`{"format": %d}`, state.Format+1): state.ErrNewer,
-		`{"format": 1, "boxes": [{"name": "a"}]}`:     state.ErrDamaged,
+		`{"format": 2}`: state.ErrNewer,
+		`{"format": 1, "boxes": [{"name": "a"}]}`: state.ErrDamaged,
 		`{"form`: state.ErrDamaged,
 	} {
 		u := newUser(t)

@@ -27,8 +27,8 @@ type Entry struct {
 }
 
 // Users returns the names of the machines built on an Image.Digest. It must
-// give the present answer at each call.
-type Users func(digest string) []string
+// give the present answer at each call. Nothing is removed after an error.
+type Users func(digest string) ([]string, error)
 
 func (r record) entry() Entry {
 	e := Entry{Name: r.Name, Kind: r.Kind, Arch: cmp.Or(r.Meta.Arch, r.For), Digest: r.Disks[0].Digest}
@@ -56,11 +56,19 @@ func (s *Store) list(keep func(record) bool) ([]Entry, error) {
 
 // Unused lists what Prune should remove: boxes that no machine uses and no added name stands for.
 func (s *Store) Unused(users Users) ([]Entry, error) {
-	entries, err := s.list(func(r record) bool { return !r.named() && len(users(r.Disks[0].Digest)) == 0 })
-	for i := range entries {
-		entries[i].users = users
+	entries, err := s.list(func(r record) bool { return !r.named() })
+	var unused []Entry
+	for _, e := range entries {
+		machines, err := users(e.Digest)
+		if err != nil {
+			return nil, err
+		}
+		if len(machines) == 0 {
+			e.users = users
+			unused = append(unused, e)
+		}
 	}
-	return entries, err
+	return unused, err
 }
 
 // Remove deletes every version of the box called name, which may be a URL or a
@@ -79,9 +87,15 @@ func (s *Store) Remove(ctx context.Context, task *ui.Task, name string, users Us
 		}
 		var names, machines []string
 		for _, r := range records {
-			if names = append(names, r.Name); doomed(r) {
-				machines = append(machines, users(r.Disks[0].Digest)...)
+			names = append(names, r.Name)
+			if !doomed(r) {
+				continue
 			}
+			using, err := users(r.Disks[0].Digest)
+			if err != nil {
+				return nil, err
+			}
+			machines = append(machines, using...)
 		}
 		if !slices.ContainsFunc(records, doomed) {
 			return nil, ui.Errorf("no box %q is stored%s", name, ui.DidYouMean(name, names)).WithHint("`devbox box list` shows what is.")
@@ -109,11 +123,13 @@ func (s *Store) Prune(ctx context.Context, task *ui.Task, entries []Entry) error
 			if i < 0 || r.named() {
 				return false
 			}
-			if users := entries[i].users; users != nil && len(users(is.Digest)) > 0 {
+			machines, err := entries[i].users(is.Digest)
+			if err != nil {
+				task.Warnf("kept %s: %v", r.Name, err)
+			} else if len(machines) > 0 {
 				task.Warnf("kept %s, which a machine has begun to use", r.Name)
-				return false
 			}
-			return true
+			return err == nil && len(machines) == 0
 		}, nil
 	}, s.sweepImages)
 }

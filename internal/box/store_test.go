@@ -12,14 +12,14 @@ import (
 	"time"
 )
 
-func nobody(string) []string { return nil }
+func nobody(string) ([]string, error) { return nil, nil }
 
 func usedBy(machine string, img Image) Users {
-	return func(digest string) []string {
+	return func(digest string) ([]string, error) {
 		if digest == img.Digest {
-			return []string{machine}
+			return []string{machine}, nil
 		}
-		return nil
+		return nil, nil
 	}
 }
 
@@ -155,7 +155,7 @@ func TestPrune(t *testing.T) {
 	must(u.Add(ctx, u.task, "kept", shared, false))
 
 	machines := map[string][]string{busy.Digest: {"web"}}
-	unused, err := u.Unused(func(digest string) []string { return machines[digest] })
+	unused, err := u.Unused(func(digest string) ([]string, error) { return machines[digest], nil })
 	equal(t, summary(unused, err), "path idle false, path late false, path shared false")
 	machines[late.Digest] = []string{"db"}
 	check(u.Prune(ctx, u.task, unused))
@@ -170,9 +170,9 @@ func TestHoldKeepsRemoveWaiting(t *testing.T) {
 	img := must(u.Add(t.Context(), u.task, "a", u.file("a", disk("a")), false))
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	err := u.Remove(cancelled, u.task, "a", func(string) []string {
+	err := u.Remove(cancelled, u.task, "a", func(string) ([]string, error) {
 		t.Error("Remove asked for the users before it had the lock")
-		return nil
+		return nil, nil
 	})
 	equal(t, errors.Is(err, context.Canceled), true)
 	equal(t, errors.Is(u.Prune(cancelled, u.task, nil), context.Canceled), true)

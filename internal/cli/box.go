@@ -9,7 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/box"
-	"devbox/internal/machine"
+	"devbox/internal/project"
 	"devbox/internal/ui"
 )
 
@@ -53,8 +53,8 @@ func (c *command) boxCommands() []*cli.Command {
 				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "also write the box to `FILE`, for sharing"},
 				switchFlag("force", "f", "replace a box or file of that name"),
 			},
-			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
-				options := machine.PackageOptions{Output: localPath(ctx, ctx.String("output")), Replace: ctx.Bool("force")}
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
+				options := project.PackageOptions{Output: localPath(ctx, ctx.String("output")), Replace: ctx.Bool("force")}
 				return p.Package(ctx.Context, ctx.Args().Get(0), ctx.Args().Get(1), options)
 			}),
 		}),
@@ -66,14 +66,20 @@ type listedBox struct {
 	UsedBy []string `json:"used_by"`
 }
 
-func (c *command) listBoxes(ctx *cli.Context, host *machine.Host) error {
+func (c *command) listBoxes(ctx *cli.Context, host *project.Host) error {
 	entries, err := host.Boxes.List()
 	if err != nil {
 		return err
 	}
 	var boxes []listedBox
+	var doubt error
 	for _, entry := range entries {
-		boxes = append(boxes, listedBox{entry, append([]string{}, host.BoxUsers(entry.Digest)...)})
+		var users []string
+		users, doubt = host.BoxUsers(entry.Digest)
+		boxes = append(boxes, listedBox{entry, append([]string{}, users...)})
+	}
+	if doubt != nil {
+		c.UI.Task("box").Warnf("%v", doubt)
 	}
 	if ctx.Bool("json") {
 		return printJSON(c.UI, "boxes", boxes)
@@ -92,7 +98,7 @@ func (c *command) boxTable(boxes []listedBox, empty string) error {
 	return c.table(empty, []string{"BOX", "KIND", "ARCH", "SIZE", "USED BY"}, rows)
 }
 
-func (c *command) searchBoxes(ctx *cli.Context, host *machine.Host) error {
+func (c *command) searchBoxes(ctx *cli.Context, host *project.Host) error {
 	found, err := host.Boxes.Search(ctx.Args().First())
 	if err != nil {
 		return err
@@ -116,7 +122,7 @@ func boxRef(ctx *cli.Context, source, arch string) (box.Ref, error) {
 	return box.Ref{Source: source, Checksum: ctx.String("checksum"), Arch: arch, Dir: dir}, err
 }
 
-func (c *command) addBox(ctx *cli.Context, host *machine.Host) error {
+func (c *command) addBox(ctx *cli.Context, host *project.Host) error {
 	name := ctx.Args().First()
 	ref, err := boxRef(ctx, ctx.Args().Get(1), "")
 	if err != nil {
@@ -172,7 +178,7 @@ func (c *command) eachBox(ctx *cli.Context, visit func(*ui.Task, box.Ref, *box.L
 	return ui.Join(errs...)
 }
 
-func (c *command) pullBoxes(ctx *cli.Context, host *machine.Host) error {
+func (c *command) pullBoxes(ctx *cli.Context, host *project.Host) error {
 	return c.eachBox(ctx, func(task *ui.Task, ref box.Ref, lock *box.LockFile) error {
 		_, err := host.Boxes.Get(ctx.Context, task, ref, lock)
 		if err == nil {
@@ -182,7 +188,7 @@ func (c *command) pullBoxes(ctx *cli.Context, host *machine.Host) error {
 	})
 }
 
-func (c *command) updateBoxes(ctx *cli.Context, host *machine.Host) error {
+func (c *command) updateBoxes(ctx *cli.Context, host *project.Host) error {
 	return c.eachBox(ctx, func(task *ui.Task, ref box.Ref, lock *box.LockFile) error {
 		changed, err := host.Boxes.Update(ctx.Context, task, ref, lock)
 		if changed {
@@ -194,7 +200,7 @@ func (c *command) updateBoxes(ctx *cli.Context, host *machine.Host) error {
 	})
 }
 
-func (c *command) removeBoxes(ctx *cli.Context, host *machine.Host) error {
+func (c *command) removeBoxes(ctx *cli.Context, host *project.Host) error {
 	var errs []error
 	for _, name := range ctx.Args().Slice() {
 		task := c.UI.Task(shorten(box.Public(name)))
@@ -209,7 +215,7 @@ func (c *command) removeBoxes(ctx *cli.Context, host *machine.Host) error {
 	return ui.Join(errs...)
 }
 
-func (c *command) pruneBoxes(ctx *cli.Context, host *machine.Host) error {
+func (c *command) pruneBoxes(ctx *cli.Context, host *project.Host) error {
 	unused, err := host.Boxes.Unused(host.BoxUsers)
 	if err != nil {
 		return err
@@ -232,7 +238,7 @@ func (c *command) pruneBoxes(ctx *cli.Context, host *machine.Host) error {
 	return c.pruneCopies(ctx, host)
 }
 
-func (c *command) pruneCopies(ctx *cli.Context, host *machine.Host) error {
+func (c *command) pruneCopies(ctx *cli.Context, host *project.Host) error {
 	here, _ := c.project(ctx) // outside a project there is none
 	return host.PruneCopies(ctx.Context, here)
 }

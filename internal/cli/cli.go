@@ -15,6 +15,7 @@ import (
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
 	"devbox/internal/machine"
+	"devbox/internal/project"
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -24,6 +25,7 @@ import (
 type Program struct {
 	Version   string
 	Providers []provider.Kind // the first is the default
+	Guests    guest.Transport
 	UI        *ui.UI
 }
 
@@ -58,7 +60,7 @@ func (p Program) exit(ctx context.Context, err error) int {
 		return passed.Status
 	}
 	p.UI.Report(err)
-	_, usage := errors.AsType[machine.UsageError](err)
+	_, usage := errors.AsType[project.UsageError](err)
 	_, fault := errors.AsType[*devfile.Fault](err)
 	_, unreachable := errors.AsType[machine.UnreachableError](err)
 	switch {
@@ -70,13 +72,13 @@ func (p Program) exit(ctx context.Context, err error) int {
 	return exitFailed
 }
 
-func usage(err error) error { return machine.UsageError{Err: err} }
+func usage(err error) error { return project.UsageError{Err: err} }
 
 // command is one run of the program. What it needs is opened on first use, so that help needs nothing.
 type command struct {
 	Program
 	rest   []string // what follows "--"
-	opened *machine.Host
+	opened *project.Host
 }
 
 func (c *command) app() *cli.App {
@@ -163,13 +165,13 @@ func switchFlag(name, short, help string) cli.Flag {
 
 func jsonFlag() cli.Flag { return switchFlag("json", "", "print JSON") }
 
-func (c *command) host() (*machine.Host, error) {
+func (c *command) host() (*project.Host, error) {
 	if c.opened == nil {
 		home, err := state.FindHome()
 		if err != nil {
 			return nil, err
 		}
-		c.opened = machine.NewHost(home, c.UI, c.Providers)
+		c.opened = project.NewHost(home, c.UI, c.Providers, c.Guests)
 	}
 	return c.opened, nil
 }
@@ -194,8 +196,8 @@ func localPath(ctx *cli.Context, path string) string {
 	return path
 }
 
-func (c *command) project(ctx *cli.Context) (*machine.Project, error) {
-	options := machine.OpenOptions{Vars: map[string]string{}, Provider: ctx.String("provider")}
+func (c *command) project(ctx *cli.Context) (*project.Project, error) {
+	options := project.OpenOptions{Vars: map[string]string{}, Provider: ctx.String("provider")}
 	for _, pair := range ctx.StringSlice("var") {
 		name, value, found := strings.Cut(pair, "=")
 		if !found {
@@ -218,7 +220,7 @@ func (c *command) project(ctx *cli.Context) (*machine.Project, error) {
 }
 
 // inProject is an action that needs the project.
-func (c *command) inProject(run func(*cli.Context, *machine.Project) error) cli.ActionFunc {
+func (c *command) inProject(run func(*cli.Context, *project.Project) error) cli.ActionFunc {
 	return func(ctx *cli.Context) error {
 		p, err := c.project(ctx)
 		if err != nil {
@@ -229,7 +231,7 @@ func (c *command) inProject(run func(*cli.Context, *machine.Project) error) cli.
 }
 
 // onHost is an action that works from any folder.
-func (c *command) onHost(run func(*cli.Context, *machine.Host) error) cli.ActionFunc {
+func (c *command) onHost(run func(*cli.Context, *project.Host) error) cli.ActionFunc {
 	return func(ctx *cli.Context) error {
 		host, err := c.host()
 		if err != nil {
@@ -240,7 +242,7 @@ func (c *command) onHost(run func(*cli.Context, *machine.Host) error) cli.Action
 }
 
 // confirm asks, unless -f is given.
-func (c *command) confirm(ctx *cli.Context) machine.Confirm {
+func (c *command) confirm(ctx *cli.Context) project.Confirm {
 	return func(question string) error {
 		if ctx.Bool("force") {
 			return nil

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"devbox/internal/machine"
+	"devbox/internal/project"
 )
 
 func (c *command) informationCommands() []*cli.Command {
@@ -27,7 +27,7 @@ func (c *command) informationCommands() []*cli.Command {
 		c.define(spec{
 			name: "ssh-config", arguments: machines, most: -1, summary: "print OpenSSH's configuration for machines",
 			example: "devbox ssh-config > ssh.conf && ssh -F ssh.conf web",
-			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
 				text, err := p.SSHConfig(ctx.Args().Slice())
 				if err == nil {
 					err = c.print(text)
@@ -40,7 +40,7 @@ func (c *command) informationCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "inventory", summary: "print the Ansible inventory", example: "devbox inventory > hosts.yml",
-			run: c.inProject(func(_ *cli.Context, p *machine.Project) error {
+			run: c.inProject(func(_ *cli.Context, p *project.Project) error {
 				text, err := p.Inventory()
 				if err == nil {
 					_, err = c.UI.Out.Write(text)
@@ -51,7 +51,7 @@ func (c *command) informationCommands() []*cli.Command {
 	}
 }
 
-func (c *command) status(ctx *cli.Context, p *machine.Project) error {
+func (c *command) status(ctx *cli.Context, p *project.Project) error {
 	statuses, err := p.Status(ctx.Context, ctx.Args().Slice())
 	if err != nil {
 		return err
@@ -73,10 +73,13 @@ func (c *command) status(ctx *cli.Context, p *machine.Project) error {
 	return cmp.Or(err, p.Faults)
 }
 
-func stateText(s machine.Status) string {
+func stateText(s project.Status) string {
 	text := strings.ReplaceAll(string(s.State), "_", " ")
 	if s.Orphaned {
 		text += " (orphaned)"
+	}
+	if s.Problem != "" {
+		text += " (see note)"
 	}
 	return text
 }
@@ -90,7 +93,7 @@ func shorten(box string) string {
 	return cmp.Or(box, "-")
 }
 
-func (c *command) list(ctx *cli.Context, host *machine.Host) error {
+func (c *command) list(ctx *cli.Context, host *project.Host) error {
 	projects, err := host.List(ctx.Context)
 	if err != nil {
 		return err
@@ -119,7 +122,7 @@ func (c *command) table(empty string, header []string, rows [][]string) error {
 	return c.UI.Table(header, rows)
 }
 
-func (c *command) plan(ctx *cli.Context, p *machine.Project) error {
+func (c *command) plan(ctx *cli.Context, p *project.Project) error {
 	plans, err := p.Plan(ctx.Context, ctx.Args().Slice())
 	if err != nil {
 		return err

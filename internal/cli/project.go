@@ -15,7 +15,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"devbox/internal/devfile"
-	"devbox/internal/machine"
+	"devbox/internal/project"
 	"devbox/internal/provider"
 	"devbox/internal/ui"
 	"devbox/templates"
@@ -26,7 +26,7 @@ func (c *command) projectCommands() []*cli.Command {
 		c.define(spec{name: "init", arguments: "[BOX]", most: 1, summary: "write a starter Devfile.hcl", example: "devbox init ubuntu/24.04", run: c.onHost(c.initProject)}),
 		c.define(spec{
 			name: "validate", summary: "check the Devfile", example: "devbox validate --var workers=3",
-			run: c.inProject(func(_ *cli.Context, p *machine.Project) error {
+			run: c.inProject(func(_ *cli.Context, p *project.Project) error {
 				if _, _, err := p.BoxRefs(); err != nil { // which also reads the lock file
 					return err
 				}
@@ -39,8 +39,11 @@ func (c *command) projectCommands() []*cli.Command {
 			flags: []cli.Flag{jsonFlag()}, run: c.onHost(c.doctor),
 		}),
 		c.define(spec{
-			name: "prune", summary: "remove machines whose project folder is gone", example: "devbox prune", flags: []cli.Flag{dontAsk()},
-			run: c.onHost(func(ctx *cli.Context, host *machine.Host) error { return host.Prune(ctx.Context, c.confirm(ctx)) }),
+			name: "prune", summary: "remove machines whose project folder is gone", example: "devbox prune\ndevbox prune --running -f",
+			flags: []cli.Flag{dontAsk(), switchFlag("running", "", "also remove those that are running")},
+			run: c.onHost(func(ctx *cli.Context, host *project.Host) error {
+				return host.Prune(ctx.Context, ctx.Bool("running"), c.confirm(ctx))
+			}),
 		}),
 		c.define(spec{
 			name: "version", summary: "print the version", example: "devbox version",
@@ -59,7 +62,7 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-func (c *command) initProject(ctx *cli.Context, host *machine.Host) error {
+func (c *command) initProject(ctx *cli.Context, host *project.Host) error {
 	ref, err := boxRef(ctx, ctx.Args().First(), runtime.GOARCH)
 	if err != nil {
 		return err
@@ -86,7 +89,7 @@ func (c *command) initProject(ctx *cli.Context, host *machine.Host) error {
 	return err
 }
 
-func (c *command) doctor(ctx *cli.Context, host *machine.Host) error {
+func (c *command) doctor(ctx *cli.Context, host *project.Host) error {
 	here, _ := c.project(ctx) // outside a project there is none
 	findings, err := host.Doctor(ctx.Context, here)
 	if err != nil {

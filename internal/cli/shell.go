@@ -11,7 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"devbox/internal/machine"
+	"devbox/internal/project"
 	"devbox/internal/ui"
 	"devbox/templates"
 )
@@ -120,7 +120,7 @@ func (c *command) candidates(ctx *cli.Context, line parsed, kind string) []strin
 	return projectCandidates(p, kind)
 }
 
-func projectCandidates(p *machine.Project, kind string) (words []string) {
+func projectCandidates(p *project.Project, kind string) (words []string) {
 	switch kind {
 	case "MACHINE":
 		words = append(p.Names(), p.File.GroupNames()...)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"devbox/internal/machine"
+	"devbox/internal/project"
 )
 
 func (c *command) snapshotCommands() []*cli.Command {
@@ -14,19 +14,19 @@ func (c *command) snapshotCommands() []*cli.Command {
 		c.define(spec{
 			name: "save", arguments: named, least: 1, most: -1, summary: "save the disks, and a running machine's memory",
 			example: "devbox snapshot save clean", flags: []cli.Flag{switchFlag("force", "f", "replace a snapshot of that name")},
-			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
 				return p.SaveSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail(), ctx.Bool("force"))
 			}),
 		}),
 		c.define(spec{
 			name: "restore", arguments: named, least: 1, most: -1, summary: "go back to a snapshot", example: "devbox snapshot restore clean web",
-			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
 				return p.RestoreSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail())
 			}),
 		}),
 		c.define(spec{
 			name: "delete", arguments: named, least: 1, most: -1, summary: "remove a snapshot", example: "devbox snapshot delete clean",
-			run: c.inProject(func(ctx *cli.Context, p *machine.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
 				return p.DeleteSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail())
 			}),
 		}),
@@ -37,7 +37,7 @@ func (c *command) snapshotCommands() []*cli.Command {
 	)}
 }
 
-func (c *command) listSnapshots(ctx *cli.Context, p *machine.Project) error {
+func (c *command) listSnapshots(ctx *cli.Context, p *project.Project) error {
 	names, err := p.Select(ctx.Args().Slice())
 	if err != nil {
 		return err

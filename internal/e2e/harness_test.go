@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"devbox/internal/machine"
+	projects "devbox/internal/project"
 )
 
 // quickBoots spares a guest's later boots cloud-init, which is two thirds of their time, where it is not what is tested.
@@ -235,9 +235,9 @@ func (p *project) in(name, text string) string {
 	return strings.TrimSpace(p.must("ssh", name, "-c", text).stdout)
 }
 
-func (p *project) status(name string) machine.Status {
+func (p *project) status(name string) projects.Status {
 	p.t.Helper()
-	var all struct{ Machines []machine.Status }
+	var all struct{ Machines []projects.Status }
 	check(p.t, json.Unmarshal([]byte(p.must("status", "--json", name).stdout), &all))
 	return all.Machines[0]
 }

@@ -59,7 +59,9 @@ func TestLongLibvirtContract(t *testing.T) {
 	}
 	subject := libvirtSubject(t, images+"/bookworm.qcow2", "")
 	subject.Ready = func(t *testing.T, c *providertest.Case) {
-		conn, err := guest.Boot{Target: guest.TargetOf(c.Machine.Machine), Task: c.Machine.Task, Timeout: 10 * time.Minute}.Await(t.Context())
+		target := guest.TargetOf(c.Record)
+		target.Host, target.Port, target.Keys = c.Machine.Access.Host, c.Machine.Access.Port, []string{state.HomeAt(tester.devboxHome()).InsecureKeyPath()}
+		conn, err := guest.Boot{Transport: guest.SSH{}, Target: target, Task: c.Machine.Task, Timeout: 10 * time.Minute}.Await(t.Context())
 		check(t, err)
 		defer conn.Close()
 		check(t, conn.Run(t.Context(), guest.Command{Script: quickBoots}))

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,20 +13,29 @@ import (
 
 // Boot waits for a guest that is starting, says what it waits for, and names the cause when it fails.
 type Boot struct {
-	Target  Target
-	Task    *ui.Task
+	Transport Transport
+	Target    Target
+	Task      *ui.Task
+	// Timeout is a hard limit. With none, an observed guest has for as long as it makes progress.
 	Timeout time.Duration
 	// First marks a boot in which cloud-init must make the login.
 	First bool
-	// Console, if set, returns the serial console's text since the start, or an
-	// error when the guest can no longer come up.
-	Console func(context.Context) (string, error)
-	// Ready, if set, runs once logged in, within the time-out. It runs again if the guest reboots under it.
-	Ready func(context.Context, *Conn) error
+	// Observer is nil where the hypervisor shows nothing of a guest.
+	Observer Observer
+	// Ready, if set, runs once logged in, as part of the boot. It runs again if the guest reboots under it.
+	Ready func(context.Context, Runner) error
+}
+
+// Observer watches a guest from outside.
+type Observer interface {
+	// Console returns the serial console's text since the start, and an error when the guest can no longer come up.
+	Console(context.Context) (string, error)
+	Traffic(context.Context) (Traffic, error)
 }
 
 const (
 	consoleEvery = time.Second
+	trafficEvery = 5 * time.Second
 	// settleFor is how long a guest that has finished booting gets to accept the login.
 	settleFor = 20 * time.Second
 	// refusedPause keeps failed logins from adding up to a ban: OpenSSH 9.8 counts five seconds for each.
@@ -38,21 +48,27 @@ const (
 var errTimeout = errors.New("time-out")
 
 // Await returns a login to the ready guest.
-func (b Boot) Await(ctx context.Context) (*Conn, error) {
-	ctx, cancelTimeout := context.WithTimeoutCause(ctx, b.Timeout, errTimeout)
-	defer cancelTimeout()
+func (b Boot) Await(ctx context.Context) (Conn, error) {
+	if b.Observer == nil {
+		b.Timeout = cmp.Or(b.Timeout, waitingLimit)
+	}
 	ctx, fail := context.WithCancelCause(ctx)
-	w := &bootWatch{Boot: b, wait: b.Task.Wait("waiting for SSH"), last: ErrNoAnswer}
+	if b.Timeout > 0 {
+		defer time.AfterFunc(b.Timeout, func() { fail(errTimeout) }).Stop()
+	}
+	w := &bootWatch{Boot: b, wait: b.Task.Wait("waiting for SSH"), last: ErrNoAnswer, progress: newProgress()}
+	w.settledAt = time.Now()
 	defer w.wait.End()
 	var watching sync.WaitGroup
-	if b.Console != nil {
-		watching.Go(func() { fail(w.watchConsole(ctx)) })
+	if b.Observer != nil {
+		watching.Go(func() { fail(w.observe(ctx)) })
 	}
 	conn, err := w.login(ctx)
 	fail(nil)
 	watching.Wait()
 	if errors.Is(err, errTimeout) {
-		return nil, w.timedOut()
+		return nil, w.failure(fmt.Errorf("not ready after %s: still waiting for %s", w.Timeout, w.subject()),
+			"if the guest is only slow, raise boot_timeout; "+w.command("up")+" goes on waiting.")
 	}
 	return conn, err
 }
@@ -61,18 +77,20 @@ type bootWatch struct {
 	Boot
 	wait *ui.Wait
 
-	mu      sync.Mutex
-	console string
-	seen    reading
-	last    error // why the last login failed; nil while logged in
-	patient bool  // that login was given fullPatience
+	mu        sync.Mutex
+	console   string
+	seen      reading
+	settledAt time.Time
+	progress  progress
+	last      error // why the last login failed; nil while logged in
+	patient   bool  // that login was given fullPatience
 }
 
-func (w *bootWatch) login(ctx context.Context) (*Conn, error) {
+func (w *bootWatch) login(ctx context.Context) (Conn, error) {
 	start := time.Now()
 	for refusals := 0; ; {
 		patience := w.patience(time.Since(start))
-		conn, err := Dial(ctx, w.Target, patience)
+		conn, err := w.Transport.Dial(ctx, w.Target, patience)
 		if ctx.Err() == nil { // an attempt that was cut off says nothing of the guest
 			w.note(err, patience)
 		}
@@ -116,6 +134,9 @@ func (w *bootWatch) note(login error, patience time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.patient = patience == fullPatience
+	if !errors.Is(login, ErrSilent) { // even a closed port shows that the guest's kernel runs
+		w.progress.noteLife()
+	}
 	// A ban looks like silence, and must not hide the refusals that earned it.
 	if login == nil || w.last == nil || errors.Is(w.last, ErrNoAnswer) || !errors.Is(login, ErrNoAnswer) {
 		w.last = login
@@ -136,70 +157,100 @@ func (w *bootWatch) subject() string {
 	return w.seen.stage.String()
 }
 
-// watchConsole returns when the console shows that waiting is pointless.
-func (w *bootWatch) watchConsole(ctx context.Context) error {
-	var settledAt time.Time
-	var last string
-	for Sleep(ctx, consoleEvery) == nil {
-		text, err := w.Console(ctx)
+// observe returns when it sees that waiting is pointless.
+func (w *bootWatch) observe(ctx context.Context) error {
+	var previous string
+	for measured := time.Now(); Sleep(ctx, consoleEvery) == nil; {
+		if time.Since(measured) >= trafficEvery {
+			w.measure(ctx)
+			measured = time.Now()
+		}
+		text, err := w.Observer.Console(ctx)
 		if ctx.Err() != nil {
 			break
 		}
 		w.mu.Lock()
-		if text != "" && text != last {
-			last = text
+		if text != "" && text != previous {
+			previous = text
 			w.console = ui.Printable(text)
 			w.seen = readConsole(w.console)
+			w.progress.noteConsole(w.console)
 		}
 		w.wait.Set("waiting for " + w.subject())
-		seen, login, patient := w.seen, w.last, w.patient
+		err = w.judge(err)
 		w.mu.Unlock()
-		switch {
-		case login == nil:
-			settledAt = time.Time{}
-		case seen.fault != nil:
-			return w.failure(errors.New(seen.fault.cause), seen.fault.hint)
-		case err != nil:
-			return w.failure(err, "`devbox logs` shows the whole console.")
-		case !seen.settled:
-			settledAt = time.Time{}
-		case settledAt.IsZero():
-			settledAt = time.Now()
-		case patient && time.Since(settledAt) > w.grace(seen):
-			return w.bootedWithoutLogin(seen, login)
+		if err != nil {
+			return err
 		}
 	}
 	return context.Cause(ctx)
 }
 
+// measure gives up soon, since a hypervisor may hang with its guest.
+func (w *bootWatch) measure(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, trafficEvery)
+	defer cancel()
+	if traffic, err := w.Observer.Traffic(ctx); err == nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.progress.noteTraffic(traffic)
+	}
+}
+
+// judge returns why the boot has failed, or nil. Ended is the Observer's word on that. The caller holds mu.
+func (w *bootWatch) judge(ended error) error {
+	loggedIn := w.last == nil
+	if loggedIn || !w.seen.settled {
+		w.settledAt = time.Now()
+	}
+	switch still := w.progress.stillFor(); {
+	case w.Timeout == 0 && w.progress.onlyWaits():
+		return w.failure(fmt.Errorf("the guest has got no further for %s: still waiting for %s", waitingLimit, w.subject()),
+			w.seeLogs()+" "+w.command("up")+" goes on waiting, for as long as a boot_timeout allows.")
+	case loggedIn:
+		return nil
+	case w.seen.fault != nil:
+		return w.failure(errors.New(w.seen.fault.cause), fmt.Sprintf(w.seen.fault.hint, w.Target.Machine))
+	case ended != nil:
+		return w.failure(ended, cmp.Or(ui.HintOf(ended), w.seeLogs()))
+	case w.patient && w.seen.settled && time.Since(w.settledAt) > w.grace():
+		return w.bootedWithoutLogin()
+	case still > 0:
+		return w.failure(fmt.Errorf("the guest has stalled: its console, disk and network have stood still for %s, while waiting for %s", still, w.subject()),
+			w.seeLogs()+" "+w.command("up")+" goes on waiting. "+
+				"If it stays so, try another cpu_model or domain_type, and run "+w.command("rebuild")+".")
+	}
+	return nil
+}
+
 // grace is longer for a guest that owes no sign of cloud-init, since a login prompt can come well before sshd.
-func (w *bootWatch) grace(seen reading) time.Duration {
-	if seen.cloudInit || w.First {
+func (w *bootWatch) grace() time.Duration {
+	if w.seen.cloudInit || w.First {
 		return settleFor
 	}
-	return max(settleFor, w.Timeout/4)
+	return max(settleFor, cmp.Or(w.Timeout, waitingLimit)/4)
 }
 
-func (w *bootWatch) bootedWithoutLogin(seen reading, login error) error {
+func (w *bootWatch) bootedWithoutLogin() error {
 	switch {
-	case w.First && !seen.cloudInit:
+	case w.First && !w.seen.cloudInit:
 		return w.failure(errors.New("the guest booted, but cloud-init never ran, so it has no login"),
 			"use a cloud image, or give the box's own login in an ssh block: user, and private_key or password.")
-	case errors.Is(login, ErrNoAnswer):
+	case errors.Is(w.last, ErrNoAnswer):
 		return w.failure(errors.New("the guest booted, but sshd never started"),
-			"check that the box has an SSH server, and that nothing disables or blocks it. `devbox console` attaches to the guest.")
+			"check that the box has an SSH server, and that nothing disables or blocks it. "+
+				w.command("console")+" attaches to the guest.")
 	}
-	return w.failure(login, "check the ssh block, and that nothing changed that user's keys in the guest.")
+	return w.failure(w.last, "check the ssh block, and that nothing changed that user's keys in the guest.")
 }
 
-func (w *bootWatch) timedOut() error {
-	return w.failure(fmt.Errorf("not ready after %s: still waiting for %s", w.Timeout, w.subject()),
-		"if the guest is only slow, raise boot_timeout and run `devbox up` again.")
+func (w *bootWatch) command(name string) string {
+	return "`devbox " + name + " " + w.Target.Machine + "`"
 }
+
+func (w *bootWatch) seeLogs() string { return w.command("logs") + " shows the whole console." }
 
 func (w *bootWatch) failure(cause error, hint string) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	err := &ui.Error{Err: cause, Hint: hint}
 	if w.console != "" {
 		err.Detail = "The console's last lines:\n" + ui.LastLines(w.console, consoleLines)

@@ -12,15 +12,23 @@ import (
 )
 
 func bootOf(target Target) Boot {
-	return Boot{Target: target, Task: ui.Discard().Task("web"), Timeout: patience}
+	return Boot{Transport: SSH{}, Target: target, Task: ui.Discard().Task("web"), Timeout: patience}
 }
+
+type fixedConsole struct {
+	text string
+	err  error
+}
+
+func (c fixedConsole) Console(context.Context) (string, error) { return c.text, c.err }
+func (fixedConsole) Traffic(context.Context) (Traffic, error)  { return Traffic{}, nil }
 
 func TestBootOutlastsARefusalAndAReboot(t *testing.T) {
 	t.Parallel()
 	s := serve(t, t.TempDir())
 	s.refusals.Store(1)
 	boot, tries := bootOf(s.target), 0
-	boot.Ready = func(ctx context.Context, c *Conn) error {
+	boot.Ready = func(ctx context.Context, c Runner) error {
 		if tries++; tries == 1 {
 			return c.Run(ctx, Command{Script: endless, Stdout: onOutput(s.drop)})
 		}
@@ -35,10 +43,10 @@ func TestBootOutlastsARefusalAndAReboot(t *testing.T) {
 	}
 }
 
-func TestBootEndsAtWhatWaitingCannotMend(t *testing.T) {
+func TestBootEndsAtWhatWaitingCannotFix(t *testing.T) {
 	s := serve(t, t.TempDir())
 	boot, broken := bootOf(s.target), errors.New("cloud-init failed")
-	boot.Ready = func(context.Context, *Conn) error { return broken }
+	boot.Ready = func(context.Context, Runner) error { return broken }
 	if _, err := boot.Await(t.Context()); !errors.Is(err, broken) {
 		t.Errorf("a failure of Ready: got %v", err)
 	}
@@ -60,7 +68,7 @@ func TestBootNamesWhatTheConsoleShows(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
 			boot := bootOf(silent(t))
-			boot.Console = func(context.Context) (string, error) { return test.text, test.err }
+			boot.Observer = fixedConsole{test.text, test.err}
 			_, err := boot.Await(t.Context())
 			failure, ok := errors.AsType[*ui.Error](err)
 			if !ok || !strings.Contains(err.Error(), want) || failure.Hint == "" {
@@ -127,8 +135,8 @@ func TestBootExplainsAGuestWithNoLogin(t *testing.T) {
 		{finishedText, ErrNoAnswer, "sshd never started"},
 		{finishedText, ErrRefused, "refuses the login"},
 	} {
-		w := &bootWatch{Boot: Boot{First: true}}
-		if err := w.bootedWithoutLogin(readConsole(test.console), test.login); !strings.Contains(err.Error(), test.want) || ui.HintOf(err) == "" {
+		w := &bootWatch{Boot: Boot{First: true}, seen: readConsole(test.console), last: test.login}
+		if err := w.bootedWithoutLogin(); !strings.Contains(err.Error(), test.want) || ui.HintOf(err) == "" {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
 	}

@@ -43,19 +43,18 @@ func AwaitCloudInit(ctx context.Context, r Runner) (CloudInit, error) {
 		return CloudInit{}, fmt.Errorf("cloud-init's status cannot be read: %w", err)
 	}
 	result := CloudInit{Ran: true}
-	var faults []string
+	var failures []string
 	for _, stage := range []cloudInitStage{status.V1.Local, status.V1.Init, status.V1.Config, status.V1.Final} {
-		faults = append(faults, stage.Errors...)
+		failures = append(failures, stage.Errors...)
 		for _, warning := range stage.Recoverable["WARNING"] {
 			if warning = ui.Printable(warning); !slices.Contains(result.Warnings, warning) {
 				result.Warnings = append(result.Warnings, warning)
 			}
 		}
 	}
-	if len(faults) == 0 {
+	if len(failures) == 0 {
 		return result, nil
 	}
 	log, _ := newScript("cloud-init").call("show_cloud_init").output(ctx, r, true)
-	return result, ui.Errorf("cloud-init failed: %s", strings.Join(faults, "; ")).WithDetail(log).
-		WithHint("mend cloud_init and run `devbox rebuild`. `devbox ssh` works meanwhile; see /var/log/cloud-init-output.log.")
+	return result, ui.Errorf("cloud-init failed: %s", strings.Join(failures, "; ")).WithDetail(log)
 }

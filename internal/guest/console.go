@@ -41,13 +41,14 @@ type reading struct {
 
 // bootFault is a console message after which no boot goes on.
 type bootFault struct {
-	sign        *regexp.Regexp
-	cause, hint string
+	sign  *regexp.Regexp
+	cause string
+	hint  string // a format for the machine's name
 }
 
 const (
-	moreMemory    = "raise memory in the Devfile, then run `devbox rebuild`."
-	checkTheImage = "check that the box is a whole, bootable image for this architecture."
+	moreMemory    = "raise memory in the Devfile, then run `devbox rebuild %[1]s`."
+	checkTheImage = "check that the box is a whole, bootable image for this architecture. `devbox logs %[1]s` shows the whole console."
 )
 
 var bootFaults = []bootFault{
@@ -57,7 +58,7 @@ var bootFaults = []bootFault{
 	},
 	{
 		regexp.MustCompile(`does not support x86-64-v\d`),
-		"the guest needs a newer CPU model", "leave cpu_model out of the Devfile, then run `devbox rebuild`.",
+		"the guest needs a newer CPU model", "leave cpu_model out of the Devfile, then run `devbox rebuild %[1]s`.",
 	},
 	{
 		regexp.MustCompile(`Kernel panic - not syncing`),
@@ -65,16 +66,16 @@ var bootFaults = []bootFault{
 	},
 	{
 		regexp.MustCompile(`No bootable device`),
-		"the BIOS found no bootable disk", `if the box needs UEFI, set firmware = "uefi" and run ` + "`devbox rebuild`; otherwise " + checkTheImage,
+		"the BIOS found no bootable disk", `if the box needs UEFI, set firmware = "uefi" and run ` + "`devbox rebuild %[1]s`; otherwise " + checkTheImage,
 	},
 	{
 		regexp.MustCompile(`No bootable option or device|UEFI Interactive Shell|Start PXE over IPv`),
-		"the UEFI firmware found no bootable disk", `if the box needs BIOS, set firmware = "bios" and run ` + "`devbox rebuild`; otherwise " + checkTheImage,
+		"the UEFI firmware found no bootable disk", `if the box needs BIOS, set firmware = "bios" and run ` + "`devbox rebuild %[1]s`; otherwise " + checkTheImage,
 	},
 	{regexp.MustCompile(`grub rescue>|Minimal BASH-like line editing`), "the boot loader found no system to start", checkTheImage},
 	{
 		regexp.MustCompile(`You are in emergency mode|\(initramfs\) |Entering emergency mode`),
-		"the guest could not mount its file systems, and stopped in an emergency shell", "`devbox console` attaches to that shell.",
+		"the guest could not mount its file systems, and stopped in an emergency shell", "`devbox console %[1]s` attaches to that shell.",
 	},
 }
 

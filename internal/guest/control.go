@@ -50,16 +50,10 @@ func power(ctx context.Context, r Runner, command string) error {
 	return nil
 }
 
-// Reboot asks the guest to restart and closes the login. It returns the id of the boot that is ending.
-func (c *Conn) Reboot(ctx context.Context) (bootID string, err error) {
-	if bootID, err = c.BootID(ctx); err != nil {
-		return "", err
-	}
-	defer c.Close()
-	return bootID, power(ctx, c, "reboot")
-}
+// Reboot asks the guest's own init to restart.
+func Reboot(ctx context.Context, r Runner) error { return power(ctx, r, "reboot") }
 
 // BootID differs after every boot.
-func (c *Conn) BootID(ctx context.Context) (string, error) {
-	return newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, c, false)
+func BootID(ctx context.Context, r Runner) (string, error) {
+	return newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, r, false)
 }

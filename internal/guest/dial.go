@@ -20,10 +20,11 @@ import (
 
 // Target is a guest's SSH server, and what logs in to it.
 type Target struct {
-	Host  string
-	Port  int
-	Proxy []string // a command whose input and output lead to Host
-	User  string
+	Machine string // for hints
+	Host    string
+	Port    int
+	Proxy   []string // a command whose input and output lead to Host
+	User    string
 
 	Keys     []string // paths of private keys, tried in order
 	Password string
@@ -36,7 +37,7 @@ type Target struct {
 // TargetOf is the machine's login once first contact is over.
 func TargetOf(m *state.Machine) Target {
 	return Target{
-		Host: m.Login.Host, Port: m.Login.Port, Proxy: m.Login.Proxy, User: m.Login.User,
+		Machine: m.Name, Host: m.Login.Host, Port: m.Login.Port, Proxy: m.Login.Proxy, User: m.Login.User,
 		Keys: []string{m.KeyPath()}, KnownHosts: m.KnownHostsPath(),
 	}
 }
@@ -44,6 +45,8 @@ func TargetOf(m *state.Machine) Target {
 var (
 	// ErrNoAnswer means that no SSH server spoke.
 	ErrNoAnswer = errors.New("no SSH server answers")
+	// ErrSilent is the ErrNoAnswer in which the port was not even said to be closed.
+	ErrSilent = fmt.Errorf("%w", ErrNoAnswer)
 	// ErrRefused means that the server is there but did not let the user in.
 	ErrRefused = errors.New("the SSH server refuses the login")
 	// ErrHostKey means that the server is not the one that was pinned.
@@ -57,14 +60,14 @@ const (
 	keepaliveLimit = 2 * time.Minute
 )
 
-// Conn is a login to a guest.
-type Conn struct {
-	client *ssh.Client
+// client implements Conn.
+type client struct {
+	ssh    *ssh.Client
 	closed chan struct{}
 }
 
-// Dial makes one attempt to log in, and gives the server patience to say its first word.
-func Dial(ctx context.Context, t Target, patience time.Duration) (*Conn, error) {
+// Dial implements Transport.
+func (SSH) Dial(ctx context.Context, t Target, patience time.Duration) (Conn, error) {
 	check := hostCheck{target: t}
 	config, err := check.clientConfig()
 	if err != nil {
@@ -82,8 +85,8 @@ func Dial(ctx context.Context, t Target, patience time.Duration) (*Conn, error) 
 		return nil, check.explain(ctx, err)
 	}
 	_ = link.SetDeadline(time.Time{})
-	c := &Conn{client: ssh.NewClient(conn, channels, requests), closed: make(chan struct{})}
-	go func() { _ = c.client.Wait(); close(c.closed) }()
+	c := &client{ssh: ssh.NewClient(conn, channels, requests), closed: make(chan struct{})}
+	go func() { _ = c.ssh.Wait(); close(c.closed) }()
 	go c.keepAlive()
 	if len(check.pinned) == 0 {
 		if err := Pin(t.KnownHosts, check.seen); err != nil {
@@ -129,6 +132,9 @@ func (t Target) open(ctx context.Context, patience time.Duration) (net.Conn, err
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	if os.IsTimeout(err) {
+		return nil, fmt.Errorf("%w at %s", ErrSilent, t.address())
+	}
 	return nil, fmt.Errorf("%w at %s", ErrNoAnswer, t.address())
 }
 
@@ -152,7 +158,7 @@ func (h *hostCheck) clientConfig() (config *ssh.ClientConfig, err error) {
 		return nil, err
 	}
 	if len(h.pinned) == 0 && !t.PinFirst {
-		return nil, ui.Errorf("%s pins no host key", t.KnownHosts).WithHint("restore that file, or run `devbox rebuild`.")
+		return nil, ui.Errorf("%s pins no host key", t.KnownHosts).WithHint("restore that file, or run `devbox rebuild %s`.", t.Machine)
 	}
 	config = &ssh.ClientConfig{User: t.User, HostKeyCallback: h.verify}
 	// Post-quantum exchanges cost an emulated guest most of a second.
@@ -195,7 +201,8 @@ func (h *hostCheck) explain(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	case errors.Is(err, ErrHostKey), mismatch != nil && mismatch.What == "host key":
 		return ui.Errorf("%w", ErrHostKey).WithHint(
-			"if you changed it yourself, write `* %s` as the only line of %s. `devbox rebuild` makes a new machine.", h.seen, h.target.KnownHosts)
+			"if you changed it yourself, write `* %s` as the only line of %s. `devbox rebuild %s` makes a new machine.",
+			h.seen, h.target.KnownHosts, h.target.Machine)
 	case h.seen != "":
 		return fmt.Errorf("%w of user %s", ErrRefused, h.target.User)
 	}
@@ -241,7 +248,7 @@ func readPins(knownHosts string) ([]ssh.PublicKey, error) {
 }
 
 // keepAlive ends a connection whose other end has gone without a word.
-func (c *Conn) keepAlive() {
+func (c *client) keepAlive() {
 	for {
 		select {
 		case <-c.closed:
@@ -249,14 +256,9 @@ func (c *Conn) keepAlive() {
 		case <-time.After(keepaliveEvery):
 		}
 		limit := time.AfterFunc(keepaliveLimit, c.Close)
-		_, _, _ = c.client.SendRequest("keepalive@openssh.com", true, nil)
+		_, _, _ = c.ssh.SendRequest("keepalive@openssh.com", true, nil)
 		limit.Stop()
 	}
 }
 
-// Close ends the login. A nil Conn is already closed.
-func (c *Conn) Close() {
-	if c != nil {
-		_ = c.client.Close()
-	}
-}
+func (c *client) Close() { _ = c.ssh.Close() }

@@ -13,8 +13,10 @@ import (
 )
 
 func tryDial(t *testing.T, target Target) error {
-	conn, err := Dial(t.Context(), target, patience)
-	conn.Close()
+	conn, err := (SSH{}).Dial(t.Context(), target, patience)
+	if err == nil {
+		conn.Close()
+	}
 	return err
 }
 
@@ -90,7 +92,7 @@ func TestDialCredentials(t *testing.T) {
 
 func TestDialASilentPort(t *testing.T) {
 	target := silent(t)
-	if _, err := Dial(t.Context(), target, time.Millisecond); !errors.Is(err, ErrNoAnswer) {
+	if _, err := (SSH{}).Dial(t.Context(), target, time.Millisecond); !errors.Is(err, ErrNoAnswer) {
 		t.Errorf("got %v", err)
 	}
 	if target.Answers(t.Context(), time.Millisecond) || !serve(t, t.TempDir()).target.Answers(t.Context(), patience) {
@@ -98,7 +100,7 @@ func TestDialASilentPort(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Dial(ctx, target, patience); !errors.Is(err, context.Canceled) {
+	if _, err := (SSH{}).Dial(ctx, target, patience); !errors.Is(err, context.Canceled) {
 		t.Errorf("interrupted: got %v", err)
 	}
 }

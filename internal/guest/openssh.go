@@ -1,14 +1,10 @@
 package guest
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"strconv"
 	"strings"
-	"syscall"
-	"time"
 
 	"devbox/internal/ui"
 )
@@ -81,49 +77,4 @@ func FindOpenSSH() (string, error) {
 func (t Target) arguments(more []Option, flags ...string) []string {
 	arguments := append([]string{"-F", "/dev/null"}, Flags(append(t.Options(), more...))...)
 	return append(append(arguments, flags...), "--", t.Host)
-}
-
-// Session is a shell, or one command, run through OpenSSH on the user's streams.
-type Session struct {
-	Target       Target
-	Command      string  // empty for a shell
-	Shared       *Shared // used if it is open
-	Terminal     bool
-	ForwardAgent bool
-}
-
-// Run returns an *ExitError with the command's status, or with 255 if ssh could not connect.
-func (s Session) Run(ctx context.Context, u *ui.UI) error {
-	ssh, err := FindOpenSSH()
-	if err != nil {
-		return err
-	}
-	options := []Option{{"ConnectTimeout", "30"}}
-	if s.Shared != nil {
-		options = append(options, Option{"ControlPath", s.Shared.socket})
-	}
-	if s.ForwardAgent {
-		options = append(options, Option{"ForwardAgent", "yes"})
-	}
-	flag := "-T"
-	if s.Terminal {
-		flag = "-t"
-	}
-	arguments := s.Target.arguments(options, flag)
-	if s.Command != "" {
-		arguments = append(arguments, s.Command)
-	}
-	return Attach(exec.CommandContext(ctx, ssh, arguments...), u)
-}
-
-// Attach runs a command, made with a context, on the user's streams. Its failure is an *ExitError.
-func Attach(command *exec.Cmd, u *ui.UI) error {
-	command.Stdin, command.Stdout, command.Stderr = u.In, u.Out, u.Err
-	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) } // so that it restores the terminal
-	command.WaitDelay = time.Second
-	err := command.Run()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return &ExitError{Status: exit.ExitCode() & 0xff}
-	}
-	return err
 }

@@ -43,7 +43,7 @@ func TestOpenSSHReadsAwkwardPaths(t *testing.T) {
 
 func session(t *testing.T, target Target, command string) (string, error) {
 	var out strings.Builder
-	err := Session{Target: target, Command: command}.Run(t.Context(), ui.New(strings.NewReader(""), &out, &out))
+	err := master{target: target, socket: "none"}.Attach(t.Context(), Session{Command: command}, ui.New(strings.NewReader(""), &out, &out))
 	return out.String(), err
 }
 
@@ -77,8 +77,8 @@ func TestOpenSSHRunsAnAwkwardProxy(t *testing.T) {
 
 func TestSharedRun(t *testing.T) {
 	dir := t.TempDir()
-	shared := Shared{socket: filepath.Join(dir, "s"), lock: filepath.Join(dir, "lock")}
-	must(t, shared.Open(t.Context(), serve(t, dir).target))
+	shared := master{target: serve(t, dir).target, socket: filepath.Join(dir, "s"), lock: filepath.Join(dir, "lock")}
+	must(t, shared.Open(t.Context()))
 	defer shared.Close(t.Context())
 
 	// The command ends while its input stays open.

@@ -28,11 +28,6 @@ type Command struct {
 	Stdout, Stderr io.Writer
 }
 
-// Runner runs commands in a guest. A status other than zero gives an *ExitError.
-type Runner interface {
-	Run(ctx context.Context, c Command) error
-}
-
 // ExitError is a command's failure.
 type ExitError struct {
 	Status int
@@ -88,12 +83,12 @@ func (c Command) Line() string {
 }
 
 // Run implements Runner.
-func (c *Conn) Run(ctx context.Context, command Command) error {
+func (c *client) Run(ctx context.Context, command Command) error {
 	var stderr tail
 	done := make(chan error, 1)
 	started := make(chan *ssh.Session, 1)
 	go func() {
-		session, err := c.client.NewSession()
+		session, err := c.ssh.NewSession()
 		if err != nil {
 			done <- err
 			return

@@ -102,9 +102,9 @@ func (s *server) drop() {
 	}
 }
 
-func (s *server) login(t *testing.T) *Conn {
+func (s *server) login(t *testing.T) Conn {
 	t.Helper()
-	conn, err := Dial(t.Context(), s.target, patience)
+	conn, err := SSH{}.Dial(t.Context(), s.target, patience)
 	must(t, err)
 	t.Cleanup(conn.Close)
 	return conn

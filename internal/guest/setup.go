@@ -104,6 +104,10 @@ func (s Setup) FirstBoot() string {
 // cannotMount is the status with which the share function gives up.
 const cannotMount = 65
 
+// ErrNoMountDriver is why Apply could not mount a folder.
+var ErrNoMountDriver = errors.New("the guest's kernel lacks the driver for what this hypervisor offers " +
+	"(virtiofs on a system daemon, 9p on an older session daemon)")
+
 // Apply brings the guest in line. With an Owner, log in again afterwards.
 func (s Setup) Apply(ctx context.Context, r Runner) error {
 	script := newScript(setupLibraries...)
@@ -112,8 +116,7 @@ func (s Setup) Apply(ctx context.Context, r Runner) error {
 	}
 	err := s.addTo(script).run(ctx, r, true, "setting up names, interfaces and mounts")
 	if exit, ok := errors.AsType[*ExitError](err); ok && exit.Status == cannotMount {
-		return ui.Errorf("%s: the guest's kernel lacks the driver for what this hypervisor offers (virtiofs on a system daemon, 9p on an older session daemon)", exit.Stderr).
-			WithHint("use type = \"sync\" for this folder, which works in every guest, and run `devbox reload`.")
+		return fmt.Errorf("%s: %w", exit.Stderr, ErrNoMountDriver)
 	}
 	return err
 }

@@ -13,58 +13,76 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
-// Shared is the connection that OpenSSH keeps open between commands for one machine.
-type Shared struct{ socket, lock string }
-
-// sharedIdle is how long an unused shared connection stays open.
-const sharedIdle = "10m"
-
-// SharedOf names the machine's shared connection. A rebuilt machine has a new stamp, and so never meets the old one.
-func SharedOf(m *state.Machine) (Shared, error) {
-	dir, err := state.SocketDir()
-	return Shared{filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine), m.Path("ssh.lock")}, err
+// master is a connection that OpenSSH keeps open in the background. It implements Shared.
+type master struct {
+	target       Target
+	socket, lock string
 }
 
-// AnsiblePath is the ControlPath for Ansible's own connections, which Close ends too.
-func (s Shared) AnsiblePath() string { return s.socket + "-%r" }
+const (
+	// masterIdle is how long an unused master stays open.
+	masterIdle = "10m"
+	// seatsPerMaster is half of the ten sessions that sshd allows a connection, since each may need a second to end it.
+	seatsPerMaster = 5
+	// sshFailed is the status with which OpenSSH reports a failure of its own.
+	sshFailed = 255
+)
 
-// Alive reports whether the connection is open.
-func (s Shared) Alive() bool {
-	conn, err := net.DialTimeout("unix", s.socket, time.Second)
+// socketOf follows the stamp, so a rebuilt machine never meets the old one's connection.
+func socketOf(m *state.Machine) (string, error) {
+	dir, err := state.SocketDir()
+	return filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine), err
+}
+
+// AnsibleControlPath is the ControlPath for Ansible's own connections, which end with the machine's Shared login.
+func AnsibleControlPath(m *state.Machine) (string, error) {
+	socket, err := socketOf(m)
+	return socket + "-%r", err
+}
+
+// Shared implements Transport.
+func (SSH) Shared(m *state.Machine) (Shared, error) {
+	socket, err := socketOf(m)
+	return master{TargetOf(m), socket, m.Path("ssh.lock")}, err
+}
+
+func (m master) Alive() bool {
+	conn, err := net.DialTimeout("unix", m.socket, time.Second)
 	if err == nil {
 		_ = conn.Close()
 	}
 	return err == nil
 }
 
-// Open logs in and leaves the connection open in the background.
-func (s Shared) Open(ctx context.Context, t Target) error {
+func (m master) Open(ctx context.Context) error {
 	ssh, err := FindOpenSSH()
-	if err != nil {
+	if err != nil || m.Alive() {
 		return err
 	}
 	// Of two that raced, the loser would linger as a connection that nobody can use or close.
-	lock := flock.New(s.lock)
+	// And sshd drops some of many logins at once.
+	lock := flock.New(m.lock)
 	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err == nil {
 		defer func() { _ = lock.Unlock() }()
 	}
-	if s.Alive() {
+	if m.Alive() {
 		return nil
 	}
 	// The master outlives this process, so it must hold none of its pipes.
-	log, err := os.CreateTemp(filepath.Dir(s.socket), "log")
+	log, err := os.CreateTemp(filepath.Dir(m.socket), "log")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
 	_ = os.Remove(log.Name())
-	command := exec.CommandContext(ctx, ssh, t.arguments([]Option{
-		{"ControlMaster", "auto"}, {"ControlPath", s.socket}, {"ControlPersist", sharedIdle},
+	command := exec.CommandContext(ctx, ssh, m.target.arguments([]Option{
+		{"ControlMaster", "auto"}, {"ControlPath", m.socket}, {"ControlPersist", masterIdle},
 		{"ConnectTimeout", "10"}, {"BatchMode", "yes"},
 	}, "-N", "-f")...)
 	command.Stderr, command.Dir = log, "/"
@@ -75,28 +93,48 @@ func (s Shared) Open(ctx context.Context, t Target) error {
 	return nil
 }
 
-// Close ends the machine's shared connections, and the commands on them. Do it
-// whenever the guest is about to forget them, or its answer to a login changes.
-func (s Shared) Close(ctx context.Context) { s.control(ctx, "exit") }
+// takeSeat returns a master that has room for one more session: this one, or else a further one.
+// A seat is a lock on one byte of a file, so it is freed however its holder ends.
+func (m master) takeSeat(ctx context.Context) (seated master, leave func()) {
+	file, err := os.OpenFile(m.lock, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return m, func() {}
+	}
+	seat := unix.Flock_t{Type: unix.F_WRLCK, Len: 1}
+	for errors.Is(unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &seat), unix.EAGAIN) {
+		seat.Start++
+	}
+	if number := seat.Start / seatsPerMaster; number > 0 {
+		m.socket += fmt.Sprint(".", number)
+		_ = m.Open(ctx) // the session says so if there is no way in
+	}
+	return m, func() { _ = file.Close() }
+}
 
-// Retire lets the commands on the shared connections finish, and makes later ones log in anew.
-func (s Shared) Retire(ctx context.Context) { s.control(ctx, "stop") }
+func (m master) Close(ctx context.Context) { m.control(ctx, "exit") }
 
-func (s Shared) control(ctx context.Context, verb string) {
+func (m master) Retire(ctx context.Context) { m.control(ctx, "stop") }
+
+func (m master) control(ctx context.Context, verb string) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	sockets, _ := filepath.Glob(s.socket + "*")
+	sockets, _ := filepath.Glob(m.socket + "*")
 	for _, socket := range sockets {
 		_ = exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", socket, "-O", verb, "guest").Run()
 		_ = os.Remove(socket)
 	}
 }
 
-// sshFailed is the status with which OpenSSH reports a fault of its own.
-const sshFailed = 255
+func (m master) Run(ctx context.Context, c Command) error {
+	m, leave := m.takeSeat(ctx)
+	defer leave()
+	return seat{m.socket}.Run(ctx, c)
+}
 
-// Run implements Runner over the open connection.
-func (s Shared) Run(ctx context.Context, c Command) error {
+// seat is a Runner for the holder of a seat.
+type seat struct{ socket string }
+
+func (s seat) Run(ctx context.Context, c Command) error {
 	var stderr tail
 	// With no connection to share, the proxy fails, and ssh with it.
 	command := exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", s.socket, "-o", "ProxyCommand=false", "-T", "guest", c.Line())

@@ -30,7 +30,7 @@ const logoutTime = 700 * time.Millisecond
 
 // PrepareTemplate readies a booted guest to be saved and copied, and closes conn.
 // From then on it answers no login until its seed disk starts with an Identity's Message.
-func PrepareTemplate(ctx context.Context, conn *Conn, user string) error {
+func PrepareTemplate(ctx context.Context, conn Conn, user string) error {
 	err := templateScript(user).run(ctx, conn, true, "preparing the guest")
 	if conn.Close(); err != nil {
 		return err
@@ -87,24 +87,15 @@ func (id Identity) Message() ([]byte, error) {
 	return message.Bytes(), err
 }
 
-// AwaitIdentity returns once a restored copy lets the target in under its own
-// keys. It leaves that login open as the shared connection, for the user's first command.
-func AwaitIdentity(ctx context.Context, t Target, shared Shared, console func() (string, error)) error {
-	login := func() error { return shared.Open(ctx, t) }
-	if _, err := FindOpenSSH(); err != nil {
-		login = func() error {
-			conn, err := Dial(ctx, t, 10*time.Second)
-			conn.Close()
-			return err
-		}
-	}
-	for start := time.Now(); login() != nil; {
-		text, err := console()
+// AwaitIdentity returns once a restored copy accepts a login under its own keys.
+func AwaitIdentity(ctx context.Context, login func(context.Context) error, console func(context.Context) (string, error)) error {
+	for start := time.Now(); login(ctx) != nil; {
+		text, err := console(ctx)
 		if err == nil && strings.Contains(text, identityFailure) {
 			err = errors.New(ui.LastLines(text, 1))
 		}
 		if err == nil {
-			err = Sleep(ctx, min(time.Since(start)/20, time.Second))
+			err = Sleep(ctx, min(10*time.Millisecond+time.Since(start)/20, time.Second))
 		}
 		if err != nil {
 			return err

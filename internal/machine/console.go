@@ -12,60 +12,83 @@ import (
 	"devbox/internal/ui"
 )
 
-// console returns a machine's serial port.
-func (p *Project) console(ctx context.Context, selector string) (*vm, provider.Console, provider.State, error) {
-	name, err := p.one(selector)
-	if err != nil {
-		return nil, nil, provider.Unknown, err
-	}
-	v := p.vm(name)
-	now, err := v.inspect(ctx)
-	if err == nil && now == provider.NotCreated {
-		err = v.notCreated()
-	}
-	var console provider.Console
-	if err == nil {
-		console, err = capability[provider.Console](v, "show a console; use the cluster's own web interface")
-	}
-	return v, console, now, v.blame(err)
+func (m *Machine) console() (provider.Console, error) {
+	return ability[provider.Console](m, "show a console; use the cluster's own web interface")
 }
 
-// Console attaches the user's terminal to the serial port.
-func (p *Project) Console(ctx context.Context, selector string) error {
-	v, console, now, err := p.console(ctx, selector)
+// AttachConsole joins the user's terminal to the serial port.
+func (m *Machine) AttachConsole(ctx context.Context, u *ui.UI) error {
+	console, err := m.console()
 	if err != nil {
 		return err
 	}
-	if err := v.requireRunning(now); err != nil {
-		return v.blame(err)
-	}
-	if !p.UI.Interactive() {
-		return UsageError{ui.Errorf("the console needs a terminal").WithHint("`devbox logs` prints its output.")}
-	}
-	return console.AttachConsole(ctx, v.machine(), p.UI)
+	return console.AttachConsole(ctx, m.value(), u)
 }
 
 const followEvery = 500 * time.Millisecond
 
 // Logs prints the console's output since the machine last started. With follow it goes on until the machine stops.
-func (p *Project) Logs(ctx context.Context, selector string, follow bool) error {
-	v, console, _, err := p.console(ctx, selector)
+func (s Slot) Logs(ctx context.Context, w io.Writer, follow bool) error {
+	m, err := s.load(ctx)
+	if err != nil {
+		return err
+	}
+	// Unlike Peek, this accepts a machine that is still being created.
+	if err := m.inspect(ctx); err != nil {
+		return err
+	}
+	if m.isGone() {
+		return s.notCreated()
+	}
+	console, err := m.console()
 	if err != nil {
 		return err
 	}
 	for shown := ""; ; {
-		raw, err := console.ConsoleLog(ctx, v.machine())
+		text, err := console.ConsoleLog(ctx, m.value())
 		stopped := errors.Is(err, provider.ErrNotRunning)
 		if err != nil && !stopped {
-			return v.blame(err)
-		}
-		// If it no longer starts with what was shown, the log has begun anew.
-		if _, err := io.WriteString(p.UI.Out, ui.Printable(strings.TrimPrefix(raw, shown))); err != nil || !follow || stopped {
 			return err
 		}
-		shown = raw
+		// If it no longer starts with what was shown, the log has begun anew.
+		if _, err := io.WriteString(w, ui.Printable(strings.TrimPrefix(text, shown))); err != nil || !follow || stopped {
+			return err
+		}
+		shown = text
 		if err := guest.Sleep(ctx, followEvery); err != nil {
 			return err
 		}
 	}
+}
+
+// observer returns nil if the hypervisor shows no console. It works on a copy, since the record changes during a boot.
+func (m *Machine) observer() guest.Observer {
+	console, err := m.console()
+	if err != nil {
+		return nil
+	}
+	record := *m.record
+	copied := Machine{slot: m.slot, task: m.task, record: &record}
+	return observer{console, copied.value()}
+}
+
+// consoleText is empty if the hypervisor shows no console.
+func (m *Machine) consoleText(ctx context.Context) (string, error) {
+	if o := m.observer(); o != nil {
+		return o.Console(ctx)
+	}
+	return "", nil
+}
+
+type observer struct {
+	console provider.Console
+	machine provider.Machine
+}
+
+func (o observer) Console(ctx context.Context) (string, error) {
+	return o.console.ConsoleLog(ctx, o.machine)
+}
+
+func (o observer) Traffic(ctx context.Context) (guest.Traffic, error) {
+	return o.console.Traffic(ctx, o.machine)
 }

@@ -3,10 +3,11 @@ package machine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"devbox/internal/box"
+	"devbox/internal/checkpoint"
 	"devbox/internal/cloudinit"
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
@@ -21,165 +22,213 @@ const (
 	vagrantLogin = "vagrant"
 )
 
-// preflight checks a machine that is about to be created, so that its faults show before any machine is.
-func (v *vm) preflight(ctx context.Context) error {
-	if v.unreadable != nil || v.record.Exists() {
-		if override := v.p.override; override != "" && v.record != nil && override != v.record.Provider {
-			return UsageError{ui.Errorf("it already exists on %s", v.record.Provider).WithHint("destroy it first, or leave --provider out.")}
-		}
-		return nil
-	}
-	if _, err := v.recover(ctx); err != nil {
-		return err
-	}
-	return v.checkNew(ctx)
+// Declared is a machine as the Devfile describes it.
+type Declared struct {
+	Config  *devfile.Machine
+	Kind    provider.Kind
+	Options provider.Options
+	// Spec has the addresses that the project has assigned.
+	Spec state.Spec
+	// Place is where it would be made.
+	Place    func() (Place, error)
+	Box      box.Ref
+	LockFile func() (*box.LockFile, error)
 }
 
-// checkNew asks the provider whether it could make the machine as the Devfile now describes it.
-func (v *vm) checkNew(ctx context.Context) error {
-	draft, err := v.draft(ctx)
-	if err != nil {
-		return err
-	}
-	// The ports that the project's machines hold now are theirs to give up.
-	config := *v.config
-	config.Ports = slices.DeleteFunc(slices.Clone(config.Ports), func(port devfile.Port) bool { return v.record != nil && v.p.holdsPort(port.Host) })
-	return draft.hv.Check(ctx, draft.machine(), &provider.Blueprint{Config: &config, Options: v.p.choices[v.name].options})
+// BringsLogin reports whether a guest has a login of its own, whatever its box is, and gets none from a seed.
+func BringsLogin(m *devfile.Machine, options provider.Options) bool {
+	unseeded, ok := options.(provider.Unseeded)
+	return ok && unseeded.OwnLogin() || m.SSH.PrivateKey != "" || m.SSH.Password != ""
 }
 
-func (p *Project) holdsPort(host int) bool {
-	for _, r := range p.existing {
-		if r != nil && slices.ContainsFunc(r.Spec.Ports, func(port state.Port) bool { return r.HostPorts[port.Name] == host }) {
-			return true
-		}
-	}
-	return false
+// draft is a machine that is being made. Its record is not saved at first.
+type draft struct {
+	*Machine
+	declared Declared
+	image    *box.Image // nil if it needs no box, or has not fetched it yet
 }
 
-// draft is the machine with a new record that is not yet saved.
-func (v *vm) draft(ctx context.Context) (*vm, error) {
-	at, err := v.p.newPlace(v.p.choices[v.name].kind.Name)
+func (s Slot) draft(ctx context.Context, d Declared) (*draft, error) {
+	at, err := d.Place()
 	if err != nil {
 		return nil, err
 	}
-	draft := &vm{p: v.p, name: v.name, config: v.config, task: v.task, record: v.p.record.NewMachine(v.name), changed: true}
-	draft.record.Provider, draft.record.Endpoint = at.provider, at.endpoint
-	draft.record.Spec, draft.record.Firmware = v.p.wanted(v.config), v.config.Firmware
-	return draft, draft.connect(ctx)
+	r, ssh := s.Project.NewMachine(s.Name), d.Config.SSH
+	r.Provider, r.Endpoint = at.Provider, at.Endpoint
+	r.Spec, r.Firmware = d.Spec, d.Config.Firmware
+	r.Login = state.Login{Disabled: !ssh.Enabled, User: cmp.Or(ssh.User, defaultUser), Own: BringsLogin(d.Config, d.Options)}
+	if !ssh.InsertKey {
+		r.Login.SharedKey = cmp.Or(ssh.PrivateKey, s.Home.InsecureKeyPath())
+	}
+	m, err := s.connect(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	m.changed = true
+	return &draft{Machine: m, declared: d}, nil
 }
 
-// create makes the machine and starts it. After a failure nothing of it is left.
-func (v *vm) create(ctx context.Context) error {
-	if v.record != nil {
-		v.task.Warnf("the machine and its disks were removed outside devbox, so it is created anew")
-		if err := v.remove(ctx); err != nil {
-			return err
-		}
-	}
-	draft, err := v.draft(ctx)
+// CheckNew asks whether the machine could be created, before its box is downloaded.
+func (s Slot) CheckNew(ctx context.Context, declared Declared) error {
+	d, err := s.draft(ctx, declared)
 	if err != nil {
 		return err
 	}
-	release, err := v.p.Boxes.Hold(ctx, v.task)
+	return d.check(ctx, false)
+}
+
+// CheckReplacement finds all that could stop the new machine, while the old one still exists.
+func (s Slot) CheckReplacement(ctx context.Context, declared Declared) error {
+	d, err := s.draft(ctx, declared)
 	if err != nil {
 		return err
+	}
+	if err := d.fetchBox(ctx); err != nil {
+		return err
+	}
+	old, err := s.Record()
+	if err != nil {
+		return d.check(ctx, false)
+	}
+	_, differences := Compare(declared, old)
+	return d.check(ctx, len(differences) > 0 || PlaceOf(old) != PlaceOf(d.record) || old.BoxDigest != d.record.BoxDigest)
+}
+
+func (d *draft) check(ctx context.Context, thorough bool) error {
+	if _, err := checkpoint.Limit(); err != nil {
+		return err
+	}
+	return d.hv.Check(ctx, d.value(), provider.Blueprint{Config: d.declared.Config, Options: d.declared.Options, Image: d.image, Thorough: thorough})
+}
+
+// fetchBox gets the machine's box, if it needs one, and notes what follows from it.
+func (d *draft) fetchBox(ctx context.Context) error {
+	if !d.declared.Options.NeedsBox() {
+		return nil
+	}
+	lock, err := d.declared.LockFile()
+	if err != nil {
+		return err
+	}
+	image, err := d.slot.Boxes.Get(ctx, d.task, d.declared.Box, lock)
+	if err != nil {
+		return err
+	}
+	r, config := d.record, d.declared.Config
+	if r.Spec.DiskSize == 0 && image.Format != box.OVA {
+		r.Spec.DiskSize = max(provider.DefaultDiskSize, image.VirtualSize)
+	}
+	if r.Spec.DiskSize < image.VirtualSize {
+		return config.Block.Faultf("disk_size", "disk_size %s is smaller than box %s (%s)",
+			ui.Bytes(r.Spec.DiskSize), box.Public(config.Box), ui.Bytes(image.VirtualSize)).
+			WithHint("set disk_size to %dGiB or more, or leave it out.", (image.VirtualSize+devfile.GiB-1)/devfile.GiB)
+	}
+	d.image = &image
+	r.BoxDigest, r.Firmware = image.Digest, cmp.Or(r.Firmware, image.Firmware)
+	if image.Vagrant {
+		r.Login.Own, r.Login.Vagrant = true, true
+		r.Login.User = cmp.Or(config.SSH.User, vagrantLogin)
+	}
+	r.Todo.GrowRoot = r.Login.Own && !r.Login.Disabled && r.Spec.DiskSize > image.VirtualSize
+	return nil
+}
+
+// create makes the machine, and returns when it is ready. One that never started is cleared away.
+// One that did stays, with its log, and the next command goes on waiting for it.
+func (s Slot) create(ctx context.Context, declared Declared) (*Running, error) {
+	d, err := s.draft(ctx, declared)
+	if err != nil {
+		return nil, err
+	}
+	// The box may be pruned until a record names it.
+	release, err := s.Boxes.Hold(ctx, s.Task)
+	if err != nil {
+		return nil, err
 	}
 	defer release()
-	image, err := v.fetchBox(ctx, &draft.record.Spec)
-	if err != nil {
-		return err
+	if err := d.fetchBox(ctx); err != nil {
+		return nil, err
 	}
-	*v = *draft
-	v.describeGuest(image)
-	if err := v.record.Save(); err != nil {
-		return err
+	if err := d.takeSlot(ctx); err != nil {
+		return nil, err
 	}
 	release()
 
-	blueprint, err := v.blueprint(image)
-	if err == nil {
-		err = v.hv.Create(ctx, v.machine(), blueprint)
-	}
-	if err != nil {
-		return v.abandon(ctx, err)
-	}
-	v.record.Phase = state.Booting
-	return v.record.Save()
-}
-
-// abandon clears away a failed creation. After an interruption that is left to the next command.
-func (v *vm) abandon(ctx context.Context, cause error) error {
-	if ctx.Err() == nil {
-		if err := v.remove(ctx); err != nil {
-			v.task.Warnf("`devbox destroy %s` removes what is left: %v", v.name, err)
+	running, err := d.boot(ctx)
+	if err != nil && ctx.Err() == nil && !d.record.Exists() {
+		if err := d.remove(ctx); err != nil {
+			s.Task.Warnf("`devbox destroy %s` removes what is left: %v", s.Name, err)
 		}
 	}
-	return cause
+	return running, err
 }
 
-// fetchBox returns the machine's box, or nil if it needs none, and settles the disk's size in spec.
-func (v *vm) fetchBox(ctx context.Context, spec *state.Spec) (*box.Image, error) {
-	if !v.p.choices[v.name].options.NeedsBox() {
-		return nil, nil
+// takeSlot saves the record. An earlier one is of a machine that is gone, or of a warm-up, which may still be of use.
+func (d *draft) takeSlot(ctx context.Context) error {
+	earlier, err := d.slot.load(ctx)
+	if errors.Is(err, ErrNotCreated) {
+		return d.record.Save()
 	}
-	lock, err := v.p.lockFile()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	image, err := v.p.Boxes.Get(ctx, v.task, v.p.boxRef(v.config), lock)
+	if err := earlier.inspect(ctx); err != nil {
+		return err
+	}
 	switch {
-	case err != nil:
-		return nil, err
-	case spec.DiskSize == 0 && image.Format != box.OVA:
-		spec.DiskSize = max(provider.DefaultDiskSize, image.VirtualSize)
-	case spec.DiskSize < image.VirtualSize:
-		need := ui.Bytes(image.VirtualSize)
-		return nil, v.config.Block.Faultf("disk_size", "disk_size %s is smaller than box %s (%s)", ui.Bytes(spec.DiskSize), box.Public(v.config.Box), need).
-			WithHint("set disk_size to %dGiB or more, or leave it out.", (image.VirtualSize+devfile.GiB-1)/devfile.GiB)
+	case d.continueWarmUp(earlier):
+		return d.record.Save()
+	case earlier.isWarmingUp():
+	case earlier.isGone():
+		d.task.Warnf("the machine and its disks were removed outside devbox, so it is created anew")
+	default:
+		return ui.Errorf("the hypervisor has the machine again").WithHint("run `devbox up %s`.", d.slot.Name)
 	}
-	return &image, nil
+	if err := earlier.remove(ctx); err != nil {
+		return err
+	}
+	return d.record.Save()
 }
 
-// describeGuest fills in what the record must say of the box and the login.
-func (v *vm) describeGuest(image *box.Image) {
-	r, ssh := v.record, v.config.SSH
-	r.Login = state.Login{
-		Disabled: !ssh.Enabled, User: cmp.Or(ssh.User, defaultUser), ForwardAgent: ssh.ForwardAgent,
-		Own: bringsLogin(v.config, v.p.choices[v.name].options, image),
+// bootCold makes the machine from its box, and gives it a first boot of its own.
+func (d *draft) bootCold(ctx context.Context) (*Running, error) {
+	blueprint, err := d.blueprint()
+	if err != nil {
+		return nil, err
 	}
-	if image != nil {
-		r.BoxDigest, r.Firmware = image.Digest, cmp.Or(r.Firmware, image.Firmware)
-		r.Unfinished.Grow = r.Login.Own && ssh.Enabled && r.Spec.DiskSize > image.VirtualSize
-		if r.Login.Vagrant = image.Vagrant; image.Vagrant {
-			r.Login.User = cmp.Or(ssh.User, vagrantLogin)
-		}
+	if d.record.Placement, err = d.hv.Create(ctx, d.value(), blueprint); err != nil {
+		return nil, err
 	}
-	if !ssh.InsertKey {
-		r.Login.SharedKey = cmp.Or(ssh.PrivateKey, v.p.Home.InsecureKeyPath())
+	if err := d.end(); err != nil {
+		return nil, err
 	}
+	d.now = provider.Running
+	return d.Start(ctx)
 }
 
 // blueprint makes the keys, and pins the host key before the guest first boots.
-func (v *vm) blueprint(image *box.Image) (*provider.Blueprint, error) {
-	r := v.record
-	setup, err := v.setup()
-	if err != nil {
-		return nil, err
-	}
-	bp := &provider.Blueprint{
-		Config: v.config, Options: v.p.choices[v.name].options, Image: image, Setup: setup,
-		Seed: cloudinit.Seed{InstanceID: "devbox-" + r.Stamp.String(), Hostname: r.Spec.Hostname, Extra: v.config.CloudInit},
+func (d *draft) blueprint() (provider.Blueprint, error) {
+	r, config := d.record, d.declared.Config
+	b := provider.Blueprint{
+		Config: config, Options: d.declared.Options, Image: d.image,
+		Seed: cloudinit.Seed{InstanceID: d.instanceID(), Hostname: r.Spec.Hostname, Extra: config.CloudInit},
 	}
 	if r.Login.Own {
-		return bp, nil
+		return b, nil
 	}
-	insecure, err := state.EnsureKey(v.p.Home.InsecureKeyPath())
+	setup, err := d.setup()
 	if err != nil {
-		return nil, fmt.Errorf("the insecure key: %w", err)
+		return b, err
 	}
-	bp.Seed.User, bp.Seed.AuthorizedKey, bp.Seed.Script = r.Login.User, insecure.Public, setup.FirstBoot()
-	if bp.Seed.HostKey, err = state.EnsureKey(r.HostKeyPath()); err != nil {
-		return nil, err
+	insecure, err := state.EnsureKey(d.slot.Home.InsecureKeyPath())
+	if err != nil {
+		return b, fmt.Errorf("the insecure key: %w", err)
 	}
-	return bp, guest.Pin(r.KnownHostsPath(), bp.Seed.HostKey.Public)
+	b.Seed.User, b.Seed.AuthorizedKey, b.Seed.Script = r.Login.User, insecure.Public, setup.FirstBoot()
+	if b.Seed.HostKey, err = state.EnsureKey(r.HostKeyPath()); err != nil {
+		return b, err
+	}
+	return b, guest.Pin(r.KnownHostsPath(), b.Seed.HostKey.Public)
 }
+
+func (d *draft) instanceID() string { return "devbox-" + d.record.Stamp.String() }

@@ -4,128 +4,124 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"syscall"
 
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
-// Confirm asks whether to go on with something that loses data, and returns an error if not.
-type Confirm func(question string) error
-
-func (p *Project) confirmLoss(names []string, confirm Confirm) error {
-	doomed := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		_, exists := p.existing[name]
-		return !exists
-	})
-	switch len(doomed) {
-	case 0:
-		return nil
-	case 1:
-		return confirm("Destroy " + doomed[0] + ", with its disks and snapshots?")
+// Destroy removes the machine and all that belongs to it, or gives ErrNotCreated. It settles nothing first.
+// If the record is past reading, the machine is looked for by its name at the fallback.
+func (s Slot) Destroy(ctx context.Context, fallback func() (Place, error)) error {
+	record, err := s.Record()
+	if errors.Is(err, state.ErrDamaged) {
+		record, err = s.guessRecord(ctx, fallback)
 	}
-	return confirm("Destroy " + list(doomed) + ", with their disks and snapshots?")
-}
-
-// Destroy removes machines and all that belongs to them.
-func (p *Project) Destroy(ctx context.Context, selectors []string, confirm Confirm) error {
-	names, err := p.Select(selectors)
 	if err != nil {
 		return err
 	}
-	if err := p.confirmLoss(names, confirm); err != nil {
-		return err
-	}
-	if p.record == nil {
-		return p.batch(names).destroy(ctx)
-	}
-	return p.change(ctx, names, func(b *batch) error {
-		err := b.destroy(ctx)
-		if p.Faults == nil {
-			p.tellNeighbours(ctx, b, false)
-		}
-		return err
-	})
-}
-
-func (b *batch) destroy(ctx context.Context) error {
-	return b.each(ctx, func(v *vm, ctx context.Context) error {
-		var err error
-		switch {
-		case errors.Is(v.unreadable, state.ErrDamaged):
-			err = v.removeUnrecorded(ctx)
-		case v.unreadable != nil:
-			err = v.unreadable
-		case v.record == nil:
-			v.task.Sayf("not created")
-			return nil
-		default:
-			err = v.remove(ctx)
-		}
-		if err == nil {
-			v.task.Finish("destroyed", "")
-		}
-		return err
-	})
-}
-
-// remove destroys the machine, then a network that it was the last on, and its record last of all.
-func (v *vm) remove(ctx context.Context) error {
-	if err := v.connect(ctx); err != nil {
-		return ui.Errorf("%w", err).WithDetail("If that hypervisor is gone for good, forget the machine by deleting\n" + v.record.Path(""))
-	}
-	if err := v.removeScratch(ctx); err != nil {
-		return err
-	}
-	v.hangUp(ctx)
-	v.record.Phase = state.Destroying
-	if err := v.record.Save(); err != nil {
-		return err
-	}
-	if err := v.hv.Destroy(ctx, v.machine()); err != nil {
-		return err
-	}
-	if err := v.releaseNetworks(ctx); err != nil {
-		return err
-	}
-	if err := v.record.Remove(); err != nil {
-		return err
-	}
-	v.record = nil
-	return nil
-}
-
-func (v *vm) releaseNetworks(ctx context.Context) error {
-	if networker, ok := v.hv.(provider.Networker); ok {
-		return networker.ReleaseNetworks(ctx, v.record.Stamp.Project)
-	}
-	return nil
-}
-
-// removeUnrecorded destroys a machine whose record is past reading, by finding its stamp on the hypervisor.
-func (v *vm) removeUnrecorded(ctx context.Context) error {
-	kind := v.p.kinds[0].Name
-	if c, declared := v.p.choices[v.name]; declared {
-		kind = c.kind.Name
-	}
-	at, err := v.p.newPlace(kind)
+	m, err := s.connect(ctx, record)
 	if err != nil {
-		return err
+		return ui.Errorf("%w", err).WithDetail("If that hypervisor is gone for good, forget the machine by deleting\n" + record.Path(""))
 	}
-	hv, err := v.p.connect(ctx, at)
+	return m.remove(ctx)
+}
+
+func (s Slot) guessRecord(ctx context.Context, place func() (Place, error)) (*state.Machine, error) {
+	at, err := place()
 	if err != nil {
-		return err
+		return nil, err
+	}
+	hv, err := s.Connect(ctx, at)
+	if err != nil {
+		return nil, err
 	}
 	owned, err := hv.List(ctx)
 	if err != nil {
+		return nil, err
+	}
+	record := s.Project.NewMachine(s.Name)
+	record.Provider, record.Endpoint, record.Operation.Name = at.Provider, at.Endpoint, state.Destroy
+	found := slices.IndexFunc(owned, func(o provider.Owned) bool { return o.Stamp.Project == s.Project.ID && o.Name == s.Name })
+	if found >= 0 {
+		record.Stamp = owned[found].Stamp
+	} else {
+		s.Task.Warnf("%s has no such machine; `devbox prune` finds disks that have no record", at.Endpoint)
+	}
+	return record, nil
+}
+
+// remove destroys the machine, then what only it needed, and its record last of all.
+func (m *Machine) remove(ctx context.Context) error {
+	if err := m.removeScratch(ctx); err != nil {
 		return err
 	}
-	v.record, v.unreadable = v.p.record.NewMachine(v.name), nil
-	v.record.Provider, v.record.Endpoint = at.provider, at.endpoint
-	if found := slices.IndexFunc(owned, func(o provider.Owned) bool { return o.Stamp.Project == v.p.record.ID && o.Name == v.name }); found >= 0 {
-		v.record.Stamp = owned[found].Stamp
-	} else {
-		v.task.Warnf("%s has no such machine; `devbox prune` finds disks that have no record", at.endpoint)
+	m.closeShared(ctx)
+	operation := state.Destroy
+	if !m.record.Exists() || m.isWarmingUp() {
+		operation = state.Create // it holds nothing, so it is litter however little is removed
 	}
-	return v.remove(ctx)
+	// On a full disk it goes ahead unrecorded, since that is how a user frees the space.
+	if err := m.begin(operation, ""); err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+		return err
+	}
+	if err := m.destroy(ctx); err != nil {
+		return err
+	}
+	return m.record.Remove()
 }
+
+// destroy is the hypervisor's part of remove.
+func (m *Machine) destroy(ctx context.Context) error {
+	if err := m.hv.Destroy(ctx, m.value()); err != nil {
+		return err
+	}
+	if saver, ok := m.hv.Provider.(provider.ImageSaver); ok {
+		warn(m.task, m.checkpoints(saver).Sweep(ctx))
+	}
+	return m.releaseNetworks(ctx)
+}
+
+func (m *Machine) releaseNetworks(ctx context.Context) error {
+	if networker, ok := m.hv.Provider.(provider.Networker); ok {
+		return networker.ReleaseNetworks(ctx, m.record.Stamp.Project)
+	}
+	return nil
+}
+
+// Stray is a machine that bears this installation's stamp, but has no record.
+type Stray struct {
+	Name    string // "" if only its disks are left
+	Stamp   state.Stamp
+	machine *Machine
+}
+
+// FindStrays looks at one hypervisor.
+func (e Env) FindStrays(ctx context.Context, at Place, u *ui.UI) ([]Stray, error) {
+	hv, err := e.Connect(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	// Listed before the records are read: a record is saved before its machine is made.
+	owned, err := hv.List(ctx)
+	var strays []Stray
+	for _, o := range owned {
+		if !e.Home.MayRecord(o.Stamp) {
+			record := &state.Machine{Name: o.Name, Stamp: o.Stamp, Provider: at.Provider, Endpoint: at.Endpoint}
+			strays = append(strays, Stray{o.Name, o.Stamp, &Machine{slot: Slot{Env: e}, task: u.Task(o.Name), record: record, hv: hv}})
+		}
+	}
+	return strays, err
+}
+
+// State asks the hypervisor.
+func (s Stray) State(ctx context.Context) provider.State {
+	if s.machine.inspect(ctx) != nil {
+		return provider.Unknown
+	}
+	return s.machine.State()
+}
+
+// Destroy removes it from the hypervisor.
+func (s Stray) Destroy(ctx context.Context) error { return s.machine.destroy(ctx) }

@@ -3,8 +3,10 @@ package machine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
+	"strings"
 
 	"devbox/internal/box"
 	"devbox/internal/guest"
@@ -13,160 +15,133 @@ import (
 	"devbox/internal/ui"
 )
 
-// PackageOptions are the flags of `package`.
-type PackageOptions struct {
-	Output  string
-	Replace bool
+// scratchSuffix names the copy that Package works on. No machine's own name has a dot, and the machine's lock covers both.
+const scratchSuffix = ".package"
+
+// IsScratch reports whether a record is that of such a copy.
+func IsScratch(name string) bool { return strings.HasSuffix(name, scratchSuffix) }
+
+func (m *Machine) scratchSlot() Slot {
+	s := m.slot
+	s.Name += scratchSuffix
+	return s
 }
 
-// Package makes a box of a machine. It copies the disk, boots the copy to free it of its identity, and stores that.
-func (p *Project) Package(ctx context.Context, selector, boxName string, options PackageOptions) error {
-	name, err := p.one(selector)
+func (m *Machine) removeScratch(ctx context.Context) error {
+	scratch, err := m.scratchSlot().load(ctx)
+	if errors.Is(err, ErrNotCreated) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
-	if err := p.Boxes.CheckNewName(boxName, options.Replace); err != nil {
-		return err
-	}
-	if _, err := os.Lstat(options.Output); err == nil && !options.Replace {
-		return ui.Errorf("%s already exists", options.Output).WithHint("choose another file, or replace it with -f.")
-	}
-	return p.changeEach(ctx, []string{name}, func(v *vm, ctx context.Context) error {
-		image, err := v.packageAs(ctx, boxName, options.Replace)
-		if err == nil && options.Output != "" {
-			err = p.Boxes.WriteArchive(ctx, v.task, image, options.Output)
-		}
-		if err == nil {
-			v.task.Finish("packaged", `box = "`+boxName+`"`)
-		}
-		return err
-	})
+	return scratch.remove(ctx)
 }
 
-// scratch is the copy of the machine that package works on. The machine's own lock covers it.
-func (v *vm) scratch() *vm {
-	scratch := &vm{p: v.p, name: v.name + scratchSuffix, task: v.task}
-	scratch.read()
-	return scratch
-}
-
-// removeScratch clears away the copy that an interrupted package left.
-func (v *vm) removeScratch(ctx context.Context) error {
-	if scratch := v.scratch(); scratch.record != nil {
-		return scratch.remove(ctx)
-	}
-	return nil
-}
-
-func (v *vm) packageAs(ctx context.Context, boxName string, replace bool) (image box.Image, err error) {
-	now, err := v.recover(ctx)
-	if err != nil {
-		return image, err
-	}
-	if now == provider.NotCreated {
-		return image, v.notCreated()
-	}
-	exporter, err := capability[provider.Exporter](v, "package a machine")
-	if err = cmp.Or(err, v.requireLogin()); err != nil {
-		return image, err
-	}
-	scratch, err := v.newScratch()
-	if err != nil {
+// Package makes a box of the machine. It copies the disk, boots the copy to free it of its identity, and stores that.
+func (m *Machine) Package(ctx context.Context, boxName string, replace bool) (image box.Image, err error) {
+	exporter, err := ability[provider.Exporter](m, "package a machine")
+	if err := cmp.Or(err, requireLogin(m.record), m.requireSettledDisk()); err != nil {
 		return image, err
 	}
 	defer func() {
 		if ctx.Err() == nil {
-			err = ui.Join(err, scratch.remove(ctx))
+			err = ui.Join(err, m.removeScratch(ctx))
 		}
 	}()
-	if err := v.whileStill(ctx, now, func() error { return exporter.Copy(ctx, v.machine(), scratch.machine()) }); err != nil {
+	scratch, err := m.newScratch()
+	if err != nil {
 		return image, err
 	}
-	if err := scratch.scrub(ctx); err != nil {
+	if err := m.whileStill(ctx, func() error { return exporter.Copy(ctx, m.value(), scratch.value()) }); err != nil {
 		return image, err
 	}
-	if login := v.record.Login; login.Own && login.User != vagrantLogin {
-		v.task.Warnf("machines made from this box need ssh { user = %q }", login.User)
+	if err := scratch.removeIdentity(ctx); err != nil {
+		return image, err
 	}
-	meta := box.Meta{Firmware: v.record.Firmware, Arch: v.record.Spec.Arch, Vagrant: v.record.Login.Own}
-	return v.p.Boxes.Import(ctx, v.task, boxName, meta, replace, func(w io.Writer) error { return exporter.Export(ctx, scratch.machine(), w) })
+	login := m.record.Login
+	if login.Own && login.User != vagrantLogin {
+		m.task.Warnf("machines made from this box need ssh { user = %q }", login.User)
+	}
+	meta := box.Meta{Firmware: m.record.Firmware, Arch: m.record.Spec.Arch, Vagrant: login.Own}
+	return m.slot.Boxes.Import(ctx, m.task, boxName, meta, replace, func(w io.Writer) error { return exporter.Export(ctx, scratch.value(), w) })
 }
 
 // newScratch records a machine that has the same login and hardware, and is on no network.
-func (v *vm) newScratch() (*vm, error) {
-	scratch := v.scratch()
-	from, r := v.record, v.p.record.NewMachine(scratch.name)
-	r.Provider, r.Endpoint, r.Firmware, r.Spec, r.Login = from.Provider, from.Endpoint, from.Firmware, from.Spec, from.Login
+func (m *Machine) newScratch() (*Machine, error) {
+	slot, from := m.scratchSlot(), m.record
+	r := slot.Project.NewMachine(slot.Name)
+	r.Provider, r.Endpoint, r.DomainType = from.Provider, from.Endpoint, from.DomainType
+	r.Firmware, r.Spec, r.Login = from.Firmware, from.Spec, from.Login
 	r.Spec.NICs, r.Spec.Ports, r.Spec.Mounts, r.Spec.Disks = nil, nil, nil, nil
 	r.Login.Port, r.Login.SharedKey = 0, from.KeyPath()
-	scratch.record, scratch.hv = r, v.hv
 	pins, err := os.ReadFile(from.KnownHostsPath())
 	if err != nil {
 		return nil, err
 	}
+	scratch := &Machine{slot: slot, task: m.task, record: r, hv: m.hv}
 	return scratch, cmp.Or(r.Save(), state.WriteFile(r.KnownHostsPath(), pins, 0o600))
 }
 
 // whileStill runs work while nothing writes to the machine's disk, and then puts the machine back as it was.
-func (v *vm) whileStill(ctx context.Context, now provider.State, work func() error) error {
-	r := v.record
-	if now == provider.Suspended && !r.Unfinished.Restart {
-		return v.suspendedDisk()
-	}
-	if now == provider.Stopped && !r.Unfinished.Restart {
+func (m *Machine) whileStill(ctx context.Context, work func() error) error {
+	if m.State() == provider.Stopped {
 		return work()
 	}
-	if err := v.start(ctx, now); err != nil { // after an interrupted attempt
+	r, err := m.Start(ctx)
+	if err != nil {
 		return err
 	}
-	if err := v.becomeReady(ctx); err != nil {
+	err = r.InGuest(ctx, "flushing the disk", guest.Flush)
+	r.Close()
+	if err != nil {
 		return err
 	}
-	if err := v.inGuest(ctx, "flushing the disk", guest.Flush); err != nil {
+	if err := m.begin(state.Pause, ""); err != nil {
 		return err
 	}
-	r.Unfinished.Restart = true
-	err := r.Save()
-	if err == nil && len(r.Spec.Mounts) > 0 {
-		v.task.Warnf("a machine with a mount cannot be suspended, so it is restarted")
-		v.hangUp(ctx)
-		err, now = v.shutDown(ctx), provider.Stopped
-	} else if err == nil {
-		err, now = v.suspend(ctx), provider.Suspended
+	if len(m.record.Spec.Mounts) > 0 {
+		m.task.Warnf("a machine with a mount cannot be suspended, so it is restarted")
+		err = m.Halt(ctx, false)
+	} else {
+		err = m.saveMemory(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	failure := work()
-	if err = v.start(ctx, now); err == nil {
-		err = v.becomeReady(ctx)
+	if r, err = m.Start(ctx); err != nil {
+		return ui.Join(failure, err)
 	}
-	return ui.Join(failure, err)
+	r.Close()
+	return ui.Join(failure, m.end())
 }
 
-// scrub boots the scratch machine, removes its identity, and waits until it is off.
-func (v *vm) scrub(ctx context.Context) error {
-	v.task.Sayf("booting a copy, to remove its identity and keys")
-	if err := v.hv.Start(ctx, v.machine()); err != nil {
+// removeIdentity boots the scratch machine, cleans it, and waits until it is off.
+func (m *Machine) removeIdentity(ctx context.Context) error {
+	m.task.Sayf("booting a copy, to remove its identity and keys")
+	if err := m.hv.Start(ctx, m.value()); err != nil {
 		return err
 	}
-	if err := v.dial(ctx); err != nil {
+	if err := m.dial(ctx); err != nil {
 		return err
 	}
-	err := v.awaitBoot(ctx, func(ctx context.Context, conn *guest.Conn) error {
+	conn, err := m.awaitBoot(ctx, guest.TargetOf(m.record), func(ctx context.Context, conn guest.Runner) error {
 		if result, err := guest.AwaitCloudInit(ctx, conn); !result.Ran {
 			return err
 		}
 		return nil
 	})
+	if err != nil { // its hint names the copy, which is about to go
+		return ui.Errorf("the copy did not boot: %w", err).
+			WithHint("check with `devbox reload %s` that the machine itself does.", strings.TrimSuffix(m.slot.Name, scratchSuffix))
+	}
+	defer conn.Close()
+	wait := m.task.Wait("removing the identity")
+	err = guest.Scrub(ctx, conn, m.record.Login.User, m.record.Login.Own)
+	wait.End()
 	if err != nil {
 		return err
 	}
-	err = v.inGuest(ctx, "removing the identity", func(ctx context.Context, r guest.Runner) error {
-		return guest.Scrub(ctx, r, v.record.Login.User, v.record.Login.Own)
-	})
-	if err != nil {
-		return err
-	}
-	return v.shutDown(ctx)
+	return m.shutDown(ctx)
 }

@@ -16,131 +16,116 @@ const (
 	askInsideAfter = 15 * time.Second
 )
 
-// Halt shuts machines down. With force it pulls the plug.
-func (p *Project) Halt(ctx context.Context, selectors []string, force bool) error {
-	return p.changeEach(ctx, selectors, func(v *vm, ctx context.Context) error { return v.halt(ctx, force) })
-}
-
-func (v *vm) halt(ctx context.Context, force bool) error {
-	now, err := v.recover(ctx)
-	if err != nil || v.idle(now, provider.Stopped) {
-		return err
+// Halt shuts the machine down. With force it pulls the plug.
+func (m *Machine) Halt(ctx context.Context, force bool) error {
+	if m.State() == provider.Stopped {
+		m.task.Sayf("already stopped")
+		return nil
 	}
-	v.changed = true
-	v.hangUp(ctx)
-	if !force {
-		// A suspended guest's memory holds writes that its disk has not seen.
-		if err := v.start(ctx, now); err != nil {
-			return err
-		}
-		if err = v.shutDown(ctx); errors.Is(err, errIgnored) {
-			v.task.Warnf("the guest did not shut down within %s, so the plug is pulled", haltLimit)
-			force = true
-		}
-	}
-	if force {
-		err = v.hv.Stop(ctx, v.machine(), true)
+	m.changed = true
+	m.closeShared(ctx)
+	var err error
+	if force || m.isWarmingUp() {
+		err = m.hv.Stop(ctx, m.value(), true)
+	} else {
+		err = m.shutDownOrForce(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	v.task.Finish("stopped", "")
-	v.record.Unfinished.Clock, v.record.Unfinished.Restart = false, false
-	return v.record.Save()
+	m.now = provider.Stopped
+	m.task.Finish("stopped", "")
+	m.record.Todo.SetClock, m.record.Todo.EndStep = false, false
+	return m.record.Save()
 }
 
-// idle says so, and returns true, if the machine is not created or already in one of these states.
-func (v *vm) idle(now provider.State, done ...provider.State) bool {
-	if now == provider.NotCreated {
-		v.task.Sayf("not created")
-		return true
+func (m *Machine) shutDownOrForce(ctx context.Context) error {
+	// A suspended guest's memory holds writes that its disk has not seen.
+	if err := m.powerOn(ctx); err != nil {
+		return err
 	}
-	for _, state := range done {
-		if now == state {
-			v.task.Sayf("already %s", now)
-			return true
-		}
+	err := m.shutDown(ctx)
+	if !errors.Is(err, errIgnored) {
+		return err
 	}
-	return false
+	// A guest that has been paused again did not ignore anything, and its writes are still in its memory.
+	if err := m.inspect(ctx); err != nil {
+		return err
+	}
+	if m.now == provider.OutOfSpace {
+		return m.outOfSpace()
+	}
+	m.task.Warnf("the guest did not shut down within %s, so the plug is pulled", haltLimit)
+	return m.hv.Stop(ctx, m.value(), true)
 }
 
 var errIgnored = errors.New("the guest did not shut down")
 
-func (v *vm) shutDown(ctx context.Context) error {
-	wait := v.task.Wait("waiting for the guest to shut down")
-	defer wait.End()
+func (m *Machine) shutDown(ctx context.Context) error {
+	defer m.task.Wait("waiting for the guest to shut down").End()
 	ctx, cancel := context.WithTimeoutCause(ctx, haltLimit, errIgnored)
 	defer cancel()
-	if target := guest.TargetOf(v.record); v.record.Login.Secured {
-		go func() {
-			if guest.Sleep(ctx, askInsideAfter) != nil {
-				return
-			}
-			if conn, err := guest.Dial(ctx, target, askInsideAfter); err == nil {
-				defer conn.Close()
-				_ = guest.PowerOff(ctx, conn) // a second try, beside the one that counts
-			}
-		}()
+	if m.record.Login.Secured {
+		go powerOffInside(ctx, m.slot.Guests, guest.TargetOf(m.record))
 	}
-	err := v.hv.Stop(ctx, v.machine(), false)
+	err := m.hv.Stop(ctx, m.value(), false)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
 }
 
-// Suspend saves machines' memory and stops them.
-func (p *Project) Suspend(ctx context.Context, selectors []string) error {
-	return p.changeEach(ctx, selectors, func(v *vm, ctx context.Context) error {
-		now, err := v.recover(ctx)
-		if err != nil || v.idle(now, provider.Stopped) {
-			return err
-		}
-		// Also when it is suspended already: it may be only paused, or still being saved.
-		if err := v.suspend(ctx); err != nil {
-			return err
-		}
-		v.task.Finish("suspended", "devbox resume "+v.name)
-		return nil
-	})
+// powerOffInside is a second try, beside the power button.
+func powerOffInside(ctx context.Context, guests guest.Transport, target guest.Target) {
+	if guest.Sleep(ctx, askInsideAfter) != nil {
+		return
+	}
+	if conn, err := guests.Dial(ctx, target, askInsideAfter); err == nil {
+		defer conn.Close()
+		_ = guest.PowerOff(ctx, conn)
+	}
 }
 
-func (v *vm) suspend(ctx context.Context) error {
-	suspender, err := capability[provider.Suspender](v, "suspend a machine")
+// Suspend saves the machine's memory and stops it. One that counts as suspended may be only paused, so it is saved too.
+func (m *Machine) Suspend(ctx context.Context) error {
+	if m.State() == provider.Stopped {
+		m.task.Sayf("already stopped")
+		return nil
+	}
+	if m.isWarmingUp() {
+		return neverReady(m.slot.Name)
+	}
+	if err := m.saveMemory(ctx); err != nil {
+		return err
+	}
+	m.task.Finish("suspended", "devbox resume "+m.slot.Name)
+	return nil
+}
+
+func (m *Machine) saveMemory(ctx context.Context) error {
+	suspender, err := ability[provider.Suspender](m, "suspend a machine")
 	if err != nil {
 		return err
 	}
-	v.hangUp(ctx)
-	v.record.Unfinished.Clock = true
-	if err := v.record.Save(); err != nil {
+	m.closeShared(ctx)
+	m.record.Todo.SetClock = true
+	if err := m.record.Save(); err != nil {
 		return err
 	}
-	return suspender.Suspend(ctx, v.machine())
+	if err := suspender.Suspend(ctx, m.value()); err != nil {
+		return err
+	}
+	m.now = provider.Suspended
+	return nil
 }
 
-// Resume wakes suspended machines, and boots stopped ones that are named. It runs no provisioner.
-func (p *Project) Resume(ctx context.Context, selectors []string) error {
-	return p.changeEach(ctx, selectors, func(v *vm, ctx context.Context) error {
-		now, err := v.recover(ctx)
-		if err != nil || v.idle(now) {
-			return err
-		}
-		if now == provider.Stopped && len(selectors) == 0 {
-			v.task.Sayf("stopped, not suspended; `devbox up %s` starts it", v.name)
-			return nil
-		}
-		return v.wake(ctx, now)
-	})
-}
-
-// wake makes an existing machine ready, and says so.
-func (v *vm) wake(ctx context.Context, now provider.State) error {
-	if err := v.start(ctx, now); err != nil {
+// Resume makes the machine ready, and says so.
+func (m *Machine) Resume(ctx context.Context) error {
+	r, err := m.Start(ctx)
+	if err != nil {
 		return err
 	}
-	if err := v.becomeReady(ctx); err != nil {
-		return err
-	}
-	v.finish()
+	r.Close()
+	r.Announce()
 	return nil
 }

@@ -2,62 +2,64 @@ package machine
 
 import (
 	"context"
+	"slices"
 
 	"devbox/internal/provider"
 )
 
-// Reload restarts machines with what the Devfile now says, as far as that keeps their disks.
-func (p *Project) Reload(ctx context.Context, selectors []string, options UpOptions) error {
-	names, err := p.selectDeclared(selectors, p.exists)
+// reloadable returns the hardware that reload would leave, and how it differs from today's.
+func (m *Machine) reloadable(d Declared) (provider.Machine, []Difference) {
+	next := m.value()
+	var differences []Difference
+	next.Spec, differences = Compare(d, m.record)
+	return next, slices.DeleteFunc(differences, func(d Difference) bool { return d.Command != Reload })
+}
+
+// CheckReload finds all that could keep the machine from starting again, before it is stopped.
+func (m *Machine) CheckReload(ctx context.Context, d Declared) error {
+	next, differences := m.reloadable(d)
+	if _, err := ability[provider.Updater](m, "change a machine"); err != nil && len(differences) > 0 {
+		return err
+	}
+	if d.Kind.Name != m.record.Provider {
+		return nil
+	}
+	return m.hv.Check(ctx, next, provider.Blueprint{Config: d.Config, Options: d.Options, Thorough: len(differences) > 0})
+}
+
+// StopAndUpdate halts the machine, and gives it what the Devfile now says, as far as that keeps its disks.
+func (m *Machine) StopAndUpdate(ctx context.Context, d Declared) error {
+	if err := m.Halt(ctx, false); err != nil {
+		return err
+	}
+	updater, updates := m.hv.Provider.(provider.Updater)
+	if !updates || d.Kind.Name != m.record.Provider || m.isWarmingUp() {
+		return nil
+	}
+	next, differences := m.reloadable(d)
+	for _, difference := range differences {
+		m.task.Sayf("%s", difference)
+	}
+	// With nothing to change it still runs, to repair a definition that was edited or left half updated.
+	placement, err := updater.Update(ctx, m.value(), next.Spec, d.Options)
 	if err != nil {
 		return err
 	}
-	if err := p.requireCreated(names); err != nil {
+	r := m.record
+	if next.Spec.DiskSize > r.Spec.DiskSize && r.Login.Own { // otherwise cloud-init grows it at every boot
+		r.Todo.GrowRoot = true
+	}
+	r.Spec, r.Placement = next.Spec, placement
+	if err := r.Save(); err != nil {
 		return err
 	}
-	return p.launch(ctx, names, options, func(b *batch) error {
-		if err := b.each(ctx, (*vm).checkNew); err != nil {
-			return err
-		}
-		// All stop before any starts, so that they can swap ports and addresses, or move to a new network together.
-		return b.each(ctx, func(v *vm, ctx context.Context) error {
-			if err := v.halt(ctx, false); err != nil {
-				return err
-			}
-			if err := v.update(ctx); err != nil {
-				return err
-			}
-			return v.releaseNetworks(ctx)
-		})
-	})
+	return m.releaseNetworks(ctx)
 }
 
-// update gives a stopped machine the hardware that reload can change.
-func (v *vm) update(ctx context.Context) error {
-	if v.record == nil {
-		return v.notCreated()
+// ReportDifferences is all that `up` does about changed hardware.
+func (m *Machine) ReportDifferences(d Declared) {
+	_, differences := Compare(d, m.record)
+	for _, difference := range differences {
+		m.task.Warnf("%s; `devbox %s %s` applies it", difference, difference.Command, m.slot.Name)
 	}
-	want, differences := v.p.compare(v.config, v.record)
-	applied := false
-	for _, d := range differences {
-		if d.Command == reload {
-			applied = true
-			v.task.Sayf("%s", d)
-		}
-	}
-	// With nothing to change it still runs, to mend a definition that was edited or left half updated.
-	updater, err := capability[provider.Updater](v, "change a machine")
-	if err != nil || v.p.choices[v.name].kind.Name != v.record.Provider {
-		if applied {
-			return err
-		}
-		return nil
-	}
-	if err := updater.Update(ctx, v.machine(), want, v.p.choices[v.name].options); err != nil {
-		return err
-	}
-	// cloud-init grows the root file system at every boot by itself.
-	v.record.Unfinished.Grow = v.record.Unfinished.Grow || want.DiskSize > v.record.Spec.DiskSize && v.record.Login.Own
-	v.record.Spec = want
-	return v.record.Save()
 }

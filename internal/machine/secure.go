@@ -11,21 +11,19 @@ import (
 
 // firstTarget offers the machine's own key and, until first contact is over,
 // whatever else may let devbox in. So a swap that was cut short can be repeated.
-func (v *vm) firstTarget() (guest.Target, error) {
-	target := guest.TargetOf(v.record)
-	if v.record.Login.Secured {
+func (m *Machine) firstTarget() (guest.Target, error) {
+	target := guest.TargetOf(m.record)
+	if m.record.Login.Secured {
 		return target, nil
 	}
-	if _, err := state.EnsureKey(v.record.KeyPath()); err != nil && v.record.Login.SharedKey == "" {
+	if _, err := state.EnsureKey(m.record.KeyPath()); err != nil && m.record.Login.SharedKey == "" {
 		return target, err
 	}
-	target.Keys = append(target.Keys, v.firstKeys()...)
-	if v.record.Login.Own {
+	target.Keys = append(target.Keys, m.firstKeys()...)
+	if m.record.Login.Own {
 		target.PinFirst = true
-		if v.config != nil {
-			target.Password = v.config.SSH.Password
-		}
-		if v.record.Login.Vagrant {
+		target.Password = m.slot.Settings.Password
+		if m.record.Login.Vagrant {
 			target.Password = cmp.Or(target.Password, vagrantLogin)
 		}
 	}
@@ -33,12 +31,12 @@ func (v *vm) firstTarget() (guest.Target, error) {
 }
 
 // firstKeys are the private keys that a new guest may accept. There are at most four, since sshd allows six tries.
-func (v *vm) firstKeys() []string {
-	switch login := v.record.Login; {
+func (m *Machine) firstKeys() []string {
+	switch login := m.record.Login; {
 	case !login.Own:
-		return []string{v.p.Home.InsecureKeyPath()}
-	case v.config != nil && v.config.SSH.PrivateKey != "":
-		return []string{v.config.SSH.PrivateKey}
+		return []string{m.slot.Home.InsecureKeyPath()}
+	case m.slot.Settings.PrivateKey != "":
+		return []string{m.slot.Settings.PrivateKey}
 	case login.Vagrant:
 		return distinctKeys(box.VagrantKeys(), 3)
 	}
@@ -48,24 +46,29 @@ func (v *vm) firstKeys() []string {
 func distinctKeys(paths []string, most int) (distinct []string) {
 	seen := map[string]bool{}
 	for _, path := range paths {
-		if key, err := guest.ReadKey(path); err == nil && !seen[state.PublicText(key.PublicKey())] && len(distinct) < most {
-			seen[state.PublicText(key.PublicKey())], distinct = true, append(distinct, path)
+		key, err := guest.ReadKey(path)
+		if err != nil {
+			continue
+		}
+		if public := state.PublicText(key.PublicKey()); !seen[public] {
+			seen[public] = true
+			distinct = append(distinct, path)
 		}
 	}
-	return distinct
+	return distinct[:min(len(distinct), most)]
 }
 
 // secure is first contact: it leaves the guest with no credential that anyone else has.
-func (v *vm) secure(ctx context.Context, conn *guest.Conn) error {
-	r := v.record
+func (m *Machine) secure(ctx context.Context, conn guest.Runner) error {
+	r := m.record
 	if r.Login.Secured {
 		return nil
 	}
 	// A cluster's template is not devbox's to lock: its own login stays, beside the machine's key.
-	keepOwn := r.Login.Own && v.onCluster()
+	keepOwn := r.Login.Own && !m.hv.Can.LockBoxLogins
 	paths := []string{r.KeyPath()}
 	if !keepOwn {
-		paths = append(paths, v.firstKeys()...)
+		paths = append(paths, m.firstKeys()...)
 	}
 	var public []string
 	for _, path := range paths {
@@ -84,8 +87,8 @@ func (v *vm) secure(ctx context.Context, conn *guest.Conn) error {
 		err = guest.Claim(ctx, conn, r.Spec.Hostname, r.Login.User, "root")
 	case r.Login.Own && !keepOwn:
 		err = guest.Claim(ctx, conn, r.Spec.Hostname, r.Login.User)
-	case !r.Login.Own && v.onCluster():
-		err = v.replaceHostKey(ctx, conn)
+	case !r.Login.Own && !m.hv.Can.KeepSeedPrivate:
+		err = m.replaceHostKey(ctx, conn)
 	}
 	if err != nil {
 		return err
@@ -95,8 +98,8 @@ func (v *vm) secure(ctx context.Context, conn *guest.Conn) error {
 }
 
 // replaceHostKey retires the seeded host key, which others on a cluster can read.
-func (v *vm) replaceHostKey(ctx context.Context, conn *guest.Conn) error {
-	r := v.record
+func (m *Machine) replaceHostKey(ctx context.Context, conn guest.Runner) error {
+	r := m.record
 	seeded, err := state.EnsureKey(r.HostKeyPath())
 	if err != nil {
 		return err

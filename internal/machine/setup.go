@@ -2,118 +2,71 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
-	"slices"
-	"strings"
 	"syscall"
 
 	"devbox/internal/guest"
 	"devbox/internal/provider"
-	"devbox/internal/state"
+	"devbox/internal/ui"
 )
 
-// neighbour is a machine as others see it: as it is if it exists, else as it will be.
-type neighbour struct {
-	name     string
-	hostname string
-	nics     []state.NIC
-	leased   map[string]netip.Addr
-}
+// This file has the steps that bring a guest in line with its record, once it can be logged in to.
 
-func neighbourOf(r *state.Machine) neighbour {
-	return neighbour{r.Name, r.Spec.Hostname, r.Spec.NICs, r.Leased}
-}
-
-func (n neighbour) address(nic state.NIC) netip.Addr {
-	if nic.Address.IsValid() {
-		return nic.Address.Addr()
+func (r *Running) setClock(ctx context.Context) error {
+	if !r.record.Todo.SetClock {
+		return nil
 	}
-	return n.leased[nic.Network]
+	if err := r.overShared(ctx, "setting the clock", guest.SetClock); err != nil {
+		return err
+	}
+	r.record.Todo.SetClock = false
+	r.packageJobsPaused = true
+	return nil
 }
 
-// addresses returns those that are known, by network.
-func (n neighbour) addresses() map[string]string {
-	known := map[string]string{}
-	for _, nic := range n.nics {
-		if ip := n.address(nic); ip.IsValid() {
-			known[nic.Network] = ip.String()
+// flushed makes work last even if the plug is pulled next, so that it can be recorded as done.
+func flushed(work func(context.Context, guest.Runner) error) func(context.Context, guest.Runner) error {
+	return func(ctx context.Context, r guest.Runner) error {
+		if err := work(ctx, r); err != nil {
+			return err
 		}
+		return guest.Flush(ctx, r)
 	}
-	return known
 }
 
-// firstAddress returns "" if there is none.
-func (n neighbour) firstAddress() string {
-	for _, nic := range n.nics {
-		if ip := n.address(nic); ip.IsValid() {
-			return ip.String()
-		}
+func (r *Running) growRoot(ctx context.Context) error {
+	if !r.record.Todo.GrowRoot {
+		return nil
 	}
-	return ""
-}
-
-func (n neighbour) names(domain string) []string {
-	short, _, _ := strings.Cut(n.hostname, ".")
-	names := []string{n.hostname, short, n.name}
-	if domain != "" {
-		names = append(names, short+"."+domain, n.name+"."+domain)
+	err := r.overShared(ctx, "growing the root file system", flushed(guest.GrowRoot))
+	if _, refused := errors.AsType[*guest.ExitError](err); refused {
+		r.task.Warnf("the disk has the size asked for, but the rest is up to you: %v", err)
+	} else if err != nil {
+		return err
 	}
-	var distinct []string
-	for _, name := range names {
-		if !slices.Contains(distinct, name) {
-			distinct = append(distinct, name)
-		}
-	}
-	return distinct
-}
-
-// neighbours returns every machine of the project. Those yet to come are included, so that most are known from the start.
-func (p *Project) neighbours(records map[string]*state.Machine) (all []neighbour) {
-	for _, name := range p.Names() {
-		if r := records[name]; r.Exists() {
-			all = append(all, neighbourOf(r))
-		} else if m := p.declared(name); m != nil {
-			all = append(all, neighbour{name: name, hostname: m.Hostname, nics: p.wantedNICs(m)})
-		}
-	}
-	return all
+	r.record.Todo.GrowRoot = false
+	return nil
 }
 
 // setup is what the guest should know of its surroundings now.
-func (v *vm) setup() (guest.Setup, error) {
-	r := v.record
-	s := guest.Setup{User: r.Login.User}
-	self := neighbourOf(r)
-	if self.firstAddress() == "" {
-		s.Hosts = []guest.Host{guest.OwnHost(self.names("")...)}
-	}
-	var others []neighbour
-	if len(r.Spec.NICs) > 0 {
-		records, err := readRecords(v.p.record)
-		if err != nil {
-			return s, err
-		}
-		others = slices.DeleteFunc(v.p.neighbours(records), func(n neighbour) bool { return n.name == v.name })
-	}
-	for _, own := range r.Spec.NICs {
-		for _, n := range append([]neighbour{self}, others...) {
-			for _, nic := range n.nics {
-				if ip := n.address(nic); nic.Network == own.Network && ip.IsValid() {
-					s.Hosts = append(s.Hosts, guest.Host{Address: ip, Names: n.names(own.Domain)})
-				}
-			}
-		}
-		if !v.onCluster() {
-			s.NICs = append(s.NICs, guest.Interface{NIC: own, MAC: r.MAC(own.Network)})
+func (m *Machine) setup() (guest.Setup, error) {
+	r := m.record
+	hosts, err := m.slot.Hosts(r)
+	s := guest.Setup{User: r.Login.User, Hosts: hosts}
+	if m.hv.Can.ReachWithoutNICs {
+		for _, nic := range r.Spec.NICs {
+			s.NICs = append(s.NICs, guest.Interface{NIC: nic, MAC: r.Stamp.MAC(nic.Network)})
 		}
 	}
 	for _, mount := range r.Spec.Mounts {
-		if s.Mounts = append(s.Mounts, guest.ShareOf(mount)); s.Owner == 0 {
+		s.Mounts = append(s.Mounts, guest.ShareOf(mount))
+		if s.Owner == 0 {
 			s.Owner = ownerOf(mount.Host)
 		}
 	}
-	return s, nil
+	return s, err
 }
 
 func ownerOf(path string) int {
@@ -126,83 +79,100 @@ func ownerOf(path string) int {
 }
 
 // applySetup tells the guest, if anything has changed. With an invalid Devfile nothing is known to have.
-func (v *vm) applySetup(ctx context.Context) error {
-	s, err := v.setup()
-	if err != nil || s.Digest() == v.record.Setup || v.p.Faults != nil && v.record.Setup != "" {
+func (r *Running) applySetup(ctx context.Context) error {
+	s, err := r.setup()
+	if err != nil || s.Digest() == r.record.Setup || r.slot.BrokenDevfile && r.record.Setup != "" {
 		return err
 	}
-	if err := v.tell(ctx, s); err != nil {
+	if err := r.sendSetup(ctx, s); err != nil {
 		return err
 	}
-	v.changed = true
-	v.explainMounts(s.Owner)
+	r.changed = true
+	r.explainMounts(s.Owner)
 	return nil
 }
 
-// tell sets the guest up, and records that it has.
-func (v *vm) tell(ctx context.Context, s guest.Setup) error {
-	if err := v.inGuest(ctx, "setting up names, interfaces and mounts", s.Apply); err != nil {
+func (r *Running) sendSetup(ctx context.Context, s guest.Setup) error {
+	err := r.InGuest(ctx, "setting up names, interfaces and mounts", flushed(s.Apply))
+	if errors.Is(err, guest.ErrNoMountDriver) {
+		return ui.Errorf("%w", err).WithHint("use type = \"sync\" for this folder, which works in every guest, and run `devbox reload %s`.", r.slot.Name)
+	}
+	if err != nil {
 		return err
 	}
-	if s.Owner != 0 {
-		v.hangUp(ctx) // the user's number may have changed
+	if s.Owner != 0 { // the user's number may have changed
+		r.Close()
+		r.retireShared(ctx)
 	}
-	v.record.Setup = s.Digest()
-	return v.record.Save()
+	r.record.Setup = s.Digest()
+	return r.record.Save()
 }
 
-func (v *vm) explainMounts(owner int) {
-	if len(v.record.Spec.Mounts) == 0 {
+func (m *Machine) explainMounts(owner int) {
+	if len(m.record.Spec.Mounts) == 0 {
 		return
 	}
-	v.task.Warnf("a mount rules out warm starts, suspend, and snapshots while the machine runs")
-	for _, mount := range v.record.Spec.Mounts {
+	m.task.Warnf("a mount rules out warm starts, suspend, and snapshots while the machine runs")
+	for _, mount := range m.record.Spec.Mounts {
 		if uid := ownerOf(mount.Host); uid == 0 || uid != owner {
-			v.task.Warnf("%s belongs to user %d, so the guest needs sudo to write there; chown it, or use type = \"sync\"", mount.Host, uid)
+			m.task.Warnf("%s belongs to user %d, so the guest needs sudo to write there; chown it, or use type = \"sync\"", mount.Host, uid)
 		}
 	}
 }
 
-// tellNeighbours brings /etc/hosts up to date in the running machines outside the batch, and with inside in it too.
-// One that is stopped or busy learns at its next start, so a failure is only noted.
-func (p *Project) tellNeighbours(ctx context.Context, b *batch, inside bool) {
-	if len(p.File.Networks) == 0 {
-		return
+// learnAddresses notes what DHCP gave the interfaces that devbox set up.
+func (r *Running) learnAddresses(ctx context.Context) error {
+	if !r.hv.Can.ReachWithoutNICs {
+		return nil // the provider has
 	}
-	all := &batch{p: p, parallel: b.parallel}
-	for _, name := range p.Names() {
-		if at := slices.IndexFunc(b.vms, func(v *vm) bool { return v.name == name }); at >= 0 {
-			if inside {
-				all.vms = append(all.vms, b.vms[at])
-			}
-		} else if release, _ := p.record.MachineLock(name).Try(); release != nil {
-			defer release()
-			v := p.vm(name)
-			defer v.logOut()
-			all.vms = append(all.vms, v)
+	leased := map[string]netip.Addr{}
+	for i, nic := range r.record.Spec.NICs {
+		if nic.Address.IsValid() {
+			continue
+		}
+		err := r.InGuest(ctx, "waiting for DHCP on "+nic.Network, func(ctx context.Context, conn guest.Runner) (err error) {
+			leased[nic.Network], err = guest.LeasedAddress(ctx, conn, guest.InterfaceName(i))
+			return err
+		})
+		if err != nil {
+			return err
 		}
 	}
-	_ = all.each(ctx, func(v *vm, ctx context.Context) error {
-		if err := v.refreshNames(ctx); err != nil {
-			v.task.Warnf("it does not know the other machines' names yet: %v", err)
-		}
-		return nil
-	})
+	r.record.Leased = leased
+	return nil
 }
 
-func (v *vm) refreshNames(ctx context.Context) error {
-	if r := v.record; r == nil || r.Phase != state.Ready || !r.Login.Secured || len(r.Spec.NICs) == 0 {
+// RefreshNames tells a running guest of neighbours that have come or gone. The caller holds the machine's lock.
+// Any other guest learns at its next start.
+func (s Slot) RefreshNames(ctx context.Context) error {
+	record, _ := s.Record()
+	if record == nil || !record.WasReady || !record.Login.Secured || len(record.Spec.NICs) == 0 || record.Operation.Name != "" {
 		return nil
 	}
-	s, err := v.setup()
-	if err != nil || s.Digest() == v.record.Setup {
+	m, err := s.connect(ctx, record)
+	if err != nil {
 		return err
 	}
-	if now, err := v.inspect(ctx); now != provider.Running {
+	setup, err := m.setup()
+	if err != nil || setup.Digest() == record.Setup {
 		return err
 	}
-	if err := v.dial(ctx); err != nil {
+	if err := m.inspect(ctx); err != nil || m.now != provider.Running {
 		return err
 	}
-	return v.tell(ctx, s)
+	if err := m.dial(ctx); err != nil {
+		return err
+	}
+	r := &Running{Machine: m}
+	defer r.Close()
+	return r.RefreshNames(ctx)
+}
+
+// RefreshNames tells the guest of neighbours that have come or gone since it became ready.
+func (r *Running) RefreshNames(ctx context.Context) error {
+	setup, err := r.setup()
+	if err != nil || setup.Digest() == r.record.Setup || len(r.record.Spec.NICs) == 0 || r.record.Login.Disabled {
+		return err
+	}
+	return r.sendSetup(ctx, setup)
 }

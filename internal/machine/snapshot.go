@@ -8,208 +8,148 @@ import (
 	"slices"
 	"time"
 
-	"devbox/internal/devfile"
-	"devbox/internal/guest"
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
-// eachWithSnapshots is changeEach for the snapshot commands. With no selector it takes the machines that wanted accepts.
-func (p *Project) eachWithSnapshots(ctx context.Context, selectors []string, wanted func(*state.Machine) bool, none error,
-	work func(*vm, context.Context, provider.State) error,
-) error {
-	if len(selectors) == 0 {
-		selectors = slices.DeleteFunc(p.Names(), func(name string) bool { return !p.existing[name].Exists() || !wanted(p.existing[name]) })
-		if len(selectors) == 0 {
-			return cmp.Or(p.Faults, none)
-		}
-	}
-	return p.changeEach(ctx, selectors, func(v *vm, ctx context.Context) error {
-		now, err := v.recover(ctx)
-		if err != nil {
-			return err
-		}
-		if now == provider.NotCreated {
-			return v.notCreated()
-		}
-		return work(v, ctx, now)
-	})
+func (m *Machine) snapshotter() (provider.Snapshotter, error) {
+	return ability[provider.Snapshotter](m, "take snapshots")
 }
 
-func snapshotIndex(r *state.Machine, name string) int {
-	return slices.IndexFunc(r.Snapshots, func(s state.Snapshot) bool { return s.Name == name })
-}
-
-func (p *Project) noSnapshot(name string) error {
-	var known []string
-	for _, s := range p.Snapshots(p.Names()) {
-		known = append(known, s.Name)
-	}
-	return ui.Errorf("there is no snapshot %q%s", name, ui.DidYouMean(name, slices.DeleteFunc(known, func(k string) bool { return k == name }))).
-		WithHint("`devbox snapshot list` shows them.")
-}
-
-// SaveSnapshot saves the machines as they are. With replace it takes the place of one of that name.
-func (p *Project) SaveSnapshot(ctx context.Context, name string, selectors []string, replace bool) error {
-	if !devfile.ValidName(name) {
-		return UsageError{ui.Errorf("%q is not a valid snapshot name", name).WithHint(devfile.NameRule)}
-	}
-	return p.eachWithSnapshots(ctx, selectors, func(*state.Machine) bool { return true }, p.requireCreated(nil),
-		func(v *vm, ctx context.Context, now provider.State) error {
-			return v.saveSnapshot(ctx, name, now, replace)
-		})
-}
-
-func (v *vm) saveSnapshot(ctx context.Context, name string, now provider.State, replace bool) error {
-	r := v.record
-	snapshotter, err := capability[provider.Snapshotter](v, "take snapshots")
-	switch at := snapshotIndex(r, name); {
-	case err != nil:
+// SaveSnapshot saves the machine as it is. With replace, one of that name goes once the new one is whole.
+func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) error {
+	r := m.record
+	snapshotter, err := m.snapshotter()
+	if err := cmp.Or(err, m.requireSettledDisk()); err != nil {
 		return err
-	case r.Phase != state.Ready:
-		return ui.Errorf("it has never been ready").WithHint("run `devbox up %s` first.", v.name)
-	case now == provider.Suspended && (at < 0 || r.Snapshots[at].Complete):
-		return v.suspendedDisk()
-	case at >= 0 && r.Snapshots[at].Complete && !replace:
+	}
+	if !r.WasReady {
+		return neverReady(r.Name)
+	}
+	if r.Snapshot(name) != nil && !replace {
 		return ui.Errorf("it already has a snapshot %q", name).WithHint("choose another name, or replace it with -f.")
-	case at >= 0 && r.Snapshots[at].Complete && now == provider.Running && (!r.Snapshots[at].Running || len(r.Spec.Mounts) > 0):
-		// Not every running machine can be saved, and that would show only once the old snapshot is gone.
-		return ui.Errorf("snapshot %q cannot be replaced safely while it runs", name).WithHint("halt it first, or delete the snapshot yourself.")
-	case at >= 0:
-		// An interrupted save may still have the machine paused; deleting waits for that.
-		if err := v.deleteSnapshot(ctx, name); err != nil {
-			return err
-		}
-		if now, err = v.inspect(ctx); err != nil {
-			return err
-		}
 	}
-	if now == provider.Suspended {
-		return v.suspendedDisk()
+	saved := state.Snapshot{
+		Name: name, ID: name + "-" + state.NewID(), Created: time.Now().UTC(),
+		Running: m.now == provider.Running, StepRunning: r.Todo.EndStep, Contents: r.Contents,
 	}
-	if shared, err := guest.SharedOf(r); err == nil {
-		shared.Retire(ctx) // or its end in the guest would come back with every restore
+	saved.Contents.Steps = maps.Clone(r.Steps)
+	r.Snapshots = append(r.Snapshots, saved)
+	if saved.Running {
+		m.retireShared(ctx) // or its end in the guest would come back with every restore
+		r.Operation.Name = state.Pause
 	}
-	contents := r.Contents
-	contents.Steps = maps.Clone(r.Steps)
-	r.Snapshots = append(r.Snapshots, state.Snapshot{Name: name, Created: time.Now().UTC(), Running: now == provider.Running, Contents: contents})
 	if err := r.Save(); err != nil {
 		return err
 	}
-	if err := snapshotter.SaveSnapshot(ctx, v.machine(), name); err != nil {
+	if err := snapshotter.SaveSnapshot(ctx, m.value(), saved); err != nil {
 		if ctx.Err() == nil {
-			_ = v.deleteSnapshot(ctx, name) // if this fails too, the record still marks it as incomplete
+			_ = m.settle(ctx) // if this fails too, the next command tries again
 		}
 		return err
+	}
+	if old := r.Snapshot(name); old != nil {
+		old.Complete = false
 	}
 	r.Snapshots[len(r.Snapshots)-1].Complete = true
-	if err := r.Save(); err != nil {
+	if err := m.end(); err != nil {
 		return err
 	}
-	v.task.Finish("snapshot saved", "devbox snapshot restore "+name+" "+v.name)
+	warn(m.task, m.deleteDeadSnapshots(ctx))
+	m.task.Finish("snapshot saved", "devbox snapshot restore "+name+" "+r.Name)
 	return nil
 }
 
-// RestoreSnapshot takes the machines back to a snapshot, and leaves them ready.
-func (p *Project) RestoreSnapshot(ctx context.Context, name string, selectors []string) error {
-	return p.eachWithSnapshots(ctx, selectors, func(r *state.Machine) bool { return snapshotIndex(r, name) >= 0 }, p.noSnapshot(name),
-		func(v *vm, ctx context.Context, _ provider.State) error {
-			if err := v.revert(ctx, name); err != nil {
-				return err
-			}
-			now, err := v.inspect(ctx)
-			if err != nil {
-				return err
-			}
-			return v.wake(ctx, now)
-		})
-}
-
-// revert restores the disk and, only once that has succeeded, what the record says of it.
-func (v *vm) revert(ctx context.Context, name string) error {
-	r := v.record
-	snapshotter, err := capability[provider.Snapshotter](v, "take snapshots")
+// RestoreSnapshot takes the machine back to a snapshot, and leaves it ready.
+func (m *Machine) RestoreSnapshot(ctx context.Context, name string) error {
+	r := m.record
+	snapshotter, saved, err := m.findSnapshot(name)
 	if err != nil {
 		return err
 	}
-	at := snapshotIndex(r, name)
-	if at < 0 || !r.Snapshots[at].Complete {
-		return v.p.noSnapshot(name)
-	}
-	saved := r.Snapshots[at]
-	v.changed, r.Unfinished.Restore = true, name
-	if err := r.Save(); err != nil {
+	if err := m.begin(state.Restore, name); err != nil {
 		return err
 	}
-	v.hangUp(ctx)
-	err = snapshotter.RestoreSnapshot(ctx, v.machine(), saved)
-	if ctx.Err() != nil {
-		return ctx.Err()
+	m.changed = true
+	m.closeShared(ctx)
+	err = snapshotter.RestoreSnapshot(ctx, m.value(), *saved)
+	if errors.Is(err, provider.ErrUntouched) {
+		return ui.Join(err, m.end())
 	}
-	r.Unfinished.Restore = ""
-	if err == nil {
-		r.Contents, r.Unfinished.Clock = saved.Contents, saved.Running
-		r.Steps = maps.Clone(r.Steps)
-	} else if !errors.Is(err, provider.ErrUntouched) {
-		// The disk may be in either state, so nothing counts as done on it.
-		r.Steps, r.Setup, r.Provisioned = nil, "", false
+	if err != nil {
+		return err // the operation stays, since the disk may be in either state
 	}
-	return ui.Join(err, r.Save())
+	r.Contents = saved.Contents
+	r.Steps = maps.Clone(r.Steps)
+	r.Todo.SetClock, r.Todo.EndStep = saved.Running, saved.StepRunning
+	if err := m.end(); err != nil {
+		return err
+	}
+	if err := m.inspect(ctx); err != nil {
+		return err
+	}
+	return m.Resume(ctx)
 }
 
-// DeleteSnapshot removes a snapshot, and leaves the machines as they are.
-func (p *Project) DeleteSnapshot(ctx context.Context, name string, selectors []string) error {
-	return p.eachWithSnapshots(ctx, selectors, func(r *state.Machine) bool { return snapshotIndex(r, name) >= 0 }, p.noSnapshot(name),
-		func(v *vm, ctx context.Context, _ provider.State) error {
-			if err := v.deleteSnapshot(ctx, name); err != nil {
-				return err
-			}
-			v.task.Finish("snapshot deleted", "")
-			return nil
-		})
-}
-
-func (v *vm) deleteSnapshot(ctx context.Context, name string) error {
-	r := v.record
-	snapshotter, err := capability[provider.Snapshotter](v, "take snapshots")
+// DeleteSnapshot removes a snapshot, and leaves the machine as it is.
+func (m *Machine) DeleteSnapshot(ctx context.Context, name string) error {
+	_, saved, err := m.findSnapshot(name)
 	if err != nil {
 		return err
 	}
-	at := snapshotIndex(r, name)
-	if at < 0 {
-		return v.p.noSnapshot(name)
-	}
-	r.Snapshots[at].Complete = false
-	if err := r.Save(); err != nil {
+	saved.Complete = false
+	if err := m.record.Save(); err != nil {
 		return err
 	}
-	if err := snapshotter.DeleteSnapshot(ctx, v.machine(), name); err != nil {
+	if err := m.deleteDeadSnapshots(ctx); err != nil {
 		return err
 	}
-	r.Snapshots = slices.Delete(r.Snapshots, at, at+1)
-	return r.Save()
+	m.task.Finish("snapshot deleted", "")
+	return nil
 }
 
-// Snapshot is a line of `snapshot list`.
-type Snapshot struct {
-	Machine string    `json:"machine"`
-	Name    string    `json:"name"`
-	Created time.Time `json:"created"`
-	Memory  bool      `json:"memory"`
+func (m *Machine) findSnapshot(name string) (provider.Snapshotter, *state.Snapshot, error) {
+	snapshotter, err := m.snapshotter()
+	saved := m.record.Snapshot(name)
+	if err == nil && saved == nil {
+		err = NoSnapshot(name, m.record)
+	}
+	return snapshotter, saved, err
 }
 
-// Snapshots lists those of the named machines, oldest first.
-func (p *Project) Snapshots(names []string) []Snapshot {
-	all := []Snapshot{}
-	for _, name := range names {
-		if r := p.existing[name]; r != nil {
-			for _, s := range r.Snapshots {
-				if s.Complete {
-					all = append(all, Snapshot{name, s.Name, s.Created, s.Running})
-				}
+// NoSnapshot is the error for a name that none of these machines has.
+func NoSnapshot(name string, records ...*state.Machine) error {
+	var known []string
+	for _, r := range records {
+		for _, s := range r.Snapshots {
+			if s.Complete {
+				known = append(known, s.Name)
 			}
 		}
 	}
-	return all
+	return ui.Errorf("there is no snapshot %q%s", name, ui.DidYouMean(name, known)).WithHint("`devbox snapshot list` shows them.")
+}
+
+func isDead(s state.Snapshot) bool { return !s.Complete }
+
+func (m *Machine) hasDeadSnapshots() bool { return slices.ContainsFunc(m.record.Snapshots, isDead) }
+
+// deleteDeadSnapshots frees the room of those that were replaced, deleted or never finished.
+func (m *Machine) deleteDeadSnapshots(ctx context.Context) error {
+	snapshotter, err := m.snapshotter()
+	if err != nil {
+		return err
+	}
+	for r := m.record; m.hasDeadSnapshots(); {
+		at := slices.IndexFunc(r.Snapshots, isDead)
+		if err := snapshotter.DeleteSnapshot(ctx, m.value(), r.Snapshots[at]); err != nil {
+			return ui.Errorf("a later command frees the room of an old snapshot %s, since this one could not: %w", r.Snapshots[at].Name, err)
+		}
+		r.Snapshots = slices.Delete(r.Snapshots, at, at+1)
+		if err := r.Save(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

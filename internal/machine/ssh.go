@@ -1,13 +1,14 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"time"
 
 	"devbox/internal/guest"
 	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
 )
 
 // UnreachableError is a failure of `ssh` to connect, as opposed to a failure of the command.
@@ -16,110 +17,69 @@ type UnreachableError struct{ Err error }
 func (e UnreachableError) Error() string { return e.Err.Error() }
 func (e UnreachableError) Unwrap() error { return e.Err }
 
-// SSH runs a command, or a shell if that is empty, on the user's streams. A status other than zero gives a *guest.ExitError.
-func (p *Project) SSH(ctx context.Context, selector, command string, terminal bool) error {
-	name, err := p.one(selector)
+// SSH runs a session on the user's streams. A status other than zero gives a *guest.ExitError. Moved is as for Reach.
+func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved func()) error {
+	shared, err := s.sharedLogin(ctx, moved)
 	if err != nil {
-		return err
+		return UnreachableError{err}
 	}
-	v := p.vm(name)
-	session, err := v.session(ctx, command == "" && terminal)
-	if err != nil {
-		return UnreachableError{v.blame(err)}
+	session.ForwardAgent = s.Settings.ForwardAgent
+	attached, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go s.watchForPause(attached, shared, giveUp)
+	err = shared.Attach(attached, session, u)
+	if paused, ok := errors.AsType[UnreachableError](context.Cause(attached)); ok {
+		return paused
 	}
-	session.Command, session.Terminal = command, terminal
-	return session.Run(ctx, p.UI)
-}
-
-// session shares one connection between commands. A person's shell gets its own
-// login, since that is when new groups take effect; so does a forwarded agent, which belongs to one login.
-func (v *vm) session(ctx context.Context, interactive bool) (s guest.Session, err error) {
-	if v.record == nil {
-		return s, cmp.Or(v.unreadable, v.notCreated())
-	}
-	shared, err := guest.SharedOf(v.record)
-	if err != nil {
-		return s, err
-	}
-	// An open connection proves that the guest is there, so the hypervisor is not asked.
-	if !shared.Alive() {
-		if err := v.reach(ctx); err != nil {
-			return s, err
-		}
-		if err := v.awaitShared(ctx); err != nil {
-			return s, err
-		}
-	}
-	s = guest.Session{Target: guest.TargetOf(v.record), ForwardAgent: v.record.Login.ForwardAgent}
-	if v.config != nil {
-		s.ForwardAgent = v.config.SSH.ForwardAgent
-	}
-	if !interactive && !s.ForwardAgent {
-		s.Shared = &shared
-	}
-	return s, nil
-}
-
-// awaitShared opens the shared connection, also to a guest that is still starting.
-func (v *vm) awaitShared(ctx context.Context) error {
-	if _, err := guest.FindOpenSSH(); err != nil {
-		return err
-	}
-	if _, err := v.openShared(ctx); err == nil {
-		return nil
-	}
-	// devbox's own client waits out a reboot, and can tell what is wrong.
-	defer v.logOut()
-	if _, err := v.login(ctx); err != nil {
-		return err
-	}
-	_, err := v.openShared(ctx)
 	return err
 }
 
-// reach makes a running machine's SSH reachable, for a command that holds no lock and must not wait for one.
-func (v *vm) reach(ctx context.Context) error {
-	now, err := v.inspect(ctx)
+// sharedLogin returns the login open, also to a guest that is still starting.
+func (s Slot) sharedLogin(ctx context.Context, moved func()) (guest.Shared, error) {
+	record, err := s.Record()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := cmp.Or(v.requireRunning(now), v.requireLogin()); err != nil {
-		return err
+	shared, err := s.Guests.Shared(record)
+	if err != nil {
+		return nil, err
 	}
-	before, ports := v.record.Login, maps.Clone(v.record.HostPorts)
-	if err := v.hv.Dial(ctx, v.machine()); errors.Is(err, provider.ErrPort) {
-		v.task.Warnf("%v", err)
-	} else if err != nil {
-		return err
+	// An open login shows that the guest is there, so the hypervisor is not asked.
+	if record.Exists() && shared.Alive() {
+		warn(s.Task, unfinishedRestore(record))
+		return shared, nil
 	}
-	if r := v.record; r.Login.Host != before.Host || r.Login.Port != before.Port || !maps.Equal(ports, r.HostPorts) {
-		return v.noteMove(ctx)
+	r, err := s.Reach(ctx, moved)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	if shared, err := r.openShared(ctx); err == nil {
+		return shared, nil
+	}
+	// devbox's own client waits out a reboot, and can tell what is wrong.
+	defer r.Close()
+	if _, err := r.login(ctx); err != nil {
+		return nil, err
+	}
+	return r.openShared(ctx)
 }
 
-// noteMove saves where the machine is now reached, unless another command holds it and will do so itself.
-func (v *vm) noteMove(ctx context.Context) error {
-	leave, err := v.p.record.Lock().Share(ctx, v.task)
-	if err != nil {
-		return err
+const (
+	pauseCheckAfter = 5 * time.Second
+	pauseCheckLimit = 10 * time.Second
+)
+
+// watchForPause ends a session that would hang: a login stays open when its guest is paused behind devbox's back.
+func (s Slot) watchForPause(ctx context.Context, shared guest.Shared, giveUp context.CancelCauseFunc) {
+	if guest.Sleep(ctx, pauseCheckAfter) != nil {
+		return
 	}
-	defer leave()
-	release, err := v.p.record.MachineLock(v.name).Try()
-	if release == nil {
-		return err
+	brief, cancel := context.WithTimeout(ctx, pauseCheckLimit)
+	defer cancel()
+	if err := shared.Run(brief, guest.Command{Script: ":"}); !errors.Is(err, context.DeadlineExceeded) {
+		return
 	}
-	defer release()
-	current := v.p.vm(v.name).record
-	if current == nil || current.Stamp != v.record.Stamp {
-		return nil
+	if m, err := s.Peek(ctx); err == nil && m.State() == provider.Suspended && m.record.Operation.Name != state.Pause {
+		giveUp(UnreachableError{m.RequireRunning()})
 	}
-	current.Login, current.HostPorts, current.Leased = v.record.Login, v.record.HostPorts, v.record.Leased
-	if err := current.Save(); err != nil {
-		return err
-	}
-	if err := v.p.generate(ctx); err != nil {
-		v.task.Warnf("a generated file is out of date: %v", err)
-	}
-	return nil
 }

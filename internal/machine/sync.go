@@ -2,43 +2,35 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"devbox/internal/devfile"
 	"devbox/internal/folder"
 	"devbox/internal/guest"
+	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
-func (v *vm) syncs(force bool) (syncs []folder.Sync) {
-	for _, f := range v.config.Folders {
-		if !f.Mount {
-			syncs = append(syncs, folder.Sync{Host: f.Host, Guest: f.Guest, Exclude: f.Exclude, Force: force, CacheDir: v.record.Path("sync")})
+// syncs leaves out a folder that the Devfile now copies, but that is the host's own until the next reload.
+func (r *Running) syncs(folders []devfile.Folder, force bool) (syncs []folder.Sync) {
+	for _, f := range folders {
+		mounted := slices.ContainsFunc(r.record.Spec.Mounts, func(m state.Mount) bool { return m.Guest == f.Guest })
+		if !f.Mount && !mounted {
+			syncs = append(syncs, folder.Sync{Host: f.Host, Guest: f.Guest, Exclude: f.Exclude, Force: force, CacheDir: r.record.Path("sync")})
 		}
 	}
 	return syncs
 }
 
-// stillMounted reports a folder that the Devfile now copies, but that is the host's own until the next reload.
-func (v *vm) stillMounted(s folder.Sync) bool {
-	for _, mount := range v.record.Spec.Mounts {
-		if mount.Guest == s.Guest {
-			return true
-		}
-	}
-	return false
-}
-
-func (v *vm) syncFolders(ctx context.Context, force bool) error {
-	for _, s := range slices.DeleteFunc(v.syncs(force), v.stillMounted) {
-		err := v.overShared(ctx, "syncing "+s.Guest, func(ctx context.Context, r guest.Runner) error {
-			result, err := s.Run(ctx, r)
-			v.reportSync(s, result)
+// SyncFolders copies what has changed. With force it overwrites what the guest has changed.
+func (r *Running) SyncFolders(ctx context.Context, folders []devfile.Folder, force bool) error {
+	for _, s := range r.syncs(folders, force) {
+		err := r.overShared(ctx, "syncing "+s.Guest, func(ctx context.Context, conn guest.Runner) error {
+			result, err := s.Run(ctx, conn)
+			r.reportSync(s, result)
 			return err
 		})
 		if err != nil {
@@ -48,77 +40,34 @@ func (v *vm) syncFolders(ctx context.Context, force bool) error {
 	return nil
 }
 
-func (v *vm) reportSync(s folder.Sync, result folder.Result) {
-	if result.Copied+result.Deleted > 0 {
-		v.task.Sayf("synced %s: %d copied, %d deleted", s.Guest, result.Copied, result.Deleted)
-	}
-	if len(result.Skipped) > 0 {
-		v.task.Warnf("changed in the guest, so left alone in %s: %s (`devbox sync -f %s` overwrites)", s.Guest, ui.Printable(list(result.Skipped)), v.name)
-	}
-}
-
-// Sync copies the selected machines' folders. With watch it goes on until ctx ends.
-func (p *Project) Sync(ctx context.Context, selectors []string, force, watch bool) error {
-	copies := func(m *devfile.Machine) bool { return len(m.Folders) > len(m.Mounts()) }
-	names, err := p.selectDeclared(selectors, func(m *devfile.Machine) bool { return p.exists(m) && copies(m) })
+// WatchFolders is SyncFolders whenever a file changes, until ctx ends or the connection is lost.
+func (r *Running) WatchFolders(ctx context.Context, folders []devfile.Folder, force bool) error {
+	conn, err := r.login(ctx)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(p.File.Machines, copies) {
-		return ui.Errorf("the Devfile has no folder of type sync").WithHint(`add one to a machine: folder "/project" { host = "." }.`)
+	watchers, watching := errgroup.WithContext(ctx)
+	for _, s := range r.syncs(folders, force) {
+		watchers.Go(func() error {
+			first := true
+			return s.Watch(watching, conn, func(result folder.Result) {
+				r.reportSync(s, result)
+				if first {
+					r.task.Sayf("watching %s; Ctrl-C ends it", s.Host)
+				}
+				first = false
+			})
+		})
 	}
-	if err := p.requireCreated(names); err != nil {
-		return err
-	}
-	p.UI.Align(names...)
-	b := p.batch(names)
-	defer b.logOut()
-	if watch {
-		b.parallel = len(names)
-		return b.each(ctx, func(v *vm, ctx context.Context) error { return v.watchFolders(ctx, force) })
-	}
-	return b.each(ctx, func(v *vm, ctx context.Context) error {
-		if err := v.reach(ctx); err != nil {
-			return err
-		}
-		if err := v.syncFolders(ctx, force); err != nil {
-			return err
-		}
-		v.task.Finish("in sync", "")
-		return nil
-	})
+	return watchers.Wait()
 }
 
-// watchFolders outlasts a reboot of the guest.
-func (v *vm) watchFolders(ctx context.Context, force bool) error {
-	for {
-		if err := v.reach(ctx); err != nil {
-			return err
-		}
-		conn, err := v.login(ctx)
-		if err != nil {
-			return err
-		}
-		watchers, watching := errgroup.WithContext(ctx)
-		for _, s := range slices.DeleteFunc(v.syncs(force), v.stillMounted) {
-			watchers.Go(func() error {
-				first := true
-				return s.Watch(watching, conn, func(result folder.Result) {
-					if v.reportSync(s, result); first {
-						v.task.Sayf("watching %s; Ctrl-C ends it", s.Host)
-					}
-					first = false
-				})
-			})
-		}
-		if err := watchers.Wait(); !errors.Is(err, guest.ErrLost) {
-			return err
-		}
-		v.task.Warnf("the connection was lost; connecting again")
-		v.logOut()
-		if err := guest.Sleep(ctx, time.Second); err != nil {
-			return err
-		}
-		v.read()
+func (r *Running) reportSync(s folder.Sync, result folder.Result) {
+	if result.Copied+result.Deleted > 0 {
+		r.task.Sayf("synced %s: %d copied, %d deleted", s.Guest, result.Copied, result.Deleted)
+	}
+	if len(result.Skipped) > 0 {
+		r.task.Warnf("changed in the guest, so left alone in %s: %s (`devbox sync -f %s` overwrites)",
+			s.Guest, ui.Printable(ui.List(result.Skipped)), r.slot.Name)
 	}
 }

@@ -2,10 +2,12 @@ package provider
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/netip"
 
+	"devbox/internal/guest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -17,6 +19,8 @@ var (
 	ErrPort = errors.New("a port is not forwarded")
 	// ErrUntouched marks a restore that was refused before it changed anything.
 	ErrUntouched = errors.New("nothing was restored")
+	// ErrNoSpace marks a failure for lack of room on the hypervisor's storage.
+	ErrNoSpace = errors.New("the hypervisor's storage is full")
 )
 
 // Unseeded is Options under which a guest may get no seed, and so must bring its own login.
@@ -26,37 +30,67 @@ type Unseeded interface {
 
 // Suspender saves a running machine's memory and stops it. Start resumes it.
 type Suspender interface {
-	Suspend(context.Context, *Machine) error
+	Suspend(context.Context, Machine) error
 }
 
-// Snapshotter keeps named states of a machine. That of a running machine holds its memory.
+// Snapshotter keeps states of a machine, under their IDs. That of a running machine holds its memory.
 type Snapshotter interface {
-	SaveSnapshot(ctx context.Context, m *Machine, name string) error
+	SaveSnapshot(context.Context, Machine, state.Snapshot) error
 	// RestoreSnapshot leaves the machine running if the snapshot was, and discards a suspended machine's memory first.
-	RestoreSnapshot(context.Context, *Machine, state.Snapshot) error
+	RestoreSnapshot(context.Context, Machine, state.Snapshot) error
 	// DeleteSnapshot succeeds if there is no such snapshot.
-	DeleteSnapshot(ctx context.Context, m *Machine, name string) error
+	DeleteSnapshot(context.Context, Machine, state.Snapshot) error
 }
 
-// Updater changes a stopped machine's hardware from the record's Spec to want.
-// It never shrinks or deletes a disk, and the caller saves the new Spec.
+// Updater changes a stopped machine's hardware from its Spec to want. It never shrinks or deletes a disk.
 type Updater interface {
-	Update(ctx context.Context, m *Machine, want state.Spec, options Options) error
+	Update(ctx context.Context, m Machine, want state.Spec, options Options) (state.Placement, error)
 }
 
 // Console is a machine's serial port.
 type Console interface {
 	// ConsoleLog returns what was printed since the machine last started, also beside ErrNotRunning.
-	ConsoleLog(context.Context, *Machine) (string, error)
-	AttachConsole(context.Context, *Machine, *ui.UI) error
+	ConsoleLog(context.Context, Machine) (string, error)
+	AttachConsole(context.Context, Machine, *ui.UI) error
+	// Traffic tells a guest that is quiet on its console from one that has stopped.
+	Traffic(context.Context, Machine) (guest.Traffic, error)
+}
+
+// ImageSaver saves a booted guest, and makes other machines from it.
+type ImageSaver interface {
+	// Storage names where the disks of new machines go. An image serves only machines in its own.
+	Storage() string
+	// Fingerprint changes whenever an image saved of such a machine could no longer be restored, as with a new QEMU.
+	Fingerprint(context.Context, Machine) (string, error)
+	// SaveImage ends a running Template, and keeps its disk and memory.
+	SaveImage(context.Context, Machine) (Image, error)
+	// HasImage reports whether the image is still as it was saved.
+	HasImage(context.Context, Image) (bool, error)
+	// RestoreImage is Create from an image. The machine may have more nics, disks and root disk than the saved one.
+	// One image is restored to one machine at a time.
+	RestoreImage(context.Context, Machine, Blueprint, Image) (state.Placement, error)
+	// SweepImages removes all other images, but for the disks that machines are built on. It may put that off.
+	SweepImages(ctx context.Context, keep []Image) error
+}
+
+// Image is where a provider keeps a saved guest. Machines depend on its disk, and none on its memory.
+type Image struct {
+	Pool        string `json:"pool"`
+	Disk        string `json:"disk,omitempty"`
+	DiskBytes   int64  `json:"disk_bytes,omitempty"`
+	Memory      string `json:"memory,omitempty"`
+	MemoryBytes int64  `json:"memory_bytes,omitempty"`
+	// Header describes the saved hardware, in the provider's own form.
+	Header  json.RawMessage `json:"header,omitempty"`
+	Console string          `json:"console,omitempty"`
 }
 
 // Exporter takes disks out of the hypervisor.
 type Exporter interface {
 	// Copy makes scratch a stopped machine with a self-contained copy of the root disk of m, which is not running.
-	Copy(ctx context.Context, m, scratch *Machine) error
+	Copy(ctx context.Context, m, scratch Machine) error
 	// Export writes the root disk of a stopped scratch machine as qcow2.
-	Export(ctx context.Context, scratch *Machine, w io.Writer) error
+	Export(ctx context.Context, scratch Machine, w io.Writer) error
 }
 
 // Networker makes private networks.

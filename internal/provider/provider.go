@@ -1,15 +1,13 @@
 // Package provider is what the workflows need from a hypervisor. Each
 // hypervisor has a package below this one, the only importer of its SDK.
+//
+// A provider takes plain values and returns plain values. It never sees a machine's record, and never logs in to a guest.
 package provider
 
 import (
 	"context"
-	"time"
 
-	"devbox/internal/box"
-	"devbox/internal/cloudinit"
 	"devbox/internal/devfile"
-	"devbox/internal/guest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -17,12 +15,22 @@ import (
 // Kind is an entry in the table of providers.
 type Kind struct {
 	Name string
-	// Cluster marks a hypervisor that other people share. There the first nic
-	// carries SSH, the provider configures every nic, and since others can read
-	// a seed, the host key is replaced at first contact. Ports and mounts are refused.
-	Cluster bool
+	Can  Abilities
 	// Configure decodes the provider's block, which may be empty. It connects to nothing.
 	Configure func(*devfile.Block) Config
+}
+
+// Abilities are known without connecting. What takes a call is an interface in optional.go.
+type Abilities struct {
+	ForwardPorts bool
+	MountFolders bool
+	// ReachWithoutNICs means that SSH has an interface of its own. The nics are then set up over SSH, and reload can
+	// change them. Otherwise the first nic carries SSH, and the provider sets them all up at the first boot.
+	ReachWithoutNICs bool
+	// KeepSeedPrivate means that no one else can read a seed. Otherwise the keys in it are replaced at first contact.
+	KeepSeedPrivate bool
+	// LockBoxLogins means that a login that a box brings is devbox's to lock. A cluster's templates are other people's.
+	LockBoxLogins bool
 }
 
 // Config is a provider's settings.
@@ -55,33 +63,32 @@ type Env struct {
 // Every method can be repeated, returns soon after its context ends, and
 // touches only what bears the machine's stamp.
 type Provider interface {
-	// Check resolves everything that Create needs, and changes nothing. The Blueprint has no Image or Seed yet.
-	Check(context.Context, *Machine, *Blueprint) error
-	// Create makes the machine, starts it and sets its HypervisorID. It is called
-	// once for a stamp: after a failure or an interruption, Destroy is.
-	Create(context.Context, *Machine, *Blueprint) error
+	// Check finds whatever would make Create refuse, and leaves nothing behind. The Blueprint has no Seed yet.
+	Check(context.Context, Machine, Blueprint) error
+	// Create makes the machine and starts it. After a failure or an interruption, Destroy is called before it is again.
+	Create(context.Context, Machine, Blueprint) (state.Placement, error)
 	// Inspect returns NotCreated only when the hypervisor answers that neither the machine nor a disk of it exists.
-	Inspect(context.Context, *Machine) (State, error)
+	Inspect(context.Context, Machine) (State, error)
 	// List returns the machines that bear this installation's stamp.
 	List(context.Context) ([]Owned, error)
 	// Start boots a stopped machine, or resumes a suspended one.
-	Start(context.Context, *Machine) error
+	Start(context.Context, Machine) error
 	// Stop shuts the guest down and waits for it, for as long as the context
 	// allows. With force it pulls the plug, and discards a suspended machine's memory.
-	Stop(ctx context.Context, m *Machine, force bool) error
-	// Destroy removes whatever bears the stamp, and needs nothing else of the record.
-	Destroy(context.Context, *Machine) error
-	// Dial makes a running guest's SSH port reachable, and notes the way in the
-	// record, which the caller saves: Login's Host, Port and Proxy, HostPorts and
-	// Leased. It waits up to BootTimeout for an address, also when SSH is disabled.
-	Dial(context.Context, *Machine) error
+	Stop(ctx context.Context, m Machine, force bool) error
+	// Destroy removes whatever bears the stamp, and needs nothing else of the Machine.
+	// Until the root disk is gone, what is left is a whole machine.
+	Destroy(context.Context, Machine) error
+	// Dial makes a running guest's SSH port and the Spec's ports reachable. It waits up to BootTimeout
+	// for an address, also when SSH is disabled. The Access is valid beside ErrPort too.
+	Dial(context.Context, Machine) (Access, error)
 	Close() error
 }
 
 // State is what a hypervisor says of a machine.
 type State string
 
-// The states, as `status` prints them.
+// The states that `status` prints. A machine that is merely paused counts as suspended.
 const (
 	NotCreated State = "not_created"
 	Running    State = "running"
@@ -90,23 +97,24 @@ const (
 	Unknown    State = "unknown"
 )
 
-// Machine is a record, while a command works on it.
-type Machine struct {
-	*state.Machine
-	Project     string // its name
-	Task        *ui.Task
-	BootTimeout time.Duration
-}
+// Special cases of the states above.
+const (
+	// OutOfSpace is Suspended: the hypervisor paused the machine because its disk cannot grow.
+	OutOfSpace State = "out_of_space"
+	// Remnant is Stopped: the machine and its root disk are gone, but something else of it is left.
+	Remnant State = "remnant"
+)
 
-// Blueprint is what Create makes a machine from, beside the record's Spec.
-type Blueprint struct {
-	Config  *devfile.Machine
-	Options Options
-	// Image is the box, if the Options need one.
-	Image *box.Image
-	// Seed lacks only its NICs. Its User is empty if the box brings its own login.
-	Seed  cloudinit.Seed
-	Setup guest.Setup
+// General returns the state that this one is a case of.
+func (s State) General() State {
+	switch s {
+	case OutOfSpace:
+		return Suspended
+	case Remnant:
+		return Stopped
+	default:
+		return s
+	}
 }
 
 // Owned is a machine found on a hypervisor.
@@ -114,6 +122,3 @@ type Owned struct {
 	Stamp state.Stamp
 	Name  string // the machine's, if the hypervisor still knows it
 }
-
-// DefaultDiskSize is the least size of a root disk made from a box, when disk_size is unset.
-const DefaultDiskSize = 20 * devfile.GiB

@@ -14,9 +14,6 @@ import (
 	"devbox/internal/ui"
 )
 
-// Format is the version of the JSON documents that this build writes, and the newest that it reads.
-const Format = 1
-
 // Versioned is embedded in every stored JSON document.
 type Versioned struct {
 	Format int `json:"format"`
@@ -24,8 +21,14 @@ type Versioned struct {
 
 func (v *Versioned) versioned() *Versioned { return v }
 
+func (*Versioned) latestFormat() int { return 1 }
+
 // Document is a struct that embeds Versioned.
-type Document interface{ versioned() *Versioned }
+type Document interface {
+	versioned() *Versioned
+	// latestFormat is the version that this build writes, and the newest that it reads.
+	latestFormat() int
+}
 
 var (
 	// ErrDamaged marks a document that cannot be understood.
@@ -48,7 +51,7 @@ func Read(path string, doc Document) error {
 	var head Versioned
 	if err = json.Unmarshal(data, &head); err == nil {
 		switch {
-		case head.Format > Format:
+		case head.Format > doc.latestFormat():
 			return Newer(path, head.Format)
 		case head.Format < 1:
 			err = errors.New("it has no format version")
@@ -66,7 +69,7 @@ func Read(path string, doc Document) error {
 func Write(path string, doc Document) error { return WriteFile(path, marshal(doc), 0o600) }
 
 func marshal(doc Document) []byte {
-	doc.versioned().Format = Format
+	doc.versioned().Format = doc.latestFormat()
 	data, err := json.MarshalIndent(doc, "", "  ")
 	if err != nil {
 		panic(err) // documents are plain structs

@@ -26,21 +26,48 @@ func TestFormat1OpensWhole(t *testing.T) {
 	if p.Subnets["lab"].Leases["web"] != m.Spec.NICs[0].Address.Addr() || m.Snapshots[0].Contents.Spec.CPUs != 1 || m.Spec.Setting("graphics") != "vnc" {
 		t.Errorf("read %+v", m)
 	}
-	if notes := must(LoadPrivate[struct{ Note string }](m)); notes.Note != "kept" {
-		t.Errorf("the provider's notes are %+v", notes)
+	if !m.WasReady || m.Operation != (Operation{Restore, "clean"}) || m.Todo != (Todo{SetClock: true, GrowRoot: true}) {
+		t.Errorf("ready %v, in %+v, with %+v to do", m.WasReady, m.Operation, m.Todo)
 	}
 	// Guests match their interfaces by this address.
-	if mac := m.MAC("lab"); mac != "52:6a:9b:e4:12:c7" {
+	if mac := m.Stamp.MAC("lab"); mac != "52:6a:9b:e4:12:c7" {
 		t.Errorf("MAC = %s", mac)
 	}
 
 	// Whatever was not understood would be missing when written again.
 	for path, doc := range map[string]Document{"project.json": must(p.Current()), "machines/web/record.json": m} {
-		var before, after any
+		var before, after map[string]any
 		check(t, json.Unmarshal(must(os.ReadFile(filepath.Join(frozen, "home/projects", p.ID, path))), &before))
 		check(t, json.Unmarshal(marshal(doc), &after))
+		if doc == Document(m) {
+			for _, migrated := range []string{"format", "phase", "unfinished", "operation", "was_ready", "todo"} {
+				delete(before, migrated)
+				delete(after, migrated)
+			}
+			delete(before["login"].(map[string]any), "warm")
+			before["snapshots"].([]any)[0].(map[string]any)["id"] = "clean"
+		}
 		if !reflect.DeepEqual(before, after) {
 			t.Errorf("%s is written again as:\n%s", path, marshal(doc))
+		}
+	}
+}
+
+func TestFormat1Phases(t *testing.T) {
+	_, p, m := claimed(t)
+	for fields, want := range map[string]OperationName{
+		`"phase": "creating"`: Create,
+		`"phase": "booting"`:  "",
+		`"phase": "destroying", "unfinished": {"restore": "s"}`: Destroy,
+		`"phase": "ready", "unfinished": {"restart": true}`:     Pause,
+	} {
+		overwrite(t, `{"format": 1, "name": "web", "stamp": {"machine": "cccccccccc"}, `+fields+`}`, m.Path("record.json"))
+		migrated := must(p.Machine("web"))
+		check(t, migrated.Save())
+		for _, got := range []*Machine{migrated, must(p.Machine("web"))} {
+			if got.Operation.Name != want || got.WasReady != strings.Contains(fields, "ready") {
+				t.Errorf("%s: in %+v, ready %v", fields, got.Operation, got.WasReady)
+			}
 		}
 	}
 }
@@ -55,7 +82,7 @@ func TestNewerFormatIsRefusedAndKept(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			home, p, m := claimed(t)
 			path := pathOf(p, m)
-			overwrite(t, `{"format": 2, "id": {"of": "another shape"}}`, path)
+			overwrite(t, `{"format": 99, "id": {"of": "another shape"}}`, path)
 			before := documents(t, home.Data, p.Dir)
 			_, installationErr := home.Installation()
 			_, claimErr := home.ClaimProject(t.Context(), quiet(), p.Dir, "shop")

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -21,10 +22,16 @@ const (
 
 // Lock is a named lock between processes and between goroutines. The kernel
 // frees it when its holder dies, so none is ever stale.
-type Lock struct{ path string }
+type Lock struct {
+	path    string
+	purpose string
+}
+
+// For says what the holder is about to do, such as "web to make the warm image", for those who then wait.
+func (l Lock) For(purpose string) Lock { return Lock{l.path, purpose} }
 
 // Lock names a lock. The name must be usable as a file name.
-func (h Home) Lock(name string) Lock { return Lock{filepath.Join(h.Data, "locks", name)} }
+func (h Home) Lock(name string) Lock { return Lock{path: filepath.Join(h.Data, "locks", name)} }
 
 // Acquire waits for the lock, telling task who holds it. Release may be called more than once.
 func (l Lock) Acquire(ctx context.Context, task *ui.Task) (release func(), err error) {
@@ -66,18 +73,19 @@ func (l Lock) try(take func(*flock.Flock) (bool, error)) (func(), error) {
 	if got, err := take(file); !got {
 		return nil, err
 	}
-	// Only the process id is noted: a command line may hold a secret in --var.
-	_ = os.WriteFile(l.path, fmt.Appendf(nil, "%d\n", os.Getpid()), 0o600)
+	// The command line is not noted: it may hold a secret in --var.
+	_ = os.WriteFile(l.path, fmt.Appendf(nil, "%d %s\n", os.Getpid(), l.purpose), 0o600)
 	return func() { _ = file.Unlock() }, nil
 }
 
 func (l Lock) holder() string {
 	data, _ := os.ReadFile(l.path)
-	switch pid := strings.TrimSpace(string(data)); pid {
+	pid, purpose, _ := strings.Cut(strings.TrimSpace(string(data)), " ")
+	switch pid {
 	case "":
 		return "another devbox command"
 	case fmt.Sprint(os.Getpid()):
-		return "a step shared with another machine"
+		return cmp.Or(purpose, "another machine of this command")
 	default:
 		return "another devbox command, process " + pid
 	}

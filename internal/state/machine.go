@@ -23,21 +23,6 @@ type Stamp struct {
 // String is safe in any name: hexadecimal digits and two hyphens.
 func (s Stamp) String() string { return s.Installation + "-" + s.Project + "-" + s.Machine }
 
-// Phase is how far a machine's life has come.
-type Phase string
-
-// The phases, in order.
-const (
-	// Creating machines hold nothing of the user's; the next command clears them away.
-	Creating Phase = "creating"
-	// Booting machines exist, but have never been ready.
-	Booting Phase = "booting"
-	// Ready machines have been ready at least once.
-	Ready Phase = "ready"
-	// Destroying machines are partly gone.
-	Destroying Phase = "destroying"
-)
-
 // Machine is the record of one machine. It is saved before anything is created, and removed last.
 type Machine struct {
 	Versioned
@@ -45,25 +30,65 @@ type Machine struct {
 	Stamp    Stamp  `json:"stamp"`
 	Provider string `json:"provider"`
 	Endpoint string `json:"endpoint"` // the URI or URL it was made on, with no credentials
-	Phase    Phase  `json:"phase"`
 
-	BoxDigest    string `json:"box_digest,omitempty"`
-	Firmware     string `json:"firmware,omitempty"` // the Devfile's, else the box's
-	HypervisorID string `json:"hypervisor_id,omitempty"`
-	DomainType   string `json:"domain_type,omitempty"`
-	Login        Login  `json:"login"`
+	// Operation is what a command is doing to the machine, or was when it was interrupted.
+	Operation Operation `json:"operation,omitzero"`
+	// WasReady is true once the machine has been ready.
+	WasReady bool `json:"was_ready"`
+	Todo     Todo `json:"todo,omitzero"`
+
+	BoxDigest string `json:"box_digest,omitempty"`
+	Firmware  string `json:"firmware,omitempty"` // the Devfile's, else the box's
+	Placement
+	Login Login `json:"login"`
 	// HostPorts is where each forward listens now, by port name.
 	HostPorts map[string]int `json:"host_ports,omitempty"`
 	// Leased holds the addresses that DHCP gave, by network name.
 	Leased map[string]netip.Addr `json:"leased,omitempty"`
 
 	Contents
-	Snapshots  []Snapshot `json:"snapshots,omitempty"`
-	Unfinished Unfinished `json:"unfinished,omitzero"`
-	// Private belongs to the provider: see LoadPrivate.
-	Private json.RawMessage `json:"private,omitempty"`
+	Snapshots []Snapshot `json:"snapshots,omitempty"`
+	// Notes belong to the provider, and share the record's format version.
+	Notes json.RawMessage `json:"private,omitempty"`
 
 	dir string
+}
+
+// Operation is work that takes several calls to a hypervisor, and leaves the machine in between states if cut short.
+type Operation struct {
+	Name OperationName `json:"name"`
+	// Subject is the snapshot's name for Restore, and the warm image's key for WarmUp.
+	Subject string `json:"subject,omitempty"`
+}
+
+// OperationName says which operation is in progress. The zero value is none.
+type OperationName string
+
+// The operations.
+const (
+	// Create makes a machine, which holds nothing of the user's yet.
+	Create OperationName = "create"
+	// WarmUp boots a new machine with no identity, to save it as its box's warm image.
+	WarmUp OperationName = "warm-up"
+	// Pause holds a running machine still, while a snapshot or a box is made of it.
+	Pause OperationName = "pause"
+	// Restore takes a machine back to a snapshot.
+	Restore OperationName = "restore"
+	// Destroy removes a machine.
+	Destroy OperationName = "destroy"
+)
+
+// Todo is what must be done in the guest before it counts as ready.
+type Todo struct {
+	SetClock bool `json:"set_clock,omitempty"` // its clock has stood still
+	GrowRoot bool `json:"grow_root,omitempty"` // its disk is larger than its file system
+	EndStep  bool `json:"end_step,omitempty"`  // a provisioner's script may still be running
+}
+
+// Placement is what a hypervisor made of a machine.
+type Placement struct {
+	HypervisorID string `json:"hypervisor_id,omitempty"`
+	DomainType   string `json:"domain_type,omitempty"`
 }
 
 // Contents is the part of a record that describes the disk and the hardware, and so travels with a snapshot.
@@ -90,61 +115,56 @@ type Login struct {
 	ForwardAgent bool `json:"forward_agent,omitempty"`
 	// SharedKey is the path of the key to keep using, under insert_key = false.
 	SharedKey string `json:"shared_key,omitempty"`
-	// Warm means that the machine was made from a saved guest, and had no first boot of its own.
-	Warm bool `json:"warm,omitempty"`
 	// Secured means that first contact is over: the keys are the final ones.
 	Secured bool `json:"secured"`
 }
 
 // Snapshot is a saved state, and what the record said then.
 type Snapshot struct {
-	Name    string    `json:"name"`
+	Name string `json:"name"`
+	// ID is its name on the hypervisor. None is used twice, so a new snapshot can be whole before the old one goes.
+	ID      string    `json:"id"`
 	Created time.Time `json:"created"`
 	Running bool      `json:"running"`
-	// Complete is false from before the hypervisor is asked to save or delete it until that has succeeded.
+	// StepRunning means that its memory may hold an interrupted provisioner.
+	StepRunning bool `json:"step_running,omitempty"`
+	// Complete is false until it is saved, and again once it is replaced or deleted. Such a one is only litter.
 	Complete bool     `json:"complete"`
 	Contents Contents `json:"contents"`
-}
-
-// Unfinished notes work that has begun, so that the next command can finish it.
-type Unfinished struct {
-	Clock   bool   `json:"clock,omitempty"`   // its clock has stood still
-	Restore string `json:"restore,omitempty"` // this snapshot is being restored
-	Restart bool   `json:"restart,omitempty"` // package stopped it, and must start it again
-	Grow    bool   `json:"grow,omitempty"`    // its disk is larger than its file system
 }
 
 func (p *Project) machinesDir() string { return filepath.Join(p.home.projectDir(p.ID), "machines") }
 
 // MachineLock guards every change to the named machine, whether or not it exists. Its holder shares the project's Lock.
+// It needs no folder of its own, which a full disk would refuse.
 func (p *Project) MachineLock(name string) Lock {
-	return Lock{filepath.Join(p.home.projectDir(p.ID), "locks", name)}
+	return Lock{path: filepath.Join(p.home.projectDir(p.ID), "lock-"+name)}
 }
 
 // NewMachine returns a record with a new stamp. It is not yet saved.
 func (p *Project) NewMachine(name string) *Machine {
 	return &Machine{
-		Name:  name,
-		Stamp: Stamp{Installation: p.Installation, Project: p.ID, Machine: NewID()},
-		Phase: Creating,
-		dir:   filepath.Join(p.machinesDir(), name),
+		Name:      name,
+		Stamp:     Stamp{Installation: p.Installation, Project: p.ID, Machine: NewID()},
+		Operation: Operation{Name: Create},
+		dir:       filepath.Join(p.machinesDir(), name),
 	}
 }
 
 // Machine returns the named machine's record, or nil if there is none.
 func (p *Project) Machine(name string) (*Machine, error) {
 	dir := filepath.Join(p.machinesDir(), name)
-	m, err := readWithSpare[Machine](filepath.Join(dir, "record.json"))
+	stored, err := readWithSpare[storedMachine](filepath.Join(dir, "record.json"))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case m.Name != name || !idPattern.MatchString(m.Stamp.Machine):
+	case stored.Name != name || !idPattern.MatchString(stored.Stamp.Machine):
 		return nil, fmt.Errorf("the record in %s is %w: it does not describe this machine", dir, ErrDamaged)
 	}
-	m.dir = dir
-	return m, nil
+	stored.dir = dir
+	return stored.current(), nil
 }
 
 // MachineNames lists the machines that may have a record, in order.
@@ -187,8 +207,17 @@ func (m *Machine) Remove() error {
 	return os.RemoveAll(bin)
 }
 
-// Exists reports whether the machine is past creation and not yet being destroyed. A nil record does not exist.
-func (m *Machine) Exists() bool { return m != nil && (m.Phase == Booting || m.Phase == Ready) }
+// Exists reports whether the machine is past its creation. A nil record does not exist.
+func (m *Machine) Exists() bool { return m != nil && m.Operation.Name != Create }
+
+// Snapshot returns the complete snapshot of that name, or nil.
+func (m *Machine) Snapshot(name string) *Snapshot {
+	at := slices.IndexFunc(m.Snapshots, func(s Snapshot) bool { return s.Name == name && s.Complete })
+	if at < 0 {
+		return nil
+	}
+	return &m.Snapshots[at]
+}
 
 // Path names a file that is private to the machine and removed with it.
 func (m *Machine) Path(name string) string { return filepath.Join(m.dir, name) }
@@ -208,28 +237,7 @@ func (m *Machine) HostKeyPath() string { return m.Path("host_key") }
 func (m *Machine) KnownHostsPath() string { return m.Path("known_hosts") }
 
 // MAC is the machine's hardware address on a network, the same for all its life.
-func (m *Machine) MAC(network string) string {
-	sum := sha256.Sum256([]byte(m.Stamp.String() + "/" + network))
+func (s Stamp) MAC(network string) string {
+	sum := sha256.Sum256([]byte(s.String() + "/" + network))
 	return fmt.Sprintf("52:%02x:%02x:%02x:%02x:%02x", sum[0], sum[1], sum[2], sum[3], sum[4])
-}
-
-// LoadPrivate returns what a provider stored with SavePrivate, or the zero value.
-func LoadPrivate[T any](m *Machine) (T, error) {
-	var value T
-	if len(m.Private) > 0 {
-		if err := json.Unmarshal(m.Private, &value); err != nil {
-			return value, fmt.Errorf("the record of %s is %w: %w", m.Name, ErrDamaged, err)
-		}
-	}
-	return value, nil
-}
-
-// SavePrivate stores a provider's own notes, and saves the record. They share the record's format version.
-func SavePrivate[T any](m *Machine, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	m.Private = data
-	return m.Save()
 }

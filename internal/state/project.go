@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"devbox/internal/ui"
@@ -72,8 +73,8 @@ func (h Home) readProject(id string) (*Project, error) {
 	return p, nil
 }
 
-// Projects returns every project of this user whose record can be read.
-func (h Home) Projects() ([]*Project, error) {
+// AllProjects returns every project of this user. Of one whose own record cannot be read, only the ID is known.
+func (h Home) AllProjects() ([]*Project, error) {
 	entries, err := os.ReadDir(filepath.Join(h.Data, "projects"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -85,9 +86,17 @@ func (h Home) Projects() ([]*Project, error) {
 			projects = append(projects, p)
 		case errors.Is(err, ErrNewer):
 			return nil, err
+		case idPattern.MatchString(entry.Name()):
+			projects = append(projects, &Project{ID: entry.Name(), home: h})
 		}
 	}
 	return projects, nil
+}
+
+// Projects returns those whose record can be read.
+func (h Home) Projects() ([]*Project, error) {
+	projects, err := h.AllProjects()
+	return slices.DeleteFunc(projects, func(p *Project) bool { return p.Dir == "" }), err
 }
 
 // FindProject returns the project that lives in dir, or nil, and writes
@@ -115,7 +124,7 @@ func (h Home) FindProject(dir string) (*Project, error) {
 	}
 	projects, err := h.Projects()
 	for _, p := range projects {
-		if p.Dir == dir {
+		if p.Dir == dir && p.MovedTo() == "" {
 			return p, nil
 		}
 	}
@@ -187,8 +196,12 @@ func (p *Project) Update(ctx context.Context, task *ui.Task, change func(*Projec
 	return current.save()
 }
 
-// Gone reports whether the project's folder no longer exists.
+// Gone reports whether the project's folder no longer exists, or has become another project's.
 func (p *Project) Gone() bool {
+	if id, _ := markedID(p.Dir); id != "" && id != p.ID {
+		other, err := p.home.readProject(id)
+		return err == nil && other.Dir == p.Dir
+	}
 	_, err := os.Stat(p.Dir)
 	return errors.Is(err, fs.ErrNotExist)
 }
@@ -196,20 +209,15 @@ func (p *Project) Gone() bool {
 // Lock is shared by every command that changes the project's machines.
 func (p *Project) Lock() Lock { return p.home.Lock("project-" + p.ID) }
 
-// Tidy removes the machines' lock files, and the project's record once it has
-// no machine. It does nothing while another command works on the project.
+// Tidy removes the project's record once it has no machine. It does nothing while another command works on the project.
 func (p *Project) Tidy() error {
 	release, err := p.Lock().Try()
 	if release == nil {
 		return err
 	}
 	defer release()
-	names, err := p.MachineNames()
-	if err != nil {
+	if names, err := p.MachineNames(); err != nil || len(names) > 0 {
 		return err
-	}
-	if len(names) > 0 {
-		return os.RemoveAll(filepath.Join(p.home.projectDir(p.ID), "locks"))
 	}
 	return os.RemoveAll(p.home.projectDir(p.ID))
 }

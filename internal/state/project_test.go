@@ -48,6 +48,18 @@ func TestMovedProjectKeepsItsMachines(t *testing.T) {
 	}
 }
 
+func TestANewFolderDoesNotTakeAMovedProject(t *testing.T) {
+	home, p, m := claimed(t)
+	moved := filepath.Join(filepath.Dir(p.Dir), "archive", "2026", "shop")
+	check(t, os.MkdirAll(filepath.Dir(moved), 0o755))
+	check(t, os.Rename(p.Dir, moved))
+	check(t, os.Mkdir(p.Dir, 0o755))
+	if other := must(home.ClaimProject(t.Context(), quiet(), p.Dir, "shop")); other.ID == p.ID || !p.Gone() || p.MovedTo() != moved {
+		t.Errorf("the new folder is %s, and %s has moved to %q", other.ID, p.ID, p.MovedTo())
+	}
+	wantProject(t, home, moved, m)
+}
+
 func TestCopiedProjectGetsItsOwn(t *testing.T) {
 	home, p, m := claimed(t)
 	copied := filepath.Join(t.TempDir(), filepath.Base(p.Dir))
@@ -144,7 +156,7 @@ func TestProjectRecordWithoutAnIDIsDamaged(t *testing.T) {
 
 func TestNewerSpareIsNotReadAsNoMachine(t *testing.T) {
 	p := &Project{ID: NewID(), home: HomeAt(t.TempDir())}
-	if err := WriteFile(p.NewMachine("web").Path("record.json"+spareSuffix), []byte(`{"format": 2}`), 0o600); err != nil {
+	if err := WriteFile(p.NewMachine("web").Path("record.json"+spareSuffix), []byte(`{"format": 99}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := p.Machine("web"); !errors.Is(err, ErrNewer) {

@@ -13,6 +13,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"devbox/internal/box"
+	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -21,13 +22,13 @@ import (
 const markerSuffix = ".ok"
 
 // basesLock is shared by whoever builds on a base, and taken alone by whoever deletes one.
-func (p *Provider) basesLock() state.Lock { return p.lock("bases") }
+func (s *session) basesLock() state.Lock { return s.lock("bases") }
 
 // ensureBase uploads a box's disk unless the pool has it. The caller shares basesLock.
 func (p *pool) ensureBase(disk box.Disk) (*backing, error) {
 	name := p.baseName(disk)
 	base := &backing{p.path(name), string(disk.Format)}
-	release, err := p.lock("base-"+shortDigest(disk.Digest)).Acquire(p.ctx, p.task)
+	release, err := p.lock("base-"+shortDigest(disk.Digest)).For("another machine to upload the box").Acquire(p.ctx, p.task)
 	if err != nil {
 		return nil, err
 	}
@@ -39,9 +40,9 @@ func (p *pool) ensureBase(disk box.Disk) (*backing, error) {
 	if _, size, err := p.size(name); err != nil || marked && size == disk.Size {
 		return base, err
 	}
-	_ = p.refresh() // for its free space
-	if fresh, err := p.findPool(p.handle.Name); err == nil && fresh != nil && fresh.free < disk.Size {
-		return nil, ui.Errorf("the box needs %s, and pool %s (%s) has %s free", ui.Bytes(disk.Size), p.handle.Name, p.dir, ui.Bytes(fresh.free)).
+	if free := p.freeSpace(); free < disk.Size {
+		return nil, ui.Errorf("%w: the box needs %s, and pool %s (%s) has %s free",
+			provider.ErrNoSpace, ui.Bytes(disk.Size), p.handle.Name, p.dir, ui.Bytes(free)).
 			WithHint("free some space; `devbox box prune` removes unused boxes.")
 	}
 
@@ -64,39 +65,15 @@ func (p *pool) ensureBase(disk box.Disk) (*backing, error) {
 	return base, p.putBytes(name+markerSuffix, nil)
 }
 
-// sweep deletes unfinished bases, warm images that no record names, and the
-// bases that wanted rejects, but never what a volume is built on. The caller holds basesLock alone.
-func (p *pool) sweep(wanted func(base string) bool) error {
-	names, err := p.list(p.ownPrefix())
-	if err != nil {
-		return err
-	}
-	current, err := p.warmImages(everyScope)
-	if err != nil {
-		return err
-	}
-	var warm, bases []string
-	for _, name := range names {
-		switch kind := strings.TrimPrefix(name, p.ownPrefix()); {
-		case strings.HasPrefix(kind, "warm-"):
-			if !slices.ContainsFunc(current, func(w *warmImage) bool { return w.Disk == name || w.Memory == name }) {
-				warm = append(warm, name)
-			}
-		case strings.HasPrefix(kind, "base-") && !strings.HasSuffix(name, markerSuffix):
-			if !wanted(name) || !slices.Contains(names, name+markerSuffix) {
-				bases = append(bases, name)
-			}
-		}
-	}
-	// Warm disks go first, since they are built on bases.
-	for _, unwanted := range [][]string{warm, bases} {
-		if err := p.removeUnused(unwanted); err != nil {
-			return err
-		}
-	}
-	return nil
+// unwantedBases picks from a pool's volumes the bases that are unfinished, or that wanted rejects.
+func (s *session) unwantedBases(volumes []string, wanted func(base string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(volumes), func(name string) bool {
+		isBase := strings.HasPrefix(name, s.ownPrefix()+"base-") && !strings.HasSuffix(name, markerSuffix)
+		return !isBase || wanted(name) && slices.Contains(volumes, name+markerSuffix)
+	})
 }
 
+// removeUnused keeps the volumes that another is built on. The caller holds basesLock alone.
 func (p *pool) removeUnused(names []string) error {
 	if len(names) == 0 {
 		return nil
@@ -150,16 +127,6 @@ func (s *session) backingNames() (map[string]bool, error) {
 	return used, nil
 }
 
-// tidy sweeps up after a machine, unless someone is building on the pool right now.
-func (p *pool) tidy() error {
-	release, err := p.basesLock().Try()
-	if release == nil {
-		return err
-	}
-	defer release()
-	return p.sweep(func(string) bool { return true })
-}
-
 // PruneBoxes implements provider.Pruner.
 func (p *Provider) PruneBoxes(ctx context.Context, keep []string) error {
 	wanted := func(base string) bool {
@@ -171,18 +138,13 @@ func (p *Provider) PruneBoxes(ctx context.Context, keep []string) error {
 			return err
 		}
 		defer release()
-		images, err := s.warmImages(everyScope)
-		if err != nil {
-			return err
-		}
-		for _, w := range images {
-			if !wanted(w.Base) {
-				if err := w.forget(); err != nil {
-					return err
-				}
+		return s.eachPool(func(pool *pool) error {
+			names, err := pool.list(s.ownPrefix())
+			if err != nil {
+				return err
 			}
-		}
-		return s.eachPool(func(pool *pool) error { return pool.sweep(wanted) })
+			return pool.removeUnused(s.unwantedBases(names, wanted))
+		})
 	})
 }
 

@@ -12,7 +12,10 @@ import (
 )
 
 // Kind is libvirt's entry in the table of providers.
-var Kind = provider.Kind{Name: name, Configure: configure}
+var Kind = provider.Kind{
+	Name: name, Configure: configure,
+	Can: provider.Abilities{ForwardPorts: true, MountFolders: true, ReachWithoutNICs: true, KeepSeedPrivate: true, LockBoxLogins: true},
+}
 
 const (
 	name          = "libvirt"

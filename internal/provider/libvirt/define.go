@@ -11,33 +11,18 @@ import (
 	"devbox/internal/state"
 )
 
-// site is a job with the machine's two pools at hand.
-type site struct {
-	*job
-	disks, logs *pool
-}
-
-func (j *job) site() (*site, error) {
-	disks, err := j.ensurePool(j.notes.Pool)
-	if err != nil {
-		return nil, err
-	}
-	logs, err := j.ensurePool(logPool)
-	return &site{j, disks, logs}, err
-}
-
 // sessionVirtiofs is the first libvirt that offers virtiofs to a session.
 const sessionVirtiofs = 10_000_000
 
-func (s *site) layout(spec state.Spec) (layout, error) {
-	stamp := s.m.Stamp
+func (j *job) layout(spec state.Spec) (layout, error) {
+	stamp := j.m.Stamp
 	l := layout{
-		name: s.m.Project + "-" + s.m.Name + "-" + stamp.Machine, uuid: domainUUID(stamp, "").String(), stamp: marshalStamp(stamp, s.m.Name),
-		record: s.m.Machine, spec: spec, domainType: s.m.DomainType, session: s.uri.session, notes: s.notes,
-		prefix: machinePrefix(stamp), poolDir: s.disks.dir, logDir: s.logs.dir, root: s.disks.path(s.volumeName(rootVolume)),
+		name: j.m.Project + "-" + j.m.Name + "-" + stamp.Machine, uuid: domainUUID(stamp).String(), metadata: marshalStamp(stamp, j.m.Name),
+		stamp: stamp, firmware: j.m.Firmware, spec: spec, domainType: j.m.DomainType, session: j.uri.session, notes: j.notes,
+		prefix: machinePrefix(stamp), poolDir: j.disks.dir, logDir: j.logs.dir, root: j.disks.path(j.volumeName(rootVolume)),
 		owner: os.Getuid(), group: os.Getgid(),
 	}
-	h, err := s.describeHost()
+	h, err := j.describeHost()
 	if err != nil {
 		return l, err
 	}
@@ -46,8 +31,8 @@ func (s *site) layout(spec state.Spec) (layout, error) {
 		return l, nil
 	}
 	// On the system daemon 9p would act as QEMU's user, who cannot write to the folder.
-	version, err := s.lv.ConnectGetLibVersion()
-	l.virtiofs = !s.uri.session || version >= sessionVirtiofs && hasVirtiofsd()
+	version, err := j.lv.ConnectGetLibVersion()
+	l.virtiofs = !j.uri.session || version >= sessionVirtiofs && hasVirtiofsd()
 	return l, err
 }
 
@@ -60,50 +45,77 @@ func hasVirtiofsd() bool {
 	return false
 }
 
+// findDefined reports whether libvirt has the machine's definition. A domain that runs may have lost it.
+func (j *job) findDefined() (dom lv.Domain, defined bool, err error) {
+	dom, err = j.find()
+	if errors.Is(err, errNoDomain) {
+		return dom, false, nil
+	}
+	if err != nil {
+		return dom, false, err
+	}
+	persistent, err := j.lv.DomainIsPersistent(dom)
+	return dom, persistent == 1 && !j.domainDefinition().unanswered(), err
+}
+
+func (j *job) findOrDefine() (lv.Domain, error) {
+	dom, defined, err := j.findDefined()
+	if defined || err != nil {
+		return dom, err
+	}
+	if err := j.openPools(); err != nil {
+		return dom, err
+	}
+	if err := j.requireDisk(rootVolume); err != nil {
+		return dom, err
+	}
+	j.task.Sayf("defining the domain again around its disk")
+	return j.define(j.m.Spec)
+}
+
 // define makes or replaces the machine's domain.
-func (s *site) define(spec state.Spec) (dom lv.Domain, err error) {
-	l, err := s.layout(spec)
+func (j *job) define(spec state.Spec) (dom lv.Domain, err error) {
+	l, err := j.layout(spec)
 	if err != nil {
 		return dom, err
 	}
-	_, err = s.find("")
-	if err != nil && !errors.Is(err, errNoDomain) {
+	_, defined, err := j.findDefined()
+	if err != nil {
 		return dom, err
 	}
-	anew := err != nil || s.domainDefinition().unanswered()
-	if err := s.awaitDomainDefinition(); err != nil {
+	if err := j.awaitDomainDefinition(); err != nil {
 		return dom, err
 	}
-	if other, err := s.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(domainUUID(s.m.Stamp, "")) {
+	if other, err := j.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(domainUUID(j.m.Stamp)) {
 		return dom, foreign("domain", l.name)
 	}
-	s.m.HypervisorID = l.uuid
-	return s.sendDefinition(l.domain(), anew)
+	j.m.HypervisorID = l.uuid
+	return j.sendDefinition(l.domain(), !defined)
 }
 
 // sendDefinition defines the domain. If libvirt did not have it before, it is told of the snapshots too.
-func (s *site) sendDefinition(def *x.Domain, anew bool) (dom lv.Domain, err error) {
-	err = s.domainDefinition().send(func(id string) error {
+func (j *job) sendDefinition(def *x.Domain, anew bool) (dom lv.Domain, err error) {
+	err = j.domainDefinition().send(func(id string) error {
 		def.Metadata.XML += requestMetadata(id)
 		text, err := def.Marshal()
 		if err != nil {
 			return err
 		}
-		err = s.showing("defining the domain", func() error {
-			dom, err = s.lv.DomainDefineXML(text)
+		err = j.showing("defining the domain", func() error {
+			dom, err = j.lv.DomainDefineXML(text)
 			return err
 		})
 		if err != nil || !anew {
 			return err
 		}
-		return s.recallSnapshots(dom)
+		return j.recallSnapshots(dom)
 	})
-	return dom, s.uri.explainStart(err, def.Name, def.Type)
+	return dom, j.uri.explainStart(err, def.Name, def.Type)
 }
 
 // updateDefinition readies a domain that an earlier release defined for a cold start, and keeps all else in it.
-func (s *site) updateDefinition(dom lv.Domain) error {
-	text, err := s.lv.DomainGetXMLDesc(dom, lv.DomainXMLInactive|lv.DomainXMLSecure)
+func (j *job) updateDefinition(dom lv.Domain) error {
+	text, err := j.lv.DomainGetXMLDesc(dom, lv.DomainXMLInactive|lv.DomainXMLSecure)
 	if err != nil {
 		return err
 	}
@@ -113,11 +125,11 @@ func (s *site) updateDefinition(dom lv.Domain) error {
 	}
 	// The log pool is in another folder now, if it had to be made again.
 	serials := def.Devices.Serials
-	logMoved := len(serials) > 0 && serials[0].Log != nil && serials[0].Log.File != s.logs.path(s.volumeName(logVolume))
+	logMoved := len(serials) > 0 && serials[0].Log != nil && serials[0].Log.File != j.logs.path(j.volumeName(logVolume))
 	if !logMoved && !isFormerCPU(def.CPU) {
 		return nil
 	}
-	l, err := s.layout(s.m.Spec)
+	l, err := j.layout(j.m.Spec)
 	if err != nil {
 		return err
 	}
@@ -130,6 +142,6 @@ func (s *site) updateDefinition(dom lv.Domain) error {
 		def.Devices.Serials[0], def.Devices.Consoles = current.Devices.Serials[0], nil
 	}
 	def.Devices.Emulator = cmp.Or(l.emulator, def.Devices.Emulator)
-	_, err = s.sendDefinition(&def, false)
+	_, err = j.sendDefinition(&def, false)
 	return err
 }

@@ -9,23 +9,15 @@ import (
 	"strings"
 
 	lv "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
 
 	"devbox/internal/provider"
 	"devbox/internal/state"
 )
 
 // Destroy implements provider.Provider.
-func (p *Provider) Destroy(ctx context.Context, m *provider.Machine) error {
-	return p.work(ctx, m, func(j *job) error {
-		if err := j.removeMachine(); err != nil {
-			return err
-		}
-		disks, err := j.findPool(j.notes.Pool)
-		if disks == nil {
-			return err
-		}
-		return disks.tidy()
-	})
+func (p *Provider) Destroy(ctx context.Context, m provider.Machine) error {
+	return p.work(ctx, m, (*job).removeMachine)
 }
 
 // removeMachine looks for domains twice. A start or restore that a killed command asked for may show only after the
@@ -40,22 +32,25 @@ func (j *job) removeMachine() error {
 }
 
 func (j *job) removeDomains() error {
-	for _, role := range []string{"", templateRole} {
-		if err := j.removeDomain(role); err != nil {
-			return err
-		}
+	if err := j.removeDomain(domainUUID(j.m.Stamp)); err != nil {
+		return err
 	}
-	return nil
+	// The first release booted a template as a domain of its own, which an interrupted `up` may have left.
+	return j.removeDomain(roleUUID(j.m.Stamp, "template"))
 }
 
 // removeVolumes goes by their stamp, whatever was attached.
 func (j *job) removeVolumes() error {
+	prefix := machinePrefix(j.m.Stamp)
 	for _, name := range []string{j.notes.Pool, logPool} {
-		if _, err := j.findPool(name); err != nil { // starts it
+		p, err := j.findPool(name) // starts it
+		if p != nil {
+			err = p.remove(prefix + rootVolume) // before the rest, so that a machine that has it is whole
+		}
+		if err != nil {
 			return err
 		}
 	}
-	prefix := machinePrefix(j.m.Stamp)
 	return j.eachPool(func(p *pool) error {
 		if names, err := p.list(prefix); err != nil || len(names) == 0 && p.handle.Name != j.notes.Pool {
 			return err
@@ -64,8 +59,8 @@ func (j *job) removeVolumes() error {
 	})
 }
 
-func (j *job) removeDomain(role string) error {
-	dom, err := j.find(role)
+func (j *job) removeDomain(id uuid.UUID) error {
+	dom, err := j.findByUUID(id)
 	if errors.Is(err, errForeign) {
 		// It stays, and so must any disk of ours that it uses.
 		if text, xmlErr := j.lv.DomainGetXMLDesc(dom, 0); xmlErr == nil && !strings.Contains(text, machinePrefix(j.m.Stamp)) {
@@ -79,7 +74,7 @@ func (j *job) removeDomain(role string) error {
 		return err
 	}
 	// A start that a killed command asked for may still be under way.
-	if _, err := j.settle(dom); err != nil && !lv.IsNotFound(err) {
+	if _, err := j.awaitIdle(dom); err != nil && !lv.IsNotFound(err) {
 		return err
 	}
 	if err := j.pullPlug(dom); err != nil {
@@ -102,7 +97,7 @@ func (p *Provider) List(ctx context.Context) ([]provider.Owned, error) {
 	found := map[state.Stamp]provider.Owned{}
 	err := p.with(ctx, p.env.Task, func(s *session) error {
 		err := s.eachPool(func(pool *pool) error {
-			names, err := pool.list(p.ownPrefix())
+			names, err := pool.list(s.ownPrefix())
 			for _, name := range names {
 				if ids := stampedVolume.FindStringSubmatch(name); ids != nil {
 					stamp := state.Stamp{Installation: ids[1], Project: ids[2], Machine: ids[3]}

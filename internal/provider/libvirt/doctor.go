@@ -55,7 +55,7 @@ func (c config) Diagnose(ctx context.Context, env provider.Env) []provider.Findi
 	p, _ := connected.(*Provider)
 	if err == nil {
 		defer func() { _ = p.Close() }()
-		err = p.with(ctx, env.Task, func(s *session) error { return e.daemon(s) })
+		err = p.with(ctx, env.Task, func(s *session) error { return e.daemon(p, s) })
 	}
 	if err != nil {
 		e.fault("libvirt", provider.Failure, err, daemonFix(ctx))
@@ -63,13 +63,13 @@ func (c config) Diagnose(ctx context.Context, env provider.Env) []provider.Findi
 	return e.findings
 }
 
-func (e *examination) daemon(s *session) error {
+func (e *examination) daemon(p *Provider, s *session) error {
 	version, err := s.lv.ConnectGetLibVersion()
 	if err != nil {
 		return err
 	}
 	e.ok("libvirt", "%d.%d at %s", version/1_000_000, version/1000%1000, s.uri.text)
-	if s.awaitsLogin {
+	if p.awaitsLogin {
 		e.fault("permission", provider.Warning, errors.New("this login is not yet in the libvirt group, so the session daemon is used"), loginAgain)
 	} else if s.uri.session && !s.uri.remote() {
 		e.ok("permission", "the session daemon needs none; to reach private networks from the host, join the libvirt group")
@@ -92,85 +92,54 @@ func (e *examination) daemon(s *session) error {
 		e.fault("QEMU", provider.Failure, errors.New("QEMU or qemu-img is not installed"), provider.InstallCommand(qemuPackages))
 		return nil
 	}
-	pool := e.pool(s)
-	e.probeQEMU(s, arch, pool)
+	pool := e.pool(s, p.pool)
+	e.probeQEMU(s, h, arch, pool)
 	e.kvm(s, h, arch, pool)
-	e.firmware(s, arch)
+	e.firmware(s, h, arch)
 	return nil
 }
 
 // pool returns nil if the pool cannot take the volumes of a probe.
-func (e *examination) pool(s *session) *pool {
-	p, err := s.ensurePool(s.pool)
+func (e *examination) pool(s *session, name string) *pool {
+	var free int64
+	p, err := s.ensurePool(name)
 	if err == nil {
-		_ = p.refresh() // for its free space
-		p, err = s.ensurePool(s.pool)
+		free = p.freeSpace()
 	}
 	switch {
 	case err != nil && diskFull.MatchString(err.Error()):
 		e.fault("pool", provider.Failure, err, freeSpaceHint)
 	case err != nil:
 		e.fault("pool", provider.Failure, s.uri.explainDaemon(err), "make that folder, or name another pool in the provider block")
-	case p.free < noSpace:
-		e.fault("pool", provider.Failure, fmt.Errorf("%s is full (%s free)", p.dir, ui.Bytes(p.free)), freeSpaceHint)
+	case free < noSpace:
+		e.fault("pool", provider.Failure, fmt.Errorf("%s is full (%s free)", p.dir, ui.Bytes(free)), freeSpaceHint)
 		return nil
-	case p.free < lowSpace:
-		e.fault("pool", provider.Warning, fmt.Errorf("%s has only %s free", p.dir, ui.Bytes(p.free)), freeSpaceHint)
+	case free < lowSpace:
+		e.fault("pool", provider.Warning, fmt.Errorf("%s has only %s free", p.dir, ui.Bytes(free)), freeSpaceHint)
 	default:
-		e.ok("pool", "%s, %s free", p.dir, ui.Bytes(p.free))
+		e.ok("pool", "%s, %s free", p.dir, ui.Bytes(free))
 	}
 	return p
 }
 
-// probe starts a domain that has only firmware, a user-mode interface and, with a pool, an empty disk in it.
-func (s *session) probe(arch, domainType string, disks *pool, look func(dom lv.Domain, log string) error) error {
-	logs, err := s.ensurePool(logPool)
-	if err != nil {
-		return err
-	}
-	// Stamped, so that prune finds its volumes if this command is killed.
-	stamp := state.Stamp{Installation: s.env.Installation, Project: state.NewID(), Machine: state.NewID()}
-	l := layout{
-		name: "devbox-doctor-" + stamp.Machine, uuid: domainUUID(stamp, "").String(), stamp: marshalStamp(stamp, "doctor"),
-		record: &state.Machine{}, spec: state.Spec{Arch: arch, CPUs: 1, Memory: 256 * devfile.MiB}, domainType: domainType,
-		prefix: machinePrefix(stamp), logDir: logs.dir, poolDir: disks.dir,
-	}
-	l.root = l.volume(rootVolume)
-	l.fitTo(s.host)
-	defer func() { _ = errors.Join(logs.removeAll(l.prefix), disks.removeAll(l.prefix)) }()
-	if err := disks.create(l.prefix+rootVolume, "qcow2", devfile.MiB, nil); err != nil {
-		return err
-	}
-	if err := logs.putBytes(l.prefix+logVolume, nil); err != nil {
-		return err
-	}
-	text, err := l.domain().Marshal()
-	if err != nil {
-		return err
-	}
-	return s.showing("trying domain type "+domainType, func() error {
-		dom, err := s.lv.DomainCreateXML(text, lv.DomainStartAutodestroy)
-		if err != nil {
-			return s.uri.explainStart(err, l.name, domainType)
-		}
-		return errors.Join(look(dom, l.prefix+logVolume), s.pullPlug(dom))
-	})
+// probeFirmware starts a small machine that has nothing to boot.
+func (p *pool) probeFirmware(arch, domainType string, look func(*job, lv.Domain) error) error {
+	m := provider.Machine{Name: "doctor", Spec: state.Spec{Arch: arch, CPUs: 1, Memory: 256 * devfile.MiB}}
+	m.DomainType = domainType
+	return p.probe(m, p.handle.Name, look)
 }
 
-func (e *examination) probeQEMU(s *session, arch string, disks *pool) {
+func (e *examination) probeQEMU(s *session, h *host, arch string, disks *pool) {
 	if disks == nil {
 		return
 	}
 	domainType := qemu
-	if !s.host.offers(arch, qemu) {
+	if !h.offers(arch, qemu) {
 		domainType = kvm
 	}
 	var forwarding error
-	err := s.probe(arch, domainType, disks, func(dom lv.Domain, _ string) error {
-		f, err := s.forwarder(dom)
-		if forwarding = err; err == nil {
-			_, forwarding = f.ensure(sshPort, 0)
-		}
+	err := disks.probeFirmware(arch, domainType, func(j *job, dom lv.Domain) error {
+		_, forwarding = j.forward(dom, nil)
 		return nil
 	})
 	switch {
@@ -208,9 +177,9 @@ func (e *examination) kvm(s *session, h *host, arch string, disks *pool) {
 			fix = "run `sudo usermod -aG kvm $USER` and log in again. If that group may not open /dev/kvm: " + kvmAccessFix()
 		}
 	} else if disks != nil {
-		err = s.probe(arch, kvm, disks, func(_ lv.Domain, log string) error {
+		err = disks.probeFirmware(arch, kvm, func(j *job, _ lv.Domain) error {
 			for deadline := time.Now().Add(firmwareLimit); time.Now().Before(deadline) && guest.Sleep(s.ctx, 200*time.Millisecond) == nil; {
-				if console, err := s.readLog(log); err != nil || guest.Conclusive(console) {
+				if console, err := s.readLog(j.volumeName(logVolume)); err != nil || guest.Conclusive(console) {
 					return err
 				}
 			}
@@ -225,9 +194,9 @@ func (e *examination) kvm(s *session, h *host, arch string, disks *pool) {
 	}
 }
 
-func (e *examination) firmware(s *session, arch string) {
-	l := layout{record: &state.Machine{Firmware: "uefi"}, spec: state.Spec{Arch: arch}}
-	emulator := cmp.Or(s.host.launcher, s.host.guest(arch).Emulator)
+func (e *examination) firmware(s *session, h *host, arch string) {
+	l := layout{firmware: "uefi", spec: state.Spec{Arch: arch}}
+	emulator := cmp.Or(h.launcher, h.guest(arch).Emulator)
 	var caps x.DomainCaps
 	text, err := s.lv.ConnectGetDomainCapabilities(lv.OptString{emulator}, lv.OptString{qemuArch(arch)}, lv.OptString{l.machineType()}, nil, 0)
 	if err == nil && caps.Unmarshal(text) == nil && caps.OS != nil {

@@ -34,16 +34,17 @@ const firstMAC = "52:54:00:de:b0:01"
 
 // layout is everything that a domain's XML follows from.
 type layout struct {
-	name, uuid, stamp string
-	record            *state.Machine
-	spec              state.Spec
-	domainType        string
-	session           bool
-	virtiofs          bool
-	owner, group      int // of the session
-	notes             notes
-	emulator          string // empty: libvirt's choice
-	lacksPC           bool   // this QEMU is built without the machine type pc
+	name, uuid, metadata string
+	stamp                state.Stamp
+	firmware             string
+	spec                 state.Spec
+	domainType           string
+	session              bool
+	virtiofs             bool
+	owner, group         int // of the session
+	notes                notes
+	emulator             string // empty: libvirt's choice
+	lacksPC              bool   // this QEMU is built without the machine type pc
 
 	prefix          string // of its volumes' names
 	poolDir, logDir string
@@ -60,7 +61,7 @@ func (l *layout) fitTo(h *host) {
 
 func (l layout) volume(part string) string { return path.Join(l.poolDir, l.prefix+part) }
 
-func (l layout) uefi() bool { return l.record.Firmware == "uefi" || l.spec.Arch == "arm64" }
+func (l layout) uefi() bool { return l.firmware == "uefi" || l.spec.Arch == "arm64" }
 
 func qemuArch(arch string) string {
 	if arch == "arm64" {
@@ -123,7 +124,7 @@ func (l layout) domain() *x.Domain {
 
 // personalize sets all that differs between copies of one template.
 func (l layout) personalize(d *x.Domain) {
-	d.Name, d.UUID, d.Metadata = l.name, l.uuid, &x.DomainMetadata{XML: l.stamp}
+	d.Name, d.UUID, d.Metadata = l.name, l.uuid, &x.DomainMetadata{XML: l.metadata}
 	if d.OS.NVRam != nil {
 		d.OS.NVRam.NVRam, d.OS.NVRam.Source = l.volume(nvramVolume), nil
 	}
@@ -188,24 +189,25 @@ func (l layout) setInterfaces(d *x.Domain) {
 	var arguments []x.DomainQEMUCommandlineArg
 	for i, n := range l.spec.NICs {
 		var source x.DomainInterfaceSource
-		mac := l.record.MAC(n.Network)
+		mac := l.stamp.MAC(n.Network)
 		switch {
 		case n.Mode == state.Bridge:
 			source.Bridge = &x.DomainInterfaceSourceBridge{Bridge: n.Bridge}
 		case !l.session:
-			source.Network = &x.DomainInterfaceSourceNetwork{Network: networkName(l.record.Stamp, n.Network)}
+			source.Network = &x.DomainInterfaceSourceNetwork{Network: networkName(l.stamp, n.Network)}
 		default:
 			// libvirt's own multicast interface cannot say localaddr, and would leak onto the LAN.
 			arguments = append(arguments,
 				x.DomainQEMUCommandlineArg{Value: "-netdev"},
-				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("socket,id=devbox%d,mcast=%s,localaddr=127.0.0.1", i, multicastGroup(l.record.Stamp, n.Network))},
+				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("socket,id=devbox%d,mcast=%s,localaddr=127.0.0.1", i, multicastGroup(l.stamp, n.Network))},
 				x.DomainQEMUCommandlineArg{Value: "-device"},
 				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("virtio-net-pci,netdev=devbox%d,mac=%s,addr=%#x,romfile=", i, mac, slotNICs+i)})
 			continue
 		}
 		d.Devices.Interfaces = append(d.Devices.Interfaces, nic(source, mac, slotNICs+i))
 	}
-	if d.QEMUCommandline = nil; arguments != nil {
+	d.QEMUCommandline = nil
+	if arguments != nil {
 		d.QEMUCommandline = &x.DomainQEMUCommandline{Args: arguments}
 	}
 }

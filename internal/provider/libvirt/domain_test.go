@@ -49,8 +49,8 @@ func golden(t *testing.T, name string, document x.Document) {
 
 func plainLayout(stamp state.Stamp) layout {
 	l := layout{
-		name: "shop-web-" + stamp.Machine, uuid: domainUUID(stamp, "").String(), stamp: marshalStamp(stamp, "web"),
-		record: &state.Machine{Stamp: stamp}, spec: state.Spec{Arch: "amd64", CPUs: 2, Memory: devfile.GiB},
+		name: "shop-web-" + stamp.Machine, uuid: domainUUID(stamp).String(), metadata: marshalStamp(stamp, "web"),
+		stamp: stamp, spec: state.Spec{Arch: "amd64", CPUs: 2, Memory: devfile.GiB},
 		domainType: qemu, owner: 1000, group: 100, notes: notes{Seed: true}, prefix: machinePrefix(stamp), poolDir: "/pool", logDir: "/logs",
 	}
 	l.root = l.volume(rootVolume)
@@ -67,7 +67,7 @@ var (
 func TestDomainXML(t *testing.T) {
 	for name, change := range map[string]func(*layout){
 		"bios":         func(*layout) {},
-		"uefi":         func(l *layout) { l.record.Firmware = "uefi" },
+		"uefi":         func(l *layout) { l.firmware = "uefi" },
 		"arm64":        func(l *layout) { l.spec.Arch = "arm64" },
 		"arm64-kvm":    func(l *layout) { l.spec.Arch, l.domainType = "arm64", kvm },
 		"kvm":          func(l *layout) { l.domainType = kvm },
@@ -121,7 +121,7 @@ func TestTheFullestMachineUsesNoSlotTwice(t *testing.T) {
 func TestACopyKeepsNothingOfItsTemplate(t *testing.T) {
 	other := state.Stamp{Installation: testStamp.Installation, Project: "1111111111", Machine: "2222222222"}
 	template, own := plainLayout(other), plainLayout(testStamp)
-	template.record.Firmware, own.record.Firmware = "uefi", "uefi"
+	template.firmware, own.firmware = "uefi", "uefi"
 	own.spec.NICs, own.spec.Disks, own.session = everyNIC, []state.Disk{{Name: "data"}}, true
 
 	var saved x.Domain

@@ -21,7 +21,7 @@ const (
 
 const (
 	kvmHint = `turn on virtualization in the host's firmware (or nested virtualization, in a VM) and let QEMU use /dev/kvm; ` +
-		"`devbox doctor` shows how. Or use emulation: remove domain_type, and if the machine exists run `devbox reload`."
+		"`devbox doctor` shows how. Or use emulation: remove domain_type, and reload the machine if it exists."
 	// stallLimit outlasts a boot loader's longest usual menu, which prints nothing to the serial port.
 	stallLimit  = 35 * time.Second
 	verdictLife = 24 * time.Hour
@@ -34,8 +34,8 @@ type verdict struct {
 	Expires time.Time `json:"expires"`
 }
 
-func (p *Provider) verdictPath(arch string) string {
-	return filepath.Join(p.env.Home.Cache, p.scope(), "kvm-"+arch+".json")
+func (s *session) verdictPath(arch string) string {
+	return filepath.Join(s.env.Home.Cache, s.scope(), "kvm-"+arch+".json")
 }
 
 // chooseType picks the domain type to try first, and says why.
@@ -66,67 +66,79 @@ func (s *session) chooseType(spec state.Spec) (domainType, why string, err error
 	return kvm, "the host offers it", nil
 }
 
-// withWorkingType creates the machine as the fastest type that really boots.
-// Attempt gets a function that returns once a first boot is seen to get somewhere.
-func (s *site) withWorkingType(attempt func(prove proof) error) error {
-	domainType, why, err := s.chooseType(s.m.Spec)
+// typeFor is chooseType for a machine that may exist. Its type stays unless the Devfile names another, or KVM has gone.
+func (j *job) typeFor(spec state.Spec) (domainType, why string, err error) {
+	domainType, why, err = j.chooseType(spec)
+	if j.m.DomainType == qemu && spec.Setting(settingDomainType) != kvm {
+		domainType = qemu
+	}
+	return domainType, why, err
+}
+
+func (j *job) useType(domainType, why string) {
+	j.m.DomainType = domainType
+	j.task.Sayf("domain type %s (%s)", domainType, why)
+}
+
+// startAsWorkingType starts a new machine as the fastest type that really boots.
+func (j *job) startAsWorkingType(start func() (lv.Domain, error)) error {
+	domainType, why, err := j.chooseType(j.m.Spec)
 	if err != nil {
 		return err
 	}
-	try := func(domainType, why string, prove proof) error {
-		s.m.DomainType = domainType
-		s.task.Sayf("domain type %s (%s)", domainType, why)
-		return attempt(prove)
-	}
+	j.useType(domainType, why)
+	dom, failure := start()
 	if domainType == qemu {
-		return try(qemu, why, func(lv.Domain, string, guest.Target) error { return nil })
-	}
-	failure := try(kvm, why, s.proveBoot)
-	if !errors.Is(failure, errKVM) || s.m.Spec.Setting(settingDomainType) == kvm {
 		return failure
 	}
-	if err := s.removeMachine(); err != nil {
+	if failure == nil {
+		failure = j.awaitSignOfBoot(dom)
+	}
+	if !errors.Is(failure, errKVM) || j.m.Spec.Setting(settingDomainType) == kvm {
+		return failure
+	}
+	if err := j.removeMachine(); err != nil {
 		return err
 	}
-	// If emulation gets no further, the fault was not KVM's.
-	stalled := false
-	err = try(qemu, failure.Error(), func(dom lv.Domain, log string, target guest.Target) error {
-		err := s.proveBoot(dom, log, target)
-		if stalled = errors.Is(err, errKVM); stalled {
-			return nil
-		}
-		return err
-	})
-	if err != nil || stalled {
+	j.useType(qemu, failure.Error())
+	if dom, err = start(); err != nil {
 		return err
 	}
-	return state.Write(s.verdictPath(s.m.Spec.Arch), &verdict{Reason: failure.Error(), Expires: time.Now().Add(verdictLife)})
+	switch err := j.awaitSignOfBoot(dom); {
+	case errors.Is(err, errKVM):
+		return nil // emulation gets no further, so the fault was not KVM's
+	case err != nil:
+		return err
+	}
+	return state.Write(j.verdictPath(j.m.Spec.Arch), &verdict{Reason: failure.Error(), Expires: time.Now().Add(verdictLife)})
 }
 
-// proof watches a domain that has just been started for the first time.
-type proof func(dom lv.Domain, logVolume string, target guest.Target) error
-
-// proveBoot returns nil once the guest's system is starting, and errKVM if its console and disk stand still first.
-func (s *site) proveBoot(dom lv.Domain, log string, target guest.Target) error {
-	wait := s.task.Wait("waiting for the guest to start")
+// awaitSignOfBoot returns nil once the guest's system is starting, and errKVM if its console and disk stand still first.
+func (j *job) awaitSignOfBoot(dom lv.Domain) error {
+	access, err := j.forward(dom, nil)
+	if err != nil {
+		return err
+	}
+	target := guest.Target{Host: access.Host, Port: access.Port, Proxy: access.Proxy}
+	wait := j.task.Wait("waiting for the guest to start")
 	defer wait.End()
 	var last int64
-	for start, moved := time.Now(), time.Now(); time.Since(start) < s.m.BootTimeout; {
-		console, err := s.readLog(log)
+	for start, moved := time.Now(), time.Now(); time.Since(start) < j.m.BootTimeout; {
+		console, err := j.readLog(j.volumeName(logVolume))
 		if err != nil {
 			return err
 		}
-		if guest.Conclusive(console) || target.Answers(s.ctx, 500*time.Millisecond) {
+		if guest.Conclusive(console) || target.Answers(j.ctx, 500*time.Millisecond) {
 			return nil
 		}
-		status, err := s.status(dom)
+		status, err := j.status(dom)
 		if err != nil && !lv.IsNotFound(err) {
 			return err
 		}
 		if status.state != lv.DomainRunning {
 			return ui.Errorf("%w: the guest stopped right after it started", errKVM).WithHint(kvmHint)
 		}
-		_, read, _, written, _, err := s.lv.DomainBlockStats(dom, "vda")
+		_, read, _, written, _, err := j.lv.DomainBlockStats(dom, "vda")
 		if err == nil && written > 1<<20 { // a guest with no serial console has mounted its disk
 			return nil
 		}
@@ -136,9 +148,9 @@ func (s *site) proveBoot(dom lv.Domain, log string, target guest.Target) error {
 		if time.Since(moved) > stallLimit {
 			return ui.Errorf("%w: the guest made no progress for %s", errKVM, stallLimit).WithHint(kvmHint)
 		}
-		if err := guest.Sleep(s.ctx, 200*time.Millisecond); err != nil {
+		if err := guest.Sleep(j.ctx, 200*time.Millisecond); err != nil {
 			return err
 		}
 	}
-	return ui.Errorf("%w: the guest's system did not start within %s", errKVM, s.m.BootTimeout).WithHint(kvmHint)
+	return ui.Errorf("%w: the guest's system did not start within %s", errKVM, j.m.BootTimeout).WithHint(kvmHint)
 }

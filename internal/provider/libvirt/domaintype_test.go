@@ -22,7 +22,7 @@ func amd64Host(t *testing.T, offered string, flags ...string) *host {
 
 // described is a session that already knows its host, and so needs no daemon.
 func described(t *testing.T, h *host) *session {
-	return &session{Provider: &Provider{env: provider.Env{Home: state.HomeAt(t.TempDir())}, uri: uri{text: systemURI}, host: h}}
+	return &session{env: provider.Env{Home: state.HomeAt(t.TempDir())}, uri: uri{text: systemURI}, host: &knownHost{described: h}}
 }
 
 func asking(domainType string) state.Spec {

@@ -39,7 +39,7 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 	case domainType == kvm && kvmComplaint.MatchString(text):
 		return ui.Errorf("%w: %s", errKVM, said).WithHint(kvmHint)
 	case diskFull.MatchString(text):
-		return ui.Errorf("the hypervisor's disk is full: %s", said).WithHint(freeSpaceHint)
+		return ui.Errorf("%w: %s", provider.ErrNoSpace, said).WithHint(freeSpaceHint)
 	case virtiofsdDeath.MatchString(text):
 		return u.explainVirtiofsd(domain, said)
 	case strings.Contains(text, "virtiofsd"):
@@ -61,6 +61,19 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 			WithHint("the bridge must exist on the hypervisor, and for a session daemon be allowed in /etc/qemu/bridge.conf.")
 	}
 	return ui.Errorf("%w", err).WithHint(doctorHint)
+}
+
+// explainFullPool names the cause of a refusal that comes from lack of room. libvirt's own words often do not.
+func (j *job) explainFullPool(err error) error {
+	if !refused(err) || errors.Is(err, provider.ErrNoSpace) || !diskFull.MatchString(err.Error()) && !j.isPoolFull(j.notes.Pool) {
+		return err
+	}
+	return ui.Errorf("%w: %w", provider.ErrNoSpace, err).WithHint(freeSpaceHint)
+}
+
+func (s *session) isPoolFull(name string) bool {
+	p, _ := s.findPool(name)
+	return p != nil && p.freeSpace() < noSpace
 }
 
 func noUserNetwork(said string) error {

@@ -31,7 +31,7 @@ func TestExplainStart(t *testing.T) {
 		"spice graphics are not supported with this QEMU":                                `graphics = "vnc"`,
 		"qemu-kvm: network backend 'user' is not compiled into this binary":              "built with slirp",
 		"Could not start 'passt'":                                                        "built with slirp",
-		"qemu-kvm: write error: No space left on device":                                 "disk is full",
+		"qemu-kvm: write error: No space left on device":                                 "storage is full",
 		"Unable to find a satisfying virtiofsd":                                          "install virtiofsd",
 		"qemu-kvm: Failed to connect to '/run/domain-1/fs0-fs.sock': Connection refused": domain + "-fs*-virtiofsd.log",
 	} {

@@ -17,49 +17,42 @@ import (
 const blockCluster, usualCluster = 4 << 10, 64 << 10
 
 // Copy implements provider.Exporter.
-func (p *Provider) Copy(ctx context.Context, m, scratch *provider.Machine) error {
-	return p.work(ctx, m, func(j *job) error {
+func (p *Provider) Copy(ctx context.Context, m, scratch provider.Machine) error {
+	return p.workInPools(ctx, m, func(j *job) error {
 		if j.notes.BoxDisks > 0 {
 			return ui.Errorf("its box has several disks, and a packaged box holds only one")
 		}
-		scratch.DomainType = m.DomainType
-		if err := state.SavePrivate(scratch.Machine, j.notes); err != nil {
+		if err := provider.SaveNotes(scratch, j.notes); err != nil {
 			return err
 		}
 		if j.notes.Seed {
-			iso, err := os.ReadFile(m.Path(seedVolume))
+			iso, err := os.ReadFile(seedCopy(m))
 			if err == nil {
-				err = state.WriteFile(scratch.Path(seedVolume), iso, 0o600)
+				err = state.WriteFile(seedCopy(scratch), iso, 0o600)
 			}
 			if err != nil {
 				return err
 			}
 		}
-		s, err := (&job{j.session, scratch, j.notes}).site()
-		if err != nil {
+		from := j.volumeName(rootVolume)
+		j.m = scratch
+		if err := j.disks.flatten(from, j.volumeName(rootVolume), blockCluster); err != nil {
 			return err
 		}
-		if err := s.disks.flatten(j.volumeName(rootVolume), s.volumeName(rootVolume), blockCluster); err != nil {
-			return err
-		}
-		_, err = s.define(scratch.Spec)
+		_, err := j.define(scratch.Spec)
 		return err
 	})
 }
 
 // Export implements provider.Exporter.
-func (p *Provider) Export(ctx context.Context, scratch *provider.Machine, w io.Writer) error {
-	return p.work(ctx, scratch, func(j *job) error {
-		s, err := j.site()
-		if err != nil {
-			return err
-		}
+func (p *Provider) Export(ctx context.Context, scratch provider.Machine, w io.Writer) error {
+	return p.workInPools(ctx, scratch, func(j *job) error {
 		// A second copy leaves out the clusters that the guest has freed.
-		compact := s.volumeName("export.qcow2")
-		if err := s.disks.flatten(s.volumeName(rootVolume), compact, usualCluster); err != nil {
+		compact := j.volumeName("export.qcow2")
+		if err := j.disks.flatten(j.volumeName(rootVolume), compact, usualCluster); err != nil {
 			return err
 		}
-		return s.disks.read(compact, w, 0)
+		return j.disks.read(compact, w, 0)
 	})
 }
 

@@ -1,11 +1,9 @@
 package libvirt
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -54,7 +52,7 @@ func TestStampFormat(t *testing.T) {
 // Existing machines are found by these alone.
 func TestNamesThatFollowFromAStamp(t *testing.T) {
 	for got, want := range map[string]string{
-		domainUUID(testStamp, "").String():        "fa77c408-4016-54f9-8264-7c2276425432",
+		domainUUID(testStamp).String():            "fa77c408-4016-54f9-8264-7c2276425432",
 		machinePrefix(testStamp) + rootVolume:     "devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-root.qcow2",
 		networkName(testStamp, "lab"):             "devbox-aaaaaaaaaa-bbbbbbbbbb-lab",
 		multicastGroup(testStamp, "lab").String(): "239.255.45.114:14924",
@@ -62,37 +60,6 @@ func TestNamesThatFollowFromAStamp(t *testing.T) {
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
-	}
-}
-
-func TestWarmImageFormat(t *testing.T) {
-	s, record := described(t, nil), frozen(t, "warm.json")
-	path := s.warmPath("0123456789abcdef01234567")
-	store(t, path, record)
-	got, err := readWarm(path)
-	if got == nil || err != nil {
-		t.Fatalf("got %v, %v", got, err)
-	}
-	const name = "devbox-aaaaaaaaaa-warm-dddddddddd"
-	want := &warmImage{
-		Versioned: state.Versioned{Format: 1}, Key: "0123456789abcdef01234567", Base: "devbox-aaaaaaaaaa-base-89abcdef0123456789abcdef.qcow2",
-		Pool: "devbox", Disk: name + ".qcow2", DiskBytes: 22 << 20, Memory: name + ".memory", Bytes: 240 << 20,
-		Header: got.Header, InstanceID: name, Console: "devbox login: ", path: path, used: got.used,
-	}
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got  %+v\nwant %+v", got, want)
-	}
-	if header, err := got.Header.with(got.Header.XML); err != nil || !bytes.Equal(header, saveImage(2, 256, "<domain/>", "<cookie/>")) {
-		t.Errorf("the header is %q, %v", header, err)
-	}
-
-	store(t, path, record[:len(record)/2])
-	if images, err := s.warmImages(everyScope); len(images) > 0 || err != nil {
-		t.Errorf("a damaged record: got %v, %v", images, err)
-	}
-	store(t, path, newer(record))
-	if _, err := s.warmImages(everyScope); !errors.Is(err, state.ErrNewer) {
-		t.Errorf("a newer record: got %v", err)
 	}
 }
 

@@ -37,80 +37,76 @@ var (
 )
 
 // Dial implements provider.Provider.
-func (p *Provider) Dial(ctx context.Context, m *provider.Machine) error {
-	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
-		wait := m.Task.Wait("waiting for QEMU")
-		defer wait.End()
-		if started, err := j.ensureNetworks(); err != nil {
+func (p *Provider) Dial(ctx context.Context, m provider.Machine) (access provider.Access, err error) {
+	err = p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		defer m.Task.Wait("waiting for QEMU").End()
+		started, err := j.ensureNetworks()
+		if err != nil {
 			return err
-		} else if started {
-			j.task.Warnf("a network of this machine was gone; `devbox reload %s` connects it again", j.m.Name)
 		}
-		return j.reach(dom)
+		if started {
+			j.task.Warnf("a network of this machine was gone; `devbox reload %s` connects it again", m.Name)
+		}
+		access, err = j.forward(dom, m.Spec.Ports)
+		return err
 	})
+	return access, err
 }
 
-// reach forwards SSH and, once the guest's keys and passwords are its own, its ports.
-func (j *job) reach(dom lv.Domain) error {
+// forward makes SSH and these ports the domain's only forwards.
+func (j *job) forward(dom lv.Domain, ports []state.Port) (provider.Access, error) {
+	access, last := provider.Access{Host: loopback.String(), HostPorts: map[string]int{}}, j.m.Access
 	f, err := j.forwarder(dom)
 	if err != nil {
-		return err
+		return access, err
 	}
-	login := &j.m.Login
-	if login.Port, err = f.ensure(sshPort, login.Port); err != nil {
-		return err
+	if access.Port, err = f.ensure(sshPort, last.Port); err != nil {
+		return access, err
 	}
-	login.Host, login.Proxy = loopback.String(), j.proxyTo(login.Port)
-	if !login.Secured && !login.Disabled {
-		return nil
+	if j.uri.remote() {
+		access.Proxy = j.uri.ssh("-W", fmt.Sprintf("%s:%d", loopback, access.Port))
 	}
-	hostPorts, last := map[string]int{}, j.m.HostPorts
-	if err := f.dropOthers(j.m.Spec.Ports); err != nil {
-		return err
+	if err := f.dropOthers(ports); err != nil {
+		return access, err
 	}
 	var busy []error
-	for _, port := range j.m.Spec.Ports {
-		host, err := f.ensure(port, last[port.Name])
-		if busy = append(busy, err); err == nil {
-			hostPorts[port.Name] = host
+	for _, port := range ports {
+		host, err := f.ensure(port, last.HostPorts[port.Name])
+		if err != nil {
+			busy = append(busy, err)
+			continue
 		}
-		if host != last[port.Name] && err == nil {
+		access.HostPorts[port.Name] = host
+		if host != last.HostPorts[port.Name] {
 			j.task.Sayf("port %s: %s", port.Name, j.describe(port, host))
 		}
 	}
-	j.m.HostPorts = hostPorts
-	return ui.Join(busy...)
+	return access, ui.Join(busy...)
 }
 
-func (p *Provider) describe(port state.Port, host int) string {
+func (s *session) describe(port state.Port, host int) string {
 	where := ""
-	if p.uri.remote() {
-		where = " on " + p.uri.host + ", not on this computer,"
+	if s.uri.remote() {
+		where = " on " + s.uri.host + ", not on this computer,"
 	}
 	return fmt.Sprintf("%s:%d%s leads to %d/%s", port.Bind, host, where, port.Guest, port.Protocol)
 }
 
-func (p *Provider) proxyTo(port int) []string {
-	if !p.uri.remote() {
-		return nil
-	}
-	return p.uri.ssh("-W", fmt.Sprintf("%s:%d", loopback, port))
-}
-
 // forwarder holds a running domain's forwards that no port has claimed yet.
 type forwarder struct {
-	*session
-	dom       lv.Domain
-	unclaimed []state.Port
+	lv          *connection
+	machineName string
+	dom         lv.Domain
+	unclaimed   []state.Port
 }
 
-func (s *session) forwarder(dom lv.Domain) (*forwarder, error) {
-	text, err := s.lv.QEMUDomainMonitorCommand(dom, "info usernet", humanText)
+func (j *job) forwarder(dom lv.Domain) (*forwarder, error) {
+	text, err := j.lv.QEMUDomainMonitorCommand(dom, "info usernet", humanText)
 	if err == nil && !strings.Contains(text, userNetdev) {
 		// From 10.6 libvirt falls back on passt, to which forwards cannot be added while the guest runs.
 		err = noUserNetwork(fmt.Sprintf("asked for it, QEMU said %q", ui.LastLines(text, 1)))
 	}
-	return &forwarder{s, dom, parseForwards(text)}, err
+	return &forwarder{j.lv, j.m.Name, dom, parseForwards(text)}, err
 }
 
 func parseForwards(text string) (ports []state.Port) {
@@ -145,7 +141,7 @@ func (f *forwarder) ensure(want state.Port, last int) (int, error) {
 		added, err := f.add(want, want.Host)
 		if err == nil && !added {
 			err = ui.Errorf("%w: %q needs %s:%d, on which the hypervisor cannot listen", provider.ErrPort, want.Name, want.Bind, want.Host).
-				WithHint("stop what uses that port and run `devbox up` again, or choose another and run `devbox reload`.")
+				WithHint("stop what uses that port and run `devbox up %s` again, or choose another and run `devbox reload %[1]s`.", f.machineName)
 		}
 		return want.Host, err
 	}

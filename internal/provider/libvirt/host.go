@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"golang.org/x/sys/unix"
@@ -25,6 +26,12 @@ type host struct {
 	kvmDeniedTo, launcher string
 }
 
+// knownHost is shared by a command's sessions.
+type knownHost struct {
+	sync.Mutex
+	described *host
+}
+
 // hostAnswers are those that take seconds where libvirt probes QEMU at each call. Only there are they stored.
 type hostAnswers struct {
 	state.Versioned
@@ -33,8 +40,8 @@ type hostAnswers struct {
 	QEMUVersion  uint64 `json:"qemu_version"`
 }
 
-func (p *Provider) answersPath() string {
-	return filepath.Join(p.env.Home.Cache, p.scope(), "host.json")
+func (s *session) answersPath() string {
+	return filepath.Join(s.env.Home.Cache, s.scope(), "host.json")
 }
 
 // hostFingerprint changes when this computer restarts, gets another QEMU, or changes who may use KVM.
@@ -63,10 +70,10 @@ func (s *session) askHost() (answers hostAnswers, stored bool, err error) {
 
 // describeHost asks once for each command.
 func (s *session) describeHost() (*host, error) {
-	s.hostMu.Lock()
-	defer s.hostMu.Unlock()
-	if s.host != nil {
-		return s.host, nil
+	s.host.Lock()
+	defer s.host.Unlock()
+	if s.host.described != nil {
+		return s.host.described, nil
 	}
 	answers, stored, err := s.askHost()
 	if err != nil {
@@ -103,7 +110,7 @@ func (s *session) describeHost() (*host, error) {
 			}
 		}
 	}
-	s.host = h
+	s.host.described = h
 	return h, nil
 }
 

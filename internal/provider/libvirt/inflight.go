@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -23,10 +24,12 @@ const inFlightLimit = 30 * time.Second
 // definition is the file that marks a request to define a domain or a network.
 type definition string
 
-func (j *job) domainDefinition() definition { return definition(j.m.Path("defining-domain")) }
+func (j *job) domainDefinition() definition {
+	return definition(filepath.Join(j.m.Dir, "defining-domain"))
+}
 
 func (j *job) networkDefinition(nic state.NIC) definition {
-	return definition(j.m.Path("defining-network-" + nic.Network))
+	return definition(filepath.Join(j.m.Dir, "defining-network-"+nic.Network))
 }
 
 // send marks the definition for as long as libvirt has not answered. Id tells the request from earlier ones.
@@ -82,7 +85,7 @@ func requestMetadata(id string) string {
 
 func (j *job) awaitDomainDefinition() error {
 	return j.await(j.domainDefinition(), func(id string) bool {
-		dom, err := j.find("")
+		dom, err := j.find()
 		if err != nil {
 			return false
 		}

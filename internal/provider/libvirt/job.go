@@ -20,8 +20,10 @@ import (
 // job is a session's work on one machine.
 type job struct {
 	*session
-	m     *provider.Machine
+	m     provider.Machine
 	notes notes
+	// disks and logs are set by openPools, which makes them if need be. So work that only looks or removes has none.
+	disks, logs *pool
 }
 
 // notes is libvirt's part of a machine's record.
@@ -31,22 +33,46 @@ type notes struct {
 	BoxDisks int    `json:"box_disks,omitempty"` // those of the box beyond its root disk
 	// FixedCPU is false for a machine of the first release, whose snapshots may hold memory that needs formerCPU.
 	FixedCPU bool `json:"fixed_cpu,omitempty"`
+	// Image starts the names of the volumes that a template is saved as.
+	Image string `json:"image,omitempty"`
 }
 
-func (p *Provider) work(ctx context.Context, m *provider.Machine, operation func(*job) error) error {
-	n, err := state.LoadPrivate[notes](m.Machine)
+func (p *Provider) work(ctx context.Context, m provider.Machine, operation func(*job) error) error {
+	n, err := provider.LoadNotes[notes](m)
 	if err != nil {
 		return err
 	}
 	if n.Pool == "" {
 		n.Pool = p.pool
 	}
-	return p.with(ctx, m.Task, func(s *session) error { return operation(&job{s, m, n}) })
+	return p.with(ctx, m.Task, func(s *session) error {
+		j := &job{session: s, m: m, notes: n}
+		return j.explainFullPool(operation(j))
+	})
+}
+
+func (p *Provider) workInPools(ctx context.Context, m provider.Machine, operation func(*job) error) error {
+	return p.work(ctx, m, func(j *job) error {
+		if err := j.openPools(); err != nil {
+			return err
+		}
+		return operation(j)
+	})
+}
+
+func (j *job) openPools() (err error) {
+	if j.logs != nil {
+		return nil
+	}
+	if j.disks, err = j.ensurePool(j.notes.Pool); err == nil {
+		j.logs, err = j.ensurePool(logPool)
+	}
+	return err
 }
 
 // Every volume's name starts with one of these prefixes, which is its stamp.
 
-func (p *Provider) ownPrefix() string { return "devbox-" + p.env.Installation + "-" }
+func (s *session) ownPrefix() string { return "devbox-" + s.env.Installation + "-" }
 
 func machinePrefix(stamp state.Stamp) string { return "devbox-" + stamp.String() + "-" }
 
@@ -64,8 +90,8 @@ func diskVolume(d state.Disk) string { return "disk-" + d.Name + ".qcow2" }
 
 func boxDiskVolume(i int) string { return fmt.Sprintf("box-%d.qcow2", i+1) }
 
-func (p *Provider) baseName(d box.Disk) string {
-	return fmt.Sprintf("%sbase-%s.%s", p.ownPrefix(), shortDigest(d.Digest), d.Format)
+func (s *session) baseName(d box.Disk) string {
+	return fmt.Sprintf("%sbase-%s.%s", s.ownPrefix(), shortDigest(d.Digest), d.Format)
 }
 
 func shortDigest(digest string) string {
@@ -74,8 +100,9 @@ func shortDigest(digest string) string {
 }
 
 // domainUUID follows from the stamp, so a domain is found even if the command that made it never got to say so.
-// Role tells the machine itself ("") from the template that it boots to make a warm image.
-func domainUUID(stamp state.Stamp, role string) uuid.UUID {
+func domainUUID(stamp state.Stamp) uuid.UUID { return roleUUID(stamp, "") }
+
+func roleUUID(stamp state.Stamp, role string) uuid.UUID {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte(stampNamespace+"/"+stamp.String()+"/"+role))
 }
 
@@ -133,11 +160,13 @@ var (
 	errForeign  = errors.New("lacks devbox's stamp, so devbox leaves it alone")
 )
 
-// find returns the machine's domain in a role, errNoDomain, or errForeign.
-func (j *job) find(role string) (lv.Domain, error) {
-	dom, err := j.lv.DomainLookupByUUID(lv.UUID(domainUUID(j.m.Stamp, role)))
+// find returns the machine's domain, errNoDomain, or errForeign.
+func (j *job) find() (lv.Domain, error) { return j.findByUUID(domainUUID(j.m.Stamp)) }
+
+func (j *job) findByUUID(id uuid.UUID) (lv.Domain, error) {
+	dom, err := j.lv.DomainLookupByUUID(lv.UUID(id))
 	if lv.IsNotFound(err) {
-		return dom, ui.Errorf("%w", errNoDomain).WithHint("`devbox up` defines it again around its disk.")
+		return dom, ui.Errorf("%w", errNoDomain).WithHint("`devbox up %s` defines it again around its disk.", j.m.Name)
 	}
 	if err != nil {
 		return dom, err
@@ -157,15 +186,24 @@ func foreign(kind, name string) error {
 const domainLimit = 30 * time.Minute
 
 // onDomain runs an operation on the machine's domain, once libvirt has finished whatever it was doing to it.
-func (p *Provider) onDomain(ctx context.Context, m *provider.Machine, operation func(*job, lv.Domain) error) error {
+func (p *Provider) onDomain(ctx context.Context, m provider.Machine, operation func(*job, lv.Domain) error) error {
+	return p.onFound(ctx, m, (*job).find, operation)
+}
+
+// onDefined is onDomain, but first defines the domain again if it was undefined behind devbox's back.
+func (p *Provider) onDefined(ctx context.Context, m provider.Machine, operation func(*job, lv.Domain) error) error {
+	return p.onFound(ctx, m, (*job).findOrDefine, operation)
+}
+
+func (p *Provider) onFound(ctx context.Context, m provider.Machine, find func(*job) (lv.Domain, error), operation func(*job, lv.Domain) error) error {
 	// The daemon can be well while QEMU hangs.
-	ctx, cancel := context.WithTimeoutCause(ctx, domainLimit,
-		ui.Errorf("QEMU has not finished within %s", domainLimit).WithHint("check the pool's disk; `devbox halt -f` ends the machine."))
+	ctx, cancel := context.WithTimeoutCause(ctx, domainLimit, ui.Errorf("QEMU has not finished within %s", domainLimit).
+		WithHint("check the pool's disk; `devbox halt -f %s` ends the machine.", m.Name))
 	defer cancel()
 	return p.work(ctx, m, func(j *job) error {
-		dom, err := j.find("")
+		dom, err := find(j)
 		if err == nil {
-			_, err = j.settle(dom)
+			_, err = j.awaitIdle(dom)
 		}
 		if err != nil {
 			return err

@@ -135,7 +135,8 @@ func (j *job) ensureNetwork(nic state.NIC) (started bool, err error) {
 	}
 	err = j.showing("starting network "+nic.Network, func() error { return j.lv.NetworkCreate(handle) })
 	if active, _ := j.lv.NetworkIsActive(handle); active != 1 { // a killed command's start may have won
-		return false, ui.Errorf("%w", err).WithHint("if its range is taken, set another cidr and run `devbox reload`. Otherwise %s", doctorHint)
+		return false, ui.Errorf("%w", err).
+			WithHint("if its range is taken, set another cidr, and reload the machines that exist. Otherwise %s", doctorHint)
 	}
 	return true, nil
 }

@@ -3,6 +3,7 @@ package libvirt
 import (
 	"context"
 	"fmt"
+	"math"
 	"os/exec"
 	"path"
 	"time"
@@ -24,7 +25,6 @@ type pool struct {
 	*session
 	handle lv.StoragePool
 	dir    string
-	free   int64
 }
 
 // findPool starts the pool if need be. It returns nil if there is none.
@@ -50,7 +50,7 @@ func (s *session) findPool(name string) (*pool, error) {
 	if def.Type != "dir" && def.Type != "fs" && def.Type != "netfs" {
 		return nil, ui.Errorf("pool %s is of type %s, which cannot hold qcow2 overlays", name, def.Type).WithHint("name a dir pool, or leave pool out.")
 	}
-	return &pool{s, handle, def.Target.Path, int64(def.Available.Value)}, nil
+	return &pool{s, handle, def.Target.Path}, nil
 }
 
 func (s *session) startPool(handle lv.StoragePool) error {
@@ -125,4 +125,14 @@ func (p *pool) refresh() error {
 			return err
 		}
 	}
+}
+
+// freeSpace asks anew, since libvirt's figure is that of its last look.
+func (p *pool) freeSpace() int64 {
+	_ = p.refresh() // an older figure will do
+	_, _, _, available, err := p.lv.StoragePoolGetInfo(p.handle)
+	if err != nil {
+		return math.MaxInt64
+	}
+	return int64(available)
 }

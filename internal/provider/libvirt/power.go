@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 
 	"devbox/internal/guest"
 	"devbox/internal/provider"
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -31,21 +31,30 @@ func (s status) pausedFor(reason lv.DomainPausedReason) bool {
 	return s.state == lv.DomainPaused && lv.DomainPausedReason(s.reason) == reason
 }
 
-// passing reports a pause that libvirt will end by itself. The command that asked for the work may be dead.
-func (s status) passing() bool {
-	return s.pausedFor(lv.DomainPausedStartingUp) || s.pausedFor(lv.DomainPausedSave) || s.pausedFor(lv.DomainPausedSnapshot)
+// isBusy reports a pause that libvirt will end by itself. The command that asked for the work may be dead.
+func (s *session) isBusy(dom lv.Domain, now status) bool {
+	if !now.pausedFor(lv.DomainPausedSave) && !now.pausedFor(lv.DomainPausedSnapshot) {
+		return now.pausedFor(lv.DomainPausedStartingUp)
+	}
+	// A daemon that was killed in the middle of a save leaves the pause, and has no work to finish.
+	if control, _, _, err := s.lv.DomainGetControlInfo(dom, 0); err != nil || lv.DomainControlState(control) != lv.DomainControlOk {
+		return true
+	}
+	job, _, err := s.lv.DomainGetJobStats(dom, 0)
+	again, _ := s.status(dom)
+	return err != nil || lv.DomainJobType(job) != lv.DomainJobNone || again != now
 }
 
 const earlierWork = "waiting for libvirt to finish earlier work"
 
-func (s *session) settle(dom lv.Domain) (status, error) {
+func (s *session) awaitIdle(dom lv.Domain) (status, error) {
 	ctx, cancel := context.WithTimeoutCause(s.ctx, busyLimit, ui.Errorf("libvirt has been busy with the domain for %s", busyLimit))
 	defer cancel()
 	wait := s.task.Wait(earlierWork)
 	defer wait.End()
 	for {
 		status, err := s.status(dom)
-		if err != nil || !status.passing() {
+		if err != nil || !s.isBusy(dom, status) {
 			return status, err
 		}
 		if err := guest.Sleep(ctx, 50*time.Millisecond); err != nil {
@@ -55,7 +64,7 @@ func (s *session) settle(dom lv.Domain) (status, error) {
 }
 
 // Inspect implements provider.Provider.
-func (p *Provider) Inspect(ctx context.Context, m *provider.Machine) (provider.State, error) {
+func (p *Provider) Inspect(ctx context.Context, m provider.Machine) (provider.State, error) {
 	result := provider.Unknown
 	err := p.work(ctx, m, func(j *job) (err error) {
 		result, err = j.inspect()
@@ -68,7 +77,7 @@ func (p *Provider) Inspect(ctx context.Context, m *provider.Machine) (provider.S
 }
 
 func (j *job) inspect() (provider.State, error) {
-	dom, err := j.find("")
+	dom, err := j.find()
 	if errors.Is(err, errNoDomain) || errors.Is(err, errForeign) {
 		return j.inspectDisks()
 	}
@@ -83,6 +92,8 @@ func (j *job) inspect() (provider.State, error) {
 			return provider.Stopped, err
 		}
 		return provider.Suspended, nil
+	case status.pausedFor(lv.DomainPausedIoerror): // QEMU pauses for no other error
+		return provider.OutOfSpace, nil
 	case status.state == lv.DomainPaused || status.state == lv.DomainPmsuspended:
 		return provider.Suspended, nil
 	}
@@ -93,7 +104,7 @@ func (j *job) inspect() (provider.State, error) {
 func (j *job) inspectDisks() (provider.State, error) {
 	disks, err := j.findPool(j.notes.Pool)
 	if disks == nil {
-		if j.m.Phase == state.Ready {
+		if j.m.WasReady {
 			return provider.Stopped, err // the files may outlive the pool; Start defines it again and looks
 		}
 		return provider.NotCreated, err
@@ -103,120 +114,114 @@ func (j *job) inspectDisks() (provider.State, error) {
 		return provider.Stopped, err
 	}
 	stale := disks.refresh()
-	if names, err := disks.list(machinePrefix(j.m.Stamp)); err != nil || len(names) > 0 {
+	switch names, err := disks.list(machinePrefix(j.m.Stamp)); {
+	case err != nil || slices.Contains(names, j.volumeName(rootVolume)):
 		return provider.Stopped, err
+	case len(names) > 0:
+		return provider.Remnant, stale
 	}
 	return provider.NotCreated, stale
 }
 
 // Start implements provider.Provider. It puts back whatever was removed behind devbox's back, but for a disk.
-func (p *Provider) Start(ctx context.Context, m *provider.Machine) error {
-	return p.work(ctx, m, func(j *job) error {
-		s, err := j.site()
+func (p *Provider) Start(ctx context.Context, m provider.Machine) error {
+	return p.workInPools(ctx, m, func(j *job) error {
+		dom, err := j.findOrDefine()
 		if err != nil {
 			return err
 		}
-		dom, err := s.find("")
-		if errors.Is(err, errNoDomain) || err == nil && s.domainDefinition().unanswered() {
-			if err = s.requireDisk(rootVolume); err == nil {
-				s.task.Sayf("defining the domain again around its disk")
-				dom, err = s.define(m.Spec)
-			}
-		}
-		if err != nil {
-			return err
-		}
-		switch status, err := s.settle(dom); {
+		switch status, err := j.awaitIdle(dom); {
 		case err != nil:
 			return err
 		case status.state == lv.DomainPaused:
-			return s.unlessRunning(dom, s.lv.DomainResume(dom))
+			return j.unlessRunning(dom, j.lv.DomainResume(dom))
 		case status.state == lv.DomainPmsuspended:
-			return s.lv.DomainPmWakeup(dom, 0)
+			return j.lv.DomainPmWakeup(dom, 0)
 		case !status.off():
 			return nil
 		}
-		return s.boot(dom)
+		return j.boot(dom)
 	})
 }
 
 // unlessRunning forgives a refusal to start a domain that a killed command's request has started meanwhile.
 func (s *session) unlessRunning(dom lv.Domain, err error) error {
 	if hasCode(err, lv.ErrOperationInvalid) {
-		if status, _ := s.settle(dom); status.state == lv.DomainRunning {
+		if status, _ := s.awaitIdle(dom); status.state == lv.DomainRunning {
 			return nil
 		}
 	}
 	return err
 }
 
-func (s *site) requireDisk(part string) error {
-	found, err := s.disks.has(s.volumeName(part))
+func (j *job) requireDisk(part string) error {
+	found, err := j.disks.has(j.volumeName(part))
 	if err == nil && !found {
-		return ui.Errorf("its disk %s is gone", s.disks.path(s.volumeName(part))).
-			WithHint("put the file back and run `virsh pool-refresh %s`, or `devbox rebuild` to start afresh.", s.notes.Pool)
+		return ui.Errorf("its disk %s is gone", j.disks.path(j.volumeName(part))).
+			WithHint("put the file back and run `virsh pool-refresh %s`, or `devbox rebuild %s` to start afresh.", j.notes.Pool, j.m.Name)
 	}
 	return err
 }
 
-// furnish checks the disks, and makes whatever else a start needs.
-func (s *site) furnish() error {
-	if err := s.requireDisk(rootVolume); err != nil {
+// prepareStart checks the disks, and makes whatever else a start needs.
+func (j *job) prepareStart() error {
+	if err := j.requireDisk(rootVolume); err != nil {
 		return err
 	}
-	for _, d := range s.m.Spec.Disks {
-		if err := s.requireDisk(diskVolume(d)); err != nil {
+	for _, d := range j.m.Spec.Disks {
+		if err := j.requireDisk(diskVolume(d)); err != nil {
 			return err
 		}
 	}
-	found, err := s.disks.has(s.volumeName(seedVolume))
-	if err == nil && !found && s.notes.Seed {
+	found, err := j.disks.has(j.volumeName(seedVolume))
+	if err == nil && !found && j.notes.Seed {
 		var iso []byte
-		if iso, err = os.ReadFile(s.m.Path(seedVolume)); err == nil {
-			err = s.disks.putBytes(s.volumeName(seedVolume), iso)
+		if iso, err = os.ReadFile(seedCopy(j.m)); err == nil {
+			err = j.disks.putBytes(j.volumeName(seedVolume), iso)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if found, err = s.logs.has(s.volumeName(logVolume)); err == nil && !found {
-		err = s.logs.putBytes(s.volumeName(logVolume), nil)
+	if found, err = j.logs.has(j.volumeName(logVolume)); err == nil && !found {
+		err = j.logs.putBytes(j.volumeName(logVolume), nil)
 	}
 	if err != nil {
 		return err
 	}
-	_, err = s.ensureNetworks()
+	_, err = j.ensureNetworks()
 	return err
 }
 
 // boot starts a domain that is off, from its saved memory if it has any.
-func (s *site) boot(dom lv.Domain) error {
-	if err := s.furnish(); err != nil {
+func (j *job) boot(dom lv.Domain) error {
+	if err := j.prepareStart(); err != nil {
 		return err
 	}
-	saved, err := s.lv.DomainHasManagedSaveImage(dom, 0)
+	saved, err := j.lv.DomainHasManagedSaveImage(dom, 0)
 	if err != nil {
 		return err
 	}
 	if saved == 0 {
-		if err := s.updateDefinition(dom); err != nil {
+		if err := j.updateDefinition(dom); err != nil {
 			return err
 		}
 	}
-	err = s.showing("starting the domain", func() error { return s.unlessRunning(dom, s.lv.DomainCreate(dom)) })
+	err = j.showing("starting the domain", func() error { return j.unlessRunning(dom, j.lv.DomainCreate(dom)) })
 	if saved == 0 {
-		return s.uri.explainStart(err, dom.Name, s.m.DomainType)
+		return j.uri.explainStart(err, dom.Name, j.m.DomainType)
 	}
 	if err != nil {
-		return ui.Errorf("its saved memory cannot be resumed: %w", err).WithHint("`devbox halt -f` discards that memory and keeps the disk.")
+		return ui.Errorf("its saved memory cannot be resumed: %w", err).
+			WithHint("`devbox halt -f %s` discards that memory and keeps the disk.", j.m.Name)
 	}
 	// libvirt drops a damaged image and boots instead, with no error.
-	status, err := s.status(dom)
+	status, err := j.status(dom)
 	if status.state == lv.DomainRunning && lv.DomainRunningReason(status.reason) == lv.DomainRunningBooted {
-		s.task.Warnf("its saved memory was damaged, so libvirt booted it from its disk")
+		j.task.Warnf("its saved memory was damaged, so libvirt booted it from its disk")
 	}
 	if status.state == lv.DomainPaused {
-		return s.unlessRunning(dom, s.lv.DomainResume(dom))
+		return j.unlessRunning(dom, j.lv.DomainResume(dom))
 	}
 	return err
 }
@@ -225,7 +230,7 @@ func (s *site) boot(dom lv.Domain) error {
 const pressEvery = 3 * time.Second
 
 // Stop implements provider.Provider.
-func (p *Provider) Stop(ctx context.Context, m *provider.Machine, force bool) error {
+func (p *Provider) Stop(ctx context.Context, m provider.Machine, force bool) error {
 	err := p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
 		if force {
 			if err := j.pullPlug(dom); err != nil {
@@ -248,7 +253,7 @@ func (p *Provider) Stop(ctx context.Context, m *provider.Machine, force bool) er
 			}
 		}
 	})
-	if errors.Is(err, errNoDomain) {
+	if errors.Is(err, errNoDomain) || lv.IsNotFound(err) { // a transient domain goes when it stops
 		return nil
 	}
 	return err
@@ -270,7 +275,7 @@ func (s *session) discardMemory(dom lv.Domain) error {
 	return s.lv.DomainManagedSaveRemove(dom, 0)
 }
 
-func refuseWithMounts(m *provider.Machine, what, instead string) error {
+func refuseWithMounts(m provider.Machine, what, instead string) error {
 	if len(m.Spec.Mounts) == 0 {
 		return nil
 	}
@@ -278,11 +283,11 @@ func refuseWithMounts(m *provider.Machine, what, instead string) error {
 }
 
 // Suspend implements provider.Suspender.
-func (p *Provider) Suspend(ctx context.Context, m *provider.Machine) error {
-	if err := refuseWithMounts(m, "be suspended", "use `devbox halt`, or make the folder type = \"sync\"."); err != nil {
+func (p *Provider) Suspend(ctx context.Context, m provider.Machine) error {
+	if err := refuseWithMounts(m, "be suspended", "use `devbox halt "+m.Name+"`, or make the folder type = \"sync\"."); err != nil {
 		return err
 	}
-	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+	return p.onDefined(ctx, m, func(j *job, dom lv.Domain) error {
 		if status, err := j.status(dom); err != nil || status.off() {
 			return err
 		}

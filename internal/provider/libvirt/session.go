@@ -33,8 +33,7 @@ type Provider struct {
 	mu   sync.Mutex
 	idle []*connection
 
-	hostMu sync.Mutex
-	host   *host
+	host knownHost
 }
 
 const (
@@ -121,8 +120,10 @@ func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, err
 
 // session is one operation's use of the daemon.
 type session struct {
-	*Provider
 	ctx  context.Context
+	env  provider.Env
+	uri  uri
+	host *knownHost
 	lv   *connection
 	task *ui.Task
 }
@@ -141,7 +142,7 @@ func (p *Provider) with(ctx context.Context, task *ui.Task, operation func(*sess
 	keep := context.AfterFunc(ctx, c.close)
 	go p.watch(ctx, cancel, c, task)
 
-	err = operation(&session{Provider: p, ctx: ctx, lv: c, task: task})
+	err = operation(&session{ctx: ctx, env: p.env, uri: p.uri, host: &p.host, lv: c, task: task})
 	if !keep() {
 		if err != nil {
 			return context.Cause(ctx)
@@ -184,12 +185,12 @@ func hasCode(err error, codes ...lv.ErrorNumber) bool {
 const scopePrefix = "libvirt-"
 
 // scope names this URI among cached files.
-func (p *Provider) scope() string {
-	return fmt.Sprintf("%s%.6x", scopePrefix, sha256.Sum256([]byte(p.uri.text)))
+func (s *session) scope() string {
+	return fmt.Sprintf("%s%.6x", scopePrefix, sha256.Sum256([]byte(s.uri.text)))
 }
 
 // lock holds for every URI, because two of them may lead to one daemon.
-func (p *Provider) lock(what string) state.Lock { return p.env.Home.Lock(scopePrefix + what) }
+func (s *session) lock(what string) state.Lock { return s.env.Home.Lock(scopePrefix + what) }
 
 // showing runs a call that may be slow, and says so if it is.
 func (s *session) showing(what string, call func() error) error {

@@ -2,7 +2,6 @@ package libvirt
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"strings"
 
@@ -14,14 +13,13 @@ import (
 	"devbox/internal/ui"
 )
 
-const haltFirst = "run `devbox halt`, then save the snapshot; that of a stopped machine holds its disks."
-
 // snapshotName has a prefix because QEMU takes a name of digits for a snapshot's number.
-func snapshotName(name string) string { return "devbox-" + name }
+func snapshotName(s state.Snapshot) string { return "devbox-" + s.ID }
 
 // SaveSnapshot implements provider.Snapshotter.
-func (p *Provider) SaveSnapshot(ctx context.Context, m *provider.Machine, name string) error {
-	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+func (p *Provider) SaveSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
+	haltFirst := "run `devbox halt " + m.Name + "`, then save the snapshot; that of a stopped machine holds its disks."
+	return p.onDefined(ctx, m, func(j *job, dom lv.Domain) error {
 		status, err := j.status(dom)
 		if err != nil {
 			return err
@@ -31,7 +29,7 @@ func (p *Provider) SaveSnapshot(ctx context.Context, m *provider.Machine, name s
 				return err
 			}
 		}
-		text, err := (&libvirtxml.DomainSnapshot{Name: snapshotName(name)}).Marshal()
+		text, err := (&libvirtxml.DomainSnapshot{Name: snapshotName(saved)}).Marshal()
 		if err != nil {
 			return err
 		}
@@ -43,32 +41,33 @@ func (p *Provider) SaveSnapshot(ctx context.Context, m *provider.Machine, name s
 			if status.off() {
 				return ui.Errorf("this libvirt cannot snapshot a UEFI machine").WithHint("upgrade to libvirt 9.3 or later, or use `devbox package`.")
 			}
-			return ui.Errorf("this libvirt cannot snapshot a running UEFI machine").WithHint(haltFirst)
+			return ui.Errorf("this libvirt cannot snapshot a running UEFI machine").WithHint("%s", haltFirst)
 		}
 		return err
 	})
 }
 
 // RestoreSnapshot implements provider.Snapshotter.
-func (p *Provider) RestoreSnapshot(ctx context.Context, m *provider.Machine, saved state.Snapshot) error {
-	err := p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
-		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved.Name), 0)
+func (p *Provider) RestoreSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
+	touched := false
+	err := p.onDefined(ctx, m, func(j *job, dom lv.Domain) error {
+		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved), 0)
 		if hasCode(err, lv.ErrNoDomainSnapshot) {
-			return ui.Errorf("%w: libvirt no longer has snapshot %s", provider.ErrUntouched, saved.Name).WithHint("`devbox snapshot delete %s` forgets it.", saved.Name)
+			return ui.Errorf("libvirt no longer has snapshot %s", saved.Name).
+				WithHint("`devbox snapshot delete %s %s` forgets it.", saved.Name, m.Name)
 		}
 		if err != nil {
 			return err
 		}
+		if err := j.openPools(); err != nil {
+			return err
+		}
 		// The snapshot's hardware may be on networks that the machine has since left.
-		then, record := *m, *m.Machine
-		then.Machine, record.Spec = &record, saved.Contents.Spec
-		s, err := (&job{j.session, &then, j.notes}).site()
-		if err == nil {
-			err = s.furnish()
+		j.m.Spec = saved.Contents.Spec
+		if err := j.prepareStart(); err != nil {
+			return err
 		}
-		if err != nil {
-			return ui.Errorf("%w: %w", provider.ErrUntouched, err)
-		}
+		touched = true
 		// Saved memory that outlived the revert would be resumed over a disk that it does not match.
 		if err := j.discardMemory(dom); err != nil {
 			return err
@@ -79,35 +78,36 @@ func (p *Provider) RestoreSnapshot(ctx context.Context, m *provider.Machine, sav
 		}
 		return j.showing("restoring the snapshot", func() error { return j.lv.DomainRevertToSnapshot(snapshot, uint32(flags)) })
 	})
-	if errors.Is(err, errNoDomain) || errors.Is(err, errForeign) {
+	if err != nil && !touched {
 		return ui.Errorf("%w: %w", provider.ErrUntouched, err)
 	}
 	return err
 }
 
 // DeleteSnapshot implements provider.Snapshotter.
-func (p *Provider) DeleteSnapshot(ctx context.Context, m *provider.Machine, name string) error {
-	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
-		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(name), 0)
-		if err == nil {
-			err = j.showing("deleting the snapshot", func() error { return j.lv.DomainSnapshotDelete(snapshot, 0) })
+func (p *Provider) DeleteSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
+	return p.onDefined(ctx, m, func(j *job, dom lv.Domain) error {
+		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved), 0)
+		if hasCode(err, lv.ErrNoDomainSnapshot) { // the disks may hold it all the same
+			if snapshot, err = j.recallSnapshot(dom, saved); refused(err) {
+				return nil
+			}
 		}
-		if hasCode(err, lv.ErrNoDomainSnapshot) {
-			return nil
+		if err != nil {
+			return err
 		}
-		return err
+		return j.showing("deleting the snapshot", func() error { return j.lv.DomainSnapshotDelete(snapshot, 0) })
 	})
 }
 
 // recallSnapshots tells a domain that was defined again of the snapshots in its disks, which libvirt forgot with it.
-// Otherwise they could be neither restored nor deleted, and one would hide a later snapshot of its name.
-func (s *site) recallSnapshots(dom lv.Domain) error {
-	for _, saved := range s.m.Snapshots {
-		if _, err := s.lv.DomainSnapshotLookupByName(dom, snapshotName(saved.Name), 0); err == nil || !saved.Complete {
+func (j *job) recallSnapshots(dom lv.Domain) error {
+	for _, saved := range j.m.Snapshots {
+		if _, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved), 0); err == nil || !saved.Complete {
 			continue
 		}
-		if err := s.recallSnapshot(dom, saved); refused(err) {
-			s.task.Warnf("snapshot %s went with the old domain: %v", saved.Name, err)
+		if _, err := j.recallSnapshot(dom, saved); refused(err) {
+			j.task.Warnf("snapshot %s went with the old domain: %v", saved.Name, err)
 		} else if err != nil {
 			return err
 		}
@@ -115,24 +115,27 @@ func (s *site) recallSnapshots(dom lv.Domain) error {
 	return nil
 }
 
-func (s *site) recallSnapshot(dom lv.Domain, saved state.Snapshot) error {
-	then, err := s.layout(saved.Contents.Spec)
+func (j *job) recallSnapshot(dom lv.Domain, saved state.Snapshot) (snapshot lv.DomainSnapshot, err error) {
+	if err := j.openPools(); err != nil {
+		return snapshot, err
+	}
+	then, err := j.layout(saved.Contents.Spec)
 	if err != nil {
-		return err
+		return snapshot, err
 	}
 	def := libvirtxml.DomainSnapshot{
-		Name: snapshotName(saved.Name), CreationTime: strconv.FormatInt(saved.Created.Unix(), 10), State: "shutoff", Domain: then.domain(),
+		Name: snapshotName(saved), CreationTime: strconv.FormatInt(saved.Created.Unix(), 10), State: "shutoff", Domain: then.domain(),
 	}
 	if saved.Running {
 		def.State = "running"
 		// A guest that booted on the fixed CPU runs on the former too, which has all of its features.
-		if cpu := def.Domain.CPU; !s.notes.FixedCPU && cpu.Check == "none" {
+		if cpu := def.Domain.CPU; !j.notes.FixedCPU && cpu.Check == "none" {
 			def.Domain.CPU = formerCPU(cpu.Topology)
 		}
 	}
 	text, err := def.Marshal()
-	if err == nil {
-		_, err = s.lv.DomainSnapshotCreateXML(dom, text, uint32(lv.DomainSnapshotCreateRedefine))
+	if err != nil {
+		return snapshot, err
 	}
-	return err
+	return j.lv.DomainSnapshotCreateXML(dom, text, uint32(lv.DomainSnapshotCreateRedefine))
 }

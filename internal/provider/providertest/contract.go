@@ -20,7 +20,7 @@ func Run(t *testing.T, subject Subject) {
 		t.Fatal("the Devfile has no machine")
 	}
 	c := f.Prepare(t, f.File.Machines[0].Name)
-	s := &suite{Fixture: f, subject: subject, c: c, p: f.Provider, m: c.Machine}
+	s := &suite{Fixture: f, subject: subject, c: c, p: f.Provider}
 	_, suspends := s.p.(provider.Suspender)
 	_, snapshots := s.p.(provider.Snapshotter)
 	_, updates := s.p.(provider.Updater)
@@ -34,7 +34,7 @@ func Run(t *testing.T, subject Subject) {
 		{"nothing exists at first", true, s.wantGone},
 		{"check changes nothing", true, s.check},
 		{"create", true, s.create},
-		{"dial notes a way in", true, s.dial},
+		{"dial returns a way in", true, s.dial},
 		{"list shows only this installation", true, s.list},
 		{"other stamps do not reach it", true, s.strangers},
 		{"a cancelled context changes nothing", true, s.cancelled},
@@ -60,10 +60,9 @@ type suite struct {
 	subject Subject
 	c       *Case
 	p       provider.Provider
-	m       *provider.Machine
 }
 
-func wantState(t *testing.T, p provider.Provider, m *provider.Machine, want provider.State) {
+func wantState(t *testing.T, p provider.Provider, m provider.Machine, want provider.State) {
 	t.Helper()
 	if got, err := p.Inspect(t.Context(), m); err != nil || got != want {
 		t.Fatalf("Inspect = %q, %v; want %q", got, err, want)
@@ -71,13 +70,13 @@ func wantState(t *testing.T, p provider.Provider, m *provider.Machine, want prov
 }
 
 // twice checks that a call can be repeated, and leads to the same state.
-func (s *suite) twice(t *testing.T, want provider.State, call func(context.Context, *provider.Machine) error) {
+func (s *suite) twice(t *testing.T, want provider.State, call func(context.Context, provider.Machine) error) {
 	t.Helper()
 	for attempt := range 2 {
-		if err := call(t.Context(), s.m); err != nil {
+		if err := call(t.Context(), s.c.Machine); err != nil {
 			t.Fatalf("call %d: %v", attempt+1, err)
 		}
-		wantState(t, s.p, s.m, want)
+		wantState(t, s.p, s.c.Machine, want)
 	}
 }
 
@@ -86,17 +85,17 @@ func (s *suite) listed(t *testing.T, p provider.Provider) []provider.Owned {
 	t.Helper()
 	owned, err := p.List(t.Context())
 	must(t, err)
-	return slices.DeleteFunc(owned, func(o provider.Owned) bool { return o.Stamp != s.m.Stamp })
+	return slices.DeleteFunc(owned, func(o provider.Owned) bool { return o.Stamp != s.c.Machine.Stamp })
 }
 
 func (s *suite) wantGone(t *testing.T) {
 	t.Helper()
-	wantState(t, s.p, s.m, provider.NotCreated)
+	wantState(t, s.p, s.c.Machine, provider.NotCreated)
 	if found := s.listed(t, s.p); len(found) > 0 {
 		t.Fatalf("List has %v", found)
 	}
 	if s.subject.Left != nil {
-		if left := s.subject.Left(t, s.m.Stamp); len(left) > 0 {
+		if left := s.subject.Left(t, s.c.Machine.Stamp); len(left) > 0 {
 			t.Fatalf("the hypervisor has %q", left)
 		}
 	}
@@ -104,40 +103,35 @@ func (s *suite) wantGone(t *testing.T) {
 
 func (s *suite) check(t *testing.T) {
 	must(t, s.Check(t.Context(), s.c))
-	if s.m.HypervisorID != "" {
-		t.Errorf("Check set HypervisorID to %q", s.m.HypervisorID)
-	}
 	s.wantGone(t)
 }
 
 func (s *suite) create(t *testing.T) {
-	must(t, s.p.Create(t.Context(), s.m, s.c.Blueprint))
-	if s.m.HypervisorID == "" {
-		t.Error("Create set no HypervisorID")
+	must(t, s.TryCreate(t.Context(), s.c))
+	if s.c.Machine.HypervisorID == "" {
+		t.Error("Create returned no HypervisorID")
 	}
-	s.m.Phase = state.Booting
-	must(t, s.m.Save())
-	wantState(t, s.p, s.m, provider.Running)
-	wantState(t, s.p, s.Bare(t, s.m.Name, s.m.Stamp), provider.Running)
+	wantState(t, s.p, s.c.Machine, provider.Running)
+	wantState(t, s.p, s.Bare(s.c.Machine.Name, s.c.Machine.Stamp), provider.Running)
 }
 
 func (s *suite) dial(t *testing.T) {
 	t.Helper()
 	for range 2 {
-		must(t, s.p.Dial(t.Context(), s.m))
-		must(t, s.m.Save())
-		if login := s.m.Login; !login.Disabled && (login.Host == "" || login.Port == 0) {
-			t.Fatalf("Dial noted no way in: %+v", login)
+		must(t, s.Dial(t.Context(), s.c))
+		if access := s.c.Machine.Access; s.c.Blueprint.Config.SSH.Enabled && (access.Host == "" || access.Port == 0) {
+			t.Fatalf("Dial returned no way in: %+v", access)
 		}
 	}
 	if s.subject.Ready != nil {
 		s.subject.Ready(t, s.c)
 	}
+	s.c.Machine.WasReady = true
 }
 
 func (s *suite) list(t *testing.T) {
-	if found := s.listed(t, s.p); len(found) != 1 || found[0].Name != s.m.Name {
-		t.Errorf("List has %v for the stamp; want %s, once", found, s.m.Name)
+	if found := s.listed(t, s.p); len(found) != 1 || found[0].Name != s.c.Machine.Name {
+		t.Errorf("List has %v for the stamp; want %s, once", found, s.c.Machine.Name)
 	}
 	env := s.Env
 	env.Installation = state.NewID()
@@ -147,38 +141,38 @@ func (s *suite) list(t *testing.T) {
 }
 
 func (s *suite) strangers(t *testing.T) {
-	ours := s.m.Stamp
+	ours := s.c.Machine.Stamp
 	for _, stamp := range []state.Stamp{
 		{Installation: state.NewID(), Project: ours.Project, Machine: ours.Machine},
 		{Installation: ours.Installation, Project: state.NewID(), Machine: ours.Machine},
 		{Installation: ours.Installation, Project: ours.Project, Machine: state.NewID()},
 	} {
 		// A hypervisor may reuse ids, so a stale record can name somebody else's machine.
-		stranger := s.Bare(t, s.m.Name, stamp)
-		stranger.HypervisorID = s.m.HypervisorID
+		stranger := s.Bare(s.c.Machine.Name, stamp)
+		stranger.HypervisorID = s.c.Machine.HypervisorID
 		wantState(t, s.p, stranger, provider.NotCreated)
 		_ = s.p.Stop(t.Context(), stranger, true) // it may succeed or not, but must stop nothing
 		must(t, s.p.Destroy(t.Context(), stranger))
-		wantState(t, s.p, s.m, provider.Running)
+		wantState(t, s.p, s.c.Machine, provider.Running)
 	}
 }
 
 func (s *suite) cancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	got, inspectErr := s.p.Inspect(ctx, s.m)
+	got, inspectErr := s.p.Inspect(ctx, s.c.Machine)
 	if got == provider.NotCreated {
 		t.Errorf("Inspect says %q without an answer from the hypervisor", got)
 	}
 	_, listErr := s.p.List(ctx)
 	for name, err := range map[string]error{
-		"Inspect": inspectErr, "List": listErr, "Stop": s.p.Stop(ctx, s.m, true), "Destroy": s.p.Destroy(ctx, s.m),
+		"Inspect": inspectErr, "List": listErr, "Stop": s.p.Stop(ctx, s.c.Machine, true), "Destroy": s.p.Destroy(ctx, s.c.Machine),
 	} {
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("%s = %v; want the context's error", name, err)
 		}
 	}
-	wantState(t, s.p, s.m, provider.Running)
+	wantState(t, s.p, s.c.Machine, provider.Running)
 }
 
 func (s *suite) start(t *testing.T) { s.twice(t, provider.Running, s.p.Start) }
@@ -197,7 +191,7 @@ func (s *suite) snapshotRunning(t *testing.T) {
 	// The name is legal for devbox, but not for every hypervisor.
 	s.snapshot(t, "1", provider.Running, func() {
 		if suspender, ok := s.p.(provider.Suspender); ok {
-			must(t, suspender.Suspend(t.Context(), s.m))
+			must(t, suspender.Suspend(t.Context(), s.c.Machine))
 		}
 	})
 	s.dial(t)
@@ -207,24 +201,36 @@ func (s *suite) snapshotStopped(t *testing.T) {
 	s.snapshot(t, "Before_update-2", provider.Stopped, func() {})
 }
 
+// save lists the snapshot before it exists, as the workflow does.
+func (s *suite) save(t *testing.T, name string, running bool) state.Snapshot {
+	t.Helper()
+	m := &s.c.Machine
+	saved := state.Snapshot{Name: name, ID: name + "-" + state.NewID(), Running: running, Contents: state.Contents{Spec: m.Spec}}
+	m.Snapshots = []state.Snapshot{saved}
+	must(t, s.p.(provider.Snapshotter).SaveSnapshot(t.Context(), *m, saved))
+	saved.Complete = true
+	m.Snapshots = []state.Snapshot{saved}
+	return saved
+}
+
 // snapshot saves, lets the machine drift, restores and deletes.
 func (s *suite) snapshot(t *testing.T, name string, want provider.State, drift func()) {
 	t.Helper()
 	p := s.p.(provider.Snapshotter)
-	saved := state.Snapshot{Name: name, Running: want == provider.Running, Complete: true, Contents: s.m.Contents}
-	must(t, p.SaveSnapshot(t.Context(), s.m, name))
-	wantState(t, s.p, s.m, want)
+	saved := s.save(t, name, want == provider.Running)
+	wantState(t, s.p, s.c.Machine, want)
 	drift()
-	s.twice(t, want, func(ctx context.Context, m *provider.Machine) error { return p.RestoreSnapshot(ctx, m, saved) })
-	s.twice(t, want, func(ctx context.Context, m *provider.Machine) error { return p.DeleteSnapshot(ctx, m, name) })
-	if p.RestoreSnapshot(t.Context(), s.m, saved) == nil {
-		t.Error("a deleted snapshot was restored")
+	s.twice(t, want, func(ctx context.Context, m provider.Machine) error { return p.RestoreSnapshot(ctx, m, saved) })
+	s.twice(t, want, func(ctx context.Context, m provider.Machine) error { return p.DeleteSnapshot(ctx, m, saved) })
+	if err := p.RestoreSnapshot(t.Context(), s.c.Machine, saved); !errors.Is(err, provider.ErrUntouched) {
+		t.Errorf("restoring a deleted snapshot = %v; want ErrUntouched", err)
 	}
-	wantState(t, s.p, s.m, want)
+	s.c.Machine.Snapshots = nil
+	wantState(t, s.p, s.c.Machine, want)
 }
 
 func (s *suite) stop(t *testing.T) {
-	s.twice(t, provider.Stopped, func(ctx context.Context, m *provider.Machine) error {
+	s.twice(t, provider.Stopped, func(ctx context.Context, m provider.Machine) error {
 		ctx, cancel := context.WithTimeout(ctx, m.BootTimeout)
 		defer cancel()
 		return s.p.Stop(ctx, m, s.subject.NoShutdown)
@@ -235,25 +241,28 @@ func (s *suite) stop(t *testing.T) {
 }
 
 func (s *suite) update(t *testing.T) {
-	want := s.m.Spec
+	want := s.c.Machine.Spec
 	want.CPUs = 2
 	if want.Memory != 0 {
 		want.Memory += 64 * devfile.MiB
 	}
 	want.Disks = append(slices.Clone(want.Disks), state.Disk{Name: "contract", Size: devfile.GiB})
 	// The second call still has the old Spec, as after a command that was killed before it saved the new one.
-	s.twice(t, provider.Stopped, func(ctx context.Context, m *provider.Machine) error {
-		return s.p.(provider.Updater).Update(ctx, m, want, s.c.Blueprint.Options)
+	s.twice(t, provider.Stopped, func(ctx context.Context, m provider.Machine) (err error) {
+		s.c.Machine.Placement, err = s.p.(provider.Updater).Update(ctx, m, want, s.c.Blueprint.Options)
+		return err
 	})
-	s.m.Spec = want
-	must(t, s.m.Save())
+	if s.c.Machine.HypervisorID == "" {
+		t.Error("Update returned no HypervisorID")
+	}
+	s.c.Machine.Spec = want
 }
 
 func (s *suite) pullPlug(t *testing.T) {
 	if suspender, ok := s.p.(provider.Suspender); ok {
-		must(t, suspender.Suspend(t.Context(), s.m))
+		must(t, suspender.Suspend(t.Context(), s.c.Machine))
 	}
-	s.twice(t, provider.Stopped, func(ctx context.Context, m *provider.Machine) error { return s.p.Stop(ctx, m, true) })
+	s.twice(t, provider.Stopped, func(ctx context.Context, m provider.Machine) error { return s.p.Stop(ctx, m, true) })
 }
 
 func (s *suite) doctor(t *testing.T) {
@@ -269,12 +278,12 @@ func (s *suite) doctor(t *testing.T) {
 }
 
 func (s *suite) destroy(t *testing.T) {
-	if p, ok := s.p.(provider.Snapshotter); ok {
-		must(t, p.SaveSnapshot(t.Context(), s.m, "left-behind"))
+	if _, ok := s.p.(provider.Snapshotter); ok {
+		s.save(t, "left-behind", false)
 	}
 	later := s.Connect(t, s.Env)
 	for range 2 {
-		must(t, later.Destroy(t.Context(), s.Bare(t, "", s.m.Stamp)))
+		must(t, later.Destroy(t.Context(), s.Bare("", s.c.Machine.Stamp)))
 		s.wantGone(t)
 	}
 }

@@ -5,6 +5,7 @@ package providertest
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -60,10 +61,22 @@ type Fixture struct {
 	options map[string]provider.Options
 }
 
-// Case is a machine whose record is saved, ready for Check and Create.
+// Case is a machine that is ready for Check and Create. The Fixture's methods keep Machine up to date.
 type Case struct {
-	Machine   *provider.Machine
-	Blueprint *provider.Blueprint
+	Machine   provider.Machine
+	Blueprint provider.Blueprint
+	// Record holds the machine's keys and the provider's notes.
+	Record *state.Machine
+}
+
+// notes keeps a provider's notes in a record.
+type notes struct{ record *state.Machine }
+
+func (n notes) Read() json.RawMessage { return n.record.Notes }
+
+func (n notes) Write(data json.RawMessage) error {
+	n.record.Notes = data
+	return n.record.Save()
 }
 
 // Load decodes a Devfile's text as `validate` does, and returns its faults. The Fixture has no project or connection yet.
@@ -127,10 +140,13 @@ func (f *Fixture) Prepare(t testing.TB, name string) *Case {
 	record.Provider, record.Endpoint, record.Firmware = config.Provider, f.Endpoint, config.Firmware
 	record.Spec = specOf(config, options)
 	record.Login = state.Login{User: User, Disabled: !config.SSH.Enabled}
-	blueprint := &provider.Blueprint{Config: config, Options: options, Setup: guest.Setup{User: User}}
+	blueprint := provider.Blueprint{Config: config, Options: options}
 	if options.NeedsBox() && f.image != nil {
 		blueprint.Image = f.image
 		record.BoxDigest, record.Firmware = f.image.Digest, cmp.Or(config.Firmware, f.image.Firmware)
+		if record.Spec.DiskSize == 0 && f.image.Format != box.OVA {
+			record.Spec.DiskSize = max(provider.DefaultDiskSize, f.image.VirtualSize)
+		}
 	}
 	must(t, record.Save())
 
@@ -141,25 +157,39 @@ func (f *Fixture) Prepare(t testing.TB, name string) *Case {
 	must(t, guest.Pin(record.KnownHostsPath(), hostKey.Public))
 	blueprint.Seed = cloudinit.Seed{
 		InstanceID: record.Stamp.String(), Hostname: config.Hostname, Extra: config.CloudInit,
-		User: User, AuthorizedKey: insecure.Public, HostKey: hostKey,
+		User: User, AuthorizedKey: insecure.Public, HostKey: hostKey, Script: guest.Setup{User: User}.FirstBoot(),
 	}
 
-	m := &provider.Machine{Machine: record, Project: f.File.Project, Task: f.UI.Task(name), BootTimeout: config.BootTimeout}
+	c := &Case{Machine: f.value(record), Blueprint: blueprint, Record: record}
+	c.Machine.BootTimeout = config.BootTimeout
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), cleanupLimit)
 		defer cancel()
-		if err := f.Provider.Destroy(ctx, m); err != nil {
+		if err := f.Provider.Destroy(ctx, c.Machine); err != nil {
 			t.Errorf("removing %s after the test: %v", name, err)
 		}
 	})
-	return &Case{Machine: m, Blueprint: blueprint}
+	return c
+}
+
+func (f *Fixture) value(r *state.Machine) provider.Machine {
+	return provider.Machine{
+		Stamp: r.Stamp, Name: r.Name, Project: f.File.Project, Spec: r.Spec, Firmware: r.Firmware,
+		Dir: r.Path(""), Notes: notes{r}, Task: f.UI.Task(r.Name), BootTimeout: devfile.DefaultBootTimeout,
+	}
 }
 
 // Check calls the provider's Check with what it would have by then: no Image and no Seed.
 func (f *Fixture) Check(ctx context.Context, c *Case) error {
-	early := *c.Blueprint
+	early := c.Blueprint
 	early.Image, early.Seed = nil, cloudinit.Seed{}
-	return f.Provider.Check(ctx, c.Machine, &early)
+	return f.Provider.Check(ctx, c.Machine, early)
+}
+
+// TryCreate calls the provider's Create, and keeps the Placement.
+func (f *Fixture) TryCreate(ctx context.Context, c *Case) (err error) {
+	c.Machine.Placement, err = f.Provider.Create(ctx, c.Machine, c.Blueprint)
+	return err
 }
 
 // Create prepares, checks and creates the named machine. It does not dial.
@@ -167,19 +197,25 @@ func (f *Fixture) Create(t testing.TB, name string) *Case {
 	t.Helper()
 	c := f.Prepare(t, name)
 	must(t, f.Check(t.Context(), c))
-	must(t, f.Provider.Create(t.Context(), c.Machine, c.Blueprint))
-	c.Machine.Phase = state.Booting
-	must(t, c.Machine.Save())
+	must(t, f.TryCreate(t.Context(), c))
 	return c
 }
 
+// Dial calls the provider's Dial, and keeps the Access.
+func (f *Fixture) Dial(ctx context.Context, c *Case) error {
+	access, err := f.Provider.Dial(ctx, c.Machine)
+	if err == nil {
+		c.Machine.Access = access
+	}
+	return err
+}
+
 // Bare returns a machine of which only the name and the stamp are known, as after a lost record.
-func (f *Fixture) Bare(t testing.TB, name string, stamp state.Stamp) *provider.Machine {
-	t.Helper()
+func (f *Fixture) Bare(name string, stamp state.Stamp) provider.Machine {
 	// It lives in a folder of its own, so that a provider's notes cannot replace the real record.
 	record := f.Project.NewMachine("bare-" + state.NewID())
 	record.Name, record.Stamp = name, stamp
-	return &provider.Machine{Machine: record, Project: f.File.Project, Task: f.UI.Task(name), BootTimeout: devfile.DefaultBootTimeout}
+	return f.value(record)
 }
 
 // specOf assigns no addresses: a nic without an ip is left to DHCP.

@@ -3,6 +3,7 @@ package proxmox
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -38,18 +39,18 @@ func (r report) address(mac string) netip.Addr {
 	return netip.Addr{}
 }
 
-// Dial notes the first NIC's address. A static one is taken as it is, since cloud images have no guest agent.
-func (c *cluster) Dial(ctx context.Context, m *provider.Machine) error {
+// Dial returns the first NIC's address. A static one is taken as it is, since cloud images have no guest agent.
+func (c *cluster) Dial(ctx context.Context, m provider.Machine) (provider.Access, error) {
 	s := c.session(m.Task)
 	var v *vm
-	err := s.drive(ctx, m, "asking Proxmox", func(found *vm, now power) error {
+	err := s.changePower(ctx, m, "asking Proxmox", func(found *vm, now power) error {
 		if v = found; now != on {
-			return ui.Errorf("%s is not running", v).WithHint("run `devbox up`.")
+			return ui.Errorf("%s is not running", v).WithHint("run `devbox up %s`.", m.Name)
 		}
 		return nil
 	})
 	if err != nil {
-		return err
+		return provider.Access{}, err
 	}
 	nics := m.Spec.NICs
 	if len(nics) == 0 {
@@ -57,28 +58,26 @@ func (c *cluster) Dial(ctx context.Context, m *provider.Machine) error {
 	}
 	addresses, err := s.addresses(ctx, m, v, nics)
 	if err != nil {
-		return err
+		return provider.Access{}, err
 	}
+	access := provider.Access{Host: addresses[0].String(), Port: sshPort, Leased: map[string]netip.Addr{}}
+	maps.Copy(access.Leased, m.Access.Leased)
 	for i, nic := range nics {
 		if usesDHCP(nic) && nic.Network != "" && addresses[i].IsValid() {
-			if m.Leased == nil {
-				m.Leased = map[string]netip.Addr{}
-			}
-			m.Leased[nic.Network] = addresses[i]
+			access.Leased[nic.Network] = addresses[i]
 		}
 	}
-	m.Login.Host, m.Login.Port = addresses[0].String(), sshPort
-	return nil
+	return access, nil
 }
 
 // addresses waits for the first NIC's address. Those of the others stay invalid if they are not known soon after.
-func (s *session) addresses(ctx context.Context, m *provider.Machine, v *vm, nics []state.NIC) ([]netip.Addr, error) {
+func (s *session) addresses(ctx context.Context, m provider.Machine, v *vm, nics []state.NIC) ([]netip.Addr, error) {
 	addresses := make([]netip.Addr, len(nics))
 	macs := make([]string, len(nics))
 	keys := v.config.numbered("net")
 	for i, nic := range nics {
 		if addresses[i] = nic.Address.Addr(); nic.Network != "" {
-			macs[i] = m.MAC(nic.Network)
+			macs[i] = m.Stamp.MAC(nic.Network)
 		} else if len(keys) > 0 {
 			macs[i] = v.config[keys[0]].mac()
 		}
@@ -108,10 +107,10 @@ func (s *session) addresses(ctx context.Context, m *provider.Machine, v *vm, nic
 			if firstSeen.IsZero() {
 				firstSeen = time.Now()
 			}
-			if err != nil || m.Phase == state.Ready || time.Since(firstSeen) > s.limits.otherNICs || !slices.Contains(addresses, netip.Addr{}) {
+			if err != nil || m.WasReady || time.Since(firstSeen) > s.limits.otherNICs || !slices.Contains(addresses, netip.Addr{}) {
 				break
 			}
-		} else if err := hopeless(v, err); err != nil {
+		} else if err := agentWillNotAnswer(m, v, err); err != nil {
 			return nil, err
 		}
 		if poll.pause(limited) != nil {
@@ -121,14 +120,14 @@ func (s *session) addresses(ctx context.Context, m *provider.Machine, v *vm, nic
 	if ctx.Err() != nil || addresses[0].IsValid() {
 		return addresses, ctx.Err()
 	}
-	return nil, noAddress(v, macs[0], m.BootTimeout, answered, last)
+	return nil, noAddress(m, v, macs[0], answered, last)
 }
 
-// hopeless returns an error if waiting for the agent cannot help.
-func hopeless(v *vm, err error) error {
+// agentWillNotAnswer returns an error if waiting for the agent cannot help.
+func agentWillNotAnswer(m provider.Machine, v *vm, err error) error {
 	switch {
 	case says(err, "No QEMU guest agent configured"):
-		return ui.Errorf("%w", err).WithHint("switch on QEMU Guest Agent in the Options of %s, then run `devbox reload`.", v)
+		return ui.Errorf("%w", err).WithHint("switch on QEMU Guest Agent in the Options of %s, then run `devbox reload %s`.", v, m.Name)
 	case says(err, v.String()+" is not running"), vanished(err):
 		return ui.Errorf("%s stopped before it had an address", v).WithHint("look at its console and its task history in Proxmox.")
 	case denied(err):
@@ -138,7 +137,8 @@ func hopeless(v *vm, err error) error {
 }
 
 // noAddress names the stage at which the wait ended.
-func noAddress(v *vm, mac string, limit time.Duration, answered bool, last error) error {
+func noAddress(m provider.Machine, v *vm, mac string, answered bool, last error) error {
+	limit := m.BootTimeout
 	var detail string
 	if last != nil {
 		detail = fmt.Sprint("last answer: ", last)
@@ -151,6 +151,6 @@ func noAddress(v *vm, mac string, limit time.Duration, answered bool, last error
 		return ui.Errorf("waiting for the guest agent of %s ended after %s: %w", v, limit, last)
 	}
 	return ui.Errorf("the guest agent of %s has not answered after %s, and only it can tell the address that DHCP gave", v, limit).WithDetail(detail).
-		WithHint(`official cloud images lack qemu-guest-agent. Give the first nic an ip, use a template that has the agent, or install it with ` +
-			`cloud_init = { packages = ["qemu-guest-agent"], runcmd = ["systemctl start qemu-guest-agent"] }; then run ` + "`devbox rebuild`.")
+		WithHint(`official cloud images lack qemu-guest-agent. Give the first nic an ip, use a template that has the agent, or install it with `+
+			`cloud_init = { packages = ["qemu-guest-agent"], runcmd = ["systemctl start qemu-guest-agent"] }; then run `+"`devbox rebuild %s`.", m.Name)
 }

@@ -13,12 +13,13 @@ func TestDialTakesEachNICsAddress(t *testing.T) {
 	t.Parallel()
 	sim := pvesim.New(t, pvesim.Options{})
 	f := open(t, sim, app("nic \"lan\" {}\nnic \"back\" {}", fromTemplate))
-	m := f.Create(t, "app").Machine
-	must(t, f.Provider.Dial(t.Context(), m))
-	vm := vmOf(t, sim, m)
+	made := f.Create(t, "app")
+	m := &made.Machine
+	must(t, f.Dial(t.Context(), made))
+	vm := vmOf(t, sim, *m)
 	want := map[string]netip.Addr{"lan": pvesim.DefaultAddress(vm, 0), "back": pvesim.DefaultAddress(vm, 1)}
-	if !maps.Equal(m.Leased, want) || m.Login.Host != want["lan"].String() || m.Login.Port != 22 {
-		t.Errorf("got %v and %+v; want %v", m.Leased, m.Login, want)
+	if !maps.Equal(m.Access.Leased, want) || m.Access.Host != want["lan"].String() || m.Access.Port != 22 {
+		t.Errorf("got %v and %+v; want %v", m.Access.Leased, m.Access, want)
 	}
 }
 
@@ -27,13 +28,14 @@ func TestStaticAddressNeedsNoAgent(t *testing.T) {
 	for nics, asks := range map[string]int{"": 0, `nic "back" {}`: 1} {
 		sim := pvesim.New(t, pvesim.Options{NoAgent: true})
 		f := open(t, sim, app("nic \"lan\" { ip = \"192.0.2.10\" }\n"+nics, fromTemplate))
-		m := f.Create(t, "app").Machine
-		must(t, f.Provider.Dial(t.Context(), m))
-		if m.Login.Host != "192.0.2.10" || sim.Calls(pvesim.Agent) != asks {
-			t.Errorf("got %s after %d requests to the agent", m.Login.Host, sim.Calls(pvesim.Agent))
+		made := f.Create(t, "app")
+		m := &made.Machine
+		must(t, f.Dial(t.Context(), made))
+		if m.Access.Host != "192.0.2.10" || sim.Calls(pvesim.Agent) != asks {
+			t.Errorf("got %s after %d requests to the agent", m.Access.Host, sim.Calls(pvesim.Agent))
 		}
-		must(t, f.Provider.Stop(t.Context(), m, true))
-		wantError(t, f.Provider.Dial(t.Context(), m), "is not running")
+		must(t, f.Provider.Stop(t.Context(), *m, true))
+		wantError(t, f.Dial(t.Context(), made), "is not running")
 	}
 }
 
@@ -57,13 +59,14 @@ func TestDialNamesTheStage(t *testing.T) {
 			t.Parallel()
 			sim := pvesim.New(t, c.options)
 			f := open(t, sim, app("", fromTemplate))
-			m := f.Create(t, "app").Machine
+			made := f.Create(t, "app")
+			m := &made.Machine
 			if c.status != 0 {
 				sim.Inject(pvesim.Fault{Op: pvesim.Agent, Status: c.status, Text: c.text})
 			} else {
 				m.BootTimeout = time.Second
 			}
-			wantError(t, f.Provider.Dial(t.Context(), m), want)
+			wantError(t, f.Dial(t.Context(), made), want)
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -30,7 +31,7 @@ func (s *session) lockBoxes(ctx context.Context) (release func(), err error) {
 
 // placeBox places a clone of the box's template, which it imports unless there is one that will do.
 func (s *session) placeBox(ctx context.Context, spec state.Spec, o *options, image *box.Image) (*placement, error) {
-	if err := importable(spec, image); err != nil {
+	if err := checkBox(spec, image); err != nil {
 		return nil, err
 	}
 	release, err := s.lockBoxes(ctx)
@@ -59,13 +60,10 @@ func (s *session) placeBox(ctx context.Context, spec state.Spec, o *options, ima
 	return p, err
 }
 
-func importable(spec state.Spec, image *box.Image) error {
+func checkBox(spec state.Spec, image *box.Image) error {
 	switch {
 	case image.Format == box.OVA:
 		return ui.Errorf("box %s is an OVA, which devbox does not import into Proxmox", spec.Box).WithHint("use a qcow2 or raw cloud image, or a template.")
-	case spec.DiskSize != 0 && spec.DiskSize < image.VirtualSize:
-		return ui.Errorf("disk_size %s is smaller than box %s (%s)", ui.Bytes(spec.DiskSize), spec.Box, ui.Bytes(image.VirtualSize)).
-			WithHint("set disk_size to %s or more, or leave it out.", ui.Bytes(image.VirtualSize))
 	case image.Vagrant && slices.ContainsFunc(spec.NICs, func(nic state.NIC) bool { return !usesDHCP(nic) }):
 		return ui.Errorf("box %s is a Vagrant box, with no cloud-init to give it a fixed ip", spec.Box).WithHint("use a cloud image, or leave ip out.")
 	}
@@ -76,7 +74,7 @@ func importable(spec state.Spec, image *box.Image) error {
 func (s *session) boxTemplates(ctx context.Context) ([]marked, error) {
 	wait := s.task.Wait("looking for imported boxes")
 	defer wait.End()
-	if err := s.settle(ctx, func(task upid) bool { return task.kind() == "qmcreate" || task.kind() == "qmtemplate" }); err != nil {
+	if err := s.awaitTasks(ctx, func(task upid) bool { return task.kind() == "qmcreate" || task.kind() == "qmtemplate" }); err != nil {
 		return nil, err
 	}
 	ours, err := s.owned(ctx)
@@ -124,7 +122,7 @@ func (s *session) importBox(ctx context.Context, p *placement, name string, imag
 		}
 		request["scsi"+strconv.Itoa(i)] = fmt.Sprintf("%s:0,import-from=%s,discard=on", p.disks, staged)
 	}
-	v, err := s.claim(ctx, "importing the box on "+p.node, k.stamp, func(id int) error {
+	v, err := s.createWithFreeID(ctx, "importing the box on "+p.node, k.stamp, func(id int) error {
 		request["vmid"] = strconv.Itoa(id)
 		request["description"] = k.describe(id, "A box imported by devbox. `devbox box prune` removes it once it is unused.")
 		return s.run(ctx, http.MethodPost, nodePath(p.node)+"/qemu", request)
@@ -138,7 +136,7 @@ func (s *session) importBox(ctx context.Context, p *placement, name string, imag
 	err = s.do(ctx, "making the template", func() error {
 		now, err := s.at(ctx, v.id, k.stamp)
 		if now == nil {
-			return orElse(err, ui.Errorf("%s was removed while box %s was imported into it", v, name).WithHint("run this command again."))
+			return cmp.Or[error](err, ui.Errorf("%s was removed while box %s was imported into it", v, name).WithHint("run this command again."))
 		}
 		if now.config["template"] == "1" {
 			return nil

@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -196,7 +197,7 @@ func (s *session) upload(ctx context.Context, node, storage string, f file) (vol
 			return s.await(ctx, task)
 		}
 		if classify(err) == uncertain { // a copy that ends late could bring the file back after its deletion
-			return orElse(s.settle(ctx, upid.uploads), err)
+			return cmp.Or(s.awaitTasks(ctx, upid.uploads), err)
 		}
 		return err
 	})
@@ -204,11 +205,3 @@ func (s *session) upload(ctx context.Context, node, storage string, f file) (vol
 }
 
 func nodePath(node string) string { return "/nodes/" + url.PathEscape(node) }
-
-// orElse returns the first error, or else the second.
-func orElse(first, second error) error {
-	if first != nil {
-		return first
-	}
-	return second
-}

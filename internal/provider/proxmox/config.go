@@ -21,7 +21,7 @@ import (
 )
 
 // Kind is Proxmox VE's entry in the table of providers.
-var Kind = provider.Kind{Name: "proxmox", Cluster: true, Configure: func(b *devfile.Block) provider.Config { return configure(b) }}
+var Kind = provider.Kind{Name: "proxmox", Configure: func(b *devfile.Block) provider.Config { return configure(b) }}
 
 const (
 	urlVariable   = "PROXMOX_VE_ENDPOINT"

@@ -96,12 +96,12 @@ func TestSecretGoesOnlyToTheServer(t *testing.T) {
 	var seen strings.Builder
 	f.UI = ui.New(strings.NewReader(""), &seen, &seen)
 	f.UI.EnableDebug()
-	m := f.Create(t, "app").Machine
-	must(t, f.Provider.Dial(t.Context(), m))
-	must(t, m.Save())
+	c := f.Create(t, "app")
+	must(t, f.Dial(t.Context(), c))
+	m := c.Machine
 	sim.Inject(pvesim.Fault{Op: pvesim.Stop, Status: 502, Text: "proxy saw " + pvesim.Token}, pvesim.Fault{Op: pvesim.Stop, Text: "hook saw " + pvesim.Token})
 	f.UI.Report(f.Provider.Stop(t.Context(), m, true))
-	record, err := os.ReadFile(m.Path("record.json"))
+	record, err := os.ReadFile(c.Record.Path("record.json"))
 	must(t, err)
 	vm := vmOf(t, sim, m)
 	text := fmt.Sprint(seen.String(), string(record), vm.Config, string(vm.Seed))

@@ -26,50 +26,51 @@ type notes struct {
 	Inherited vmConfig `json:"inherited,omitempty"`
 }
 
-// Create clones the template, shapes the clone, gives it its seed and starts it.
-func (c *cluster) Create(ctx context.Context, m *provider.Machine, b *provider.Blueprint) error {
-	s, o := c.session(m.Task), b.Options.(*options)
+// Create clones the template, configures the clone, gives it its seed and starts it.
+func (c *cluster) Create(ctx context.Context, m provider.Machine, b provider.Blueprint) (state.Placement, error) {
+	s := c.session(m.Task)
 	s.fresh = true
-	spec := m.Spec
+	err := s.create(ctx, &m, b)
+	return m.Placement, err
+}
+
+func (s *session) create(ctx context.Context, m *provider.Machine, b provider.Blueprint) (err error) {
+	o := b.Options.(*options)
 	var p *placement
-	var err error
 	if o.NeedsBox() {
-		if spec.DiskSize == 0 && b.Image.VirtualSize < provider.DefaultDiskSize {
-			spec.DiskSize = provider.DefaultDiskSize
-		}
-		p, err = s.placeBox(ctx, spec, o, b.Image)
+		p, err = s.placeBox(ctx, m.Spec, o, b.Image)
 	} else {
-		p, err = s.resolve(ctx, spec, o)
+		p, err = s.resolve(ctx, m.Spec, o)
 	}
 	if err != nil {
 		return err
 	}
-	v, err := s.clone(ctx, m, o, p)
+	v, err := s.clone(ctx, *m, o, p)
 	if err != nil {
 		return err
 	}
 	m.HypervisorID = strconv.Itoa(v.id)
 	n := notes{Inherited: inheritedFrom(v.config)}
-	if err := state.SavePrivate(m.Machine, n); err != nil {
+	if err := provider.SaveNotes(*m, n); err != nil {
 		return err
 	}
-	if err := s.adopt(ctx, m); err != nil {
+	if err := s.tagClone(ctx, *m); err != nil {
 		return err
 	}
-	if err := s.shape(ctx, m, spec, o, n.Inherited); err != nil {
+	if err := s.configureHardware(ctx, *m, m.Spec, o, n.Inherited); err != nil {
 		return err
 	}
-	if err := s.equip(ctx, m, b.Seed, p); err != nil {
+	if err := s.configureDevices(ctx, *m, b.Seed, p); err != nil {
 		return err
 	}
-	if err := s.start(ctx, m); err != nil {
+	if err := s.start(ctx, *m); err != nil {
 		return err
 	}
 	n.Created = true
-	return state.SavePrivate(m.Machine, n)
+	return provider.SaveNotes(*m, n)
 }
 
-func (s *session) clone(ctx context.Context, m *provider.Machine, o *options, p *placement) (*vm, error) {
+func (s *session) clone(ctx context.Context, m provider.Machine, o *options, p *placement) (*vm, error) {
 	wait := s.task.Wait("waiting for a turn to clone")
 	select {
 	case s.cloning <- struct{}{}:
@@ -89,19 +90,19 @@ func (s *session) clone(ctx context.Context, m *provider.Machine, o *options, p 
 	if p.node != p.template.node {
 		request["target"] = p.node
 	}
-	return s.claim(ctx, "cloning "+string(p.template.config["name"])+" on "+p.node, m.Stamp, func(id int) error {
+	return s.createWithFreeID(ctx, "cloning "+string(p.template.config["name"])+" on "+p.node, m.Stamp, func(id int) error {
 		request["newid"] = strconv.Itoa(id)
 		request["description"] = mark{m.Stamp, m.Name}.describe(id, o.description)
 		return s.run(ctx, http.MethodPost, p.template.path()+"/clone", request)
 	})
 }
 
-// claim has build make a VM under a free id, and returns it.
+// createWithFreeID has build make a VM under a free id, and returns it.
 //
 // Nothing reserves an id, so a rival can win it, even after our request was accepted.
 // Only the mark tells who did. While a request's fate is open the id is kept, so
 // that a second request can only collide with the first and never adds a VM.
-func (s *session) claim(ctx context.Context, what string, stamp state.Stamp, build func(id int) error) (v *vm, err error) {
+func (s *session) createWithFreeID(ctx context.Context, what string, stamp state.Stamp, build func(id int) error) (v *vm, err error) {
 	var id int
 	var doubt bool
 	err = s.do(ctx, what, func() (err error) {
@@ -116,7 +117,7 @@ func (s *session) claim(ctx context.Context, what string, stamp state.Stamp, bui
 			return refusal
 		}
 		if doubt = doubt || outcome == uncertain; doubt && refusal != nil {
-			if err := s.settle(ctx, upid.makesVM); err != nil {
+			if err := s.awaitTasks(ctx, upid.makesVM); err != nil {
 				return err
 			}
 		}
@@ -144,8 +145,8 @@ func (s *session) freeID(ctx context.Context) (int, error) {
 	return 0, ui.Errorf("found no free VM id from %d to %d", s.limits.firstID, s.limits.lastID)
 }
 
-// adopt tags a new clone, and lifts the protection that it has from its template, which would keep its drives from changing.
-func (s *session) adopt(ctx context.Context, m *provider.Machine) error {
+// tagClone tags a new clone, and lifts the protection that it has from its template, which would keep its drives from changing.
+func (s *session) tagClone(ctx context.Context, m provider.Machine) error {
 	if err := s.change(ctx, m, "configuring", func(v *vm) error { return s.apply(ctx, v, edit{"protection": ""}) }); err != nil {
 		return err
 	}
@@ -168,14 +169,14 @@ func (c vmConfig) seedDrive(stamp state.Stamp) string {
 	return c.drive(func(v value) bool { return strings.HasSuffix(string(v.volume()), "/"+seedName(stamp)) })
 }
 
-// equip sets what never changes again: the NICs, the firmware, the serial port and the seed.
+// configureDevices sets what never changes again: the NICs, the firmware, the serial port and the seed.
 // Proxmox's own cloud-init drive cannot carry arbitrary user-data, so the seed is an uploaded ISO.
-func (s *session) equip(ctx context.Context, m *provider.Machine, seed cloudinit.Seed, p *placement) error {
+func (s *session) configureDevices(ctx context.Context, m provider.Machine, seed cloudinit.Seed, p *placement) error {
 	err := s.change(ctx, m, "configuring", func(v *vm) error {
 		e := devices(m, v.config, p)
 		seed.NICs = nil
 		for _, nic := range m.Spec.NICs {
-			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.MAC(nic.Network)})
+			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.Stamp.MAC(nic.Network)})
 		}
 		if kept := v.config.numbered("net"); len(seed.NICs) == 0 && len(kept) > 0 {
 			seed.NICs = []cloudinit.NIC{{MAC: v.config[kept[0]].mac()}}

@@ -47,12 +47,12 @@ func TestCreateAppliesTheDevfile(t *testing.T) {
 		"scsi0":   "local-lvm:vm-{id}-disk-0,size=30G",
 		"virtio0": "local-lvm:vm-{id}-disk-1,serial=data,size=1536M",
 		"scsi1":   "local:iso/devbox-" + m.Stamp.String() + ".iso,media=cdrom",
-		"net1":    "virtio=" + strings.ToUpper(m.MAC("back")) + ",bridge=vmbr1",
+		"net1":    "virtio=" + strings.ToUpper(m.Stamp.MAC("back")) + ",bridge=vmbr1",
 	})
-	if vm.Node != "pve1" || vm.Config["efidisk0"] == "" || !slices.Equal(vm.MACs, []string{m.MAC("lan"), m.MAC("back")}) {
+	if vm.Node != "pve1" || vm.Config["efidisk0"] == "" || !slices.Equal(vm.MACs, []string{m.Stamp.MAC("lan"), m.Stamp.MAC("back")}) {
 		t.Errorf("got node %s, efidisk0 %q, MACs %v", vm.Node, vm.Config["efidisk0"], vm.MACs)
 	}
-	wantText(t, seedText(t, vm.Seed), m.MAC("lan"), m.MAC("back"), "192.0.2.10/24", "via: 192.0.2.1", "192.0.2.2", "lab.test", "dhcp4: true", "git", "ssh-ed25519")
+	wantText(t, seedText(t, vm.Seed), m.Stamp.MAC("lan"), m.Stamp.MAC("back"), "192.0.2.10/24", "via: 192.0.2.1", "192.0.2.2", "lab.test", "dhcp4: true", "git", "ssh-ed25519")
 	must(t, f.Provider.Stop(t.Context(), m, false))
 	if !<-stopped {
 		t.Error("Stop pulled the plug")
@@ -86,7 +86,8 @@ func TestUpdate(t *testing.T) {
 	want.CPUs, want.Memory, want.DiskSize, want.Settings = 0, devfile.GiB, 10*devfile.GiB, options.Settings()
 	want.Disks = []state.Disk{{Name: "logs", Size: devfile.GiB}, {Name: "data", Size: 3 * devfile.GiB}}
 	sim.Inject(pvesim.Fault{Op: pvesim.Configure, Done: true})
-	must(t, f.Provider.(provider.Updater).Update(t.Context(), m, want, options))
+	_, err = f.Provider.(provider.Updater).Update(t.Context(), m, want, options)
+	must(t, err)
 	wantConfig(t, vmOf(t, sim, m), pvesim.Config{
 		"cores": "2", "memory": "1024", "balloon": "1024", "cpu": "x86-64-v2-AES", "vga": "", "onboot": "",
 		"description": "devbox-stamp 1 " + m.Stamp.String() + " {id} app",
@@ -159,7 +160,7 @@ func TestBoxIsImportedOnce(t *testing.T) {
 	for _, m := range machines {
 		must(t, f.Provider.Destroy(t.Context(), m))
 	}
-	prune(2, machines[0].BoxDigest)
+	prune(2, image(t).Digest)
 	prune(1)
 	check()
 }
@@ -172,12 +173,11 @@ func TestUnusableBox(t *testing.T) {
 	for want, spoil := range map[string]func(*box.Image){
 		"is an OVA":         func(i *box.Image) { i.Format = box.OVA },
 		"is a Vagrant box":  func(i *box.Image) { i.Vagrant = true },
-		"smaller than box":  func(i *box.Image) { i.VirtualSize = 3 * devfile.GiB },
 		"checksum mismatch": func(i *box.Image) { i.Size-- },
 	} {
 		c := f.Prepare(t, "app")
 		c.Blueprint.Image = image(t)
 		spoil(c.Blueprint.Image)
-		wantError(t, f.Provider.Create(t.Context(), c.Machine, c.Blueprint), want)
+		wantError(t, f.TryCreate(t.Context(), c), want)
 	}
 }

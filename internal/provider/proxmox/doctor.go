@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -71,7 +72,7 @@ func (s *session) diagnosePrivileges(ctx context.Context) provider.Finding {
 func (s *session) diagnoseNodes(ctx context.Context) []provider.Finding {
 	nodes, err := s.onlineNodes(ctx)
 	if len(nodes) == 0 {
-		return []provider.Finding{finding("nodes", provider.Failure, orElse(err, errors.New("none is online")))}
+		return []provider.Finding{finding("nodes", provider.Failure, cmp.Or(err, errors.New("none is online")))}
 	}
 	var findings []provider.Finding
 	var usable, imports bool

@@ -17,19 +17,20 @@ import (
 )
 
 // createAll creates and dials every machine of the fixtures at once.
-func createAll(t *testing.T, fixtures ...*providertest.Fixture) (machines []*provider.Machine) {
+func createAll(t *testing.T, fixtures ...*providertest.Fixture) (machines []provider.Machine) {
 	t.Helper()
 	var group sync.WaitGroup
+	var cases []*providertest.Case
 	begin := make(chan struct{})
 	for _, f := range fixtures {
 		for _, declared := range f.File.Machines {
 			c := f.Prepare(t, declared.Name)
-			machines = append(machines, c.Machine)
+			cases = append(cases, c)
 			group.Go(func() {
 				<-begin
-				if err := f.Provider.Create(t.Context(), c.Machine, c.Blueprint); err != nil {
+				if err := f.TryCreate(t.Context(), c); err != nil {
 					t.Errorf("creating %s: %v", declared.Name, err)
-				} else if err := f.Provider.Dial(t.Context(), c.Machine); err != nil {
+				} else if err := f.Dial(t.Context(), c); err != nil {
 					t.Errorf("dialling %s: %v", declared.Name, err)
 				}
 			})
@@ -38,6 +39,9 @@ func createAll(t *testing.T, fixtures ...*providertest.Fixture) (machines []*pro
 	close(begin)
 	if group.Wait(); t.Failed() {
 		t.FailNow()
+	}
+	for _, c := range cases {
+		machines = append(machines, c.Machine)
 	}
 	return machines
 }
@@ -105,8 +109,8 @@ func TestTenMachinesFromTwoClientsUnderEveryFault(t *testing.T) {
 		wantText(t, vm.Config["description"], m.Stamp.String())
 		wantText(t, seedText(t, vm.Seed), m.Stamp.String())
 		wantText(t, vm.Config["scsi0"], "size=9G")
-		if !vm.Running || vm.Config["virtio0"] == "" || vm.Config["virtio1"] != "" || m.Login.Host != pvesim.DefaultAddress(vm, 0).String() {
-			t.Errorf("%s at %s is %v, running: %v", m.Name, m.Login.Host, vm.Config, vm.Running)
+		if !vm.Running || vm.Config["virtio0"] == "" || vm.Config["virtio1"] != "" || m.Access.Host != pvesim.DefaultAddress(vm, 0).String() {
+			t.Errorf("%s at %s is %v, running: %v", m.Name, m.Access.Host, vm.Config, vm.Running)
 		}
 	}
 	var group sync.WaitGroup
@@ -142,7 +146,7 @@ func eventually(t *testing.T, done func() bool) {
 // begin starts a Create, and returns where its outcome arrives.
 func begin(ctx context.Context, f *providertest.Fixture, c *providertest.Case) <-chan error {
 	outcome := make(chan error, 1)
-	go func() { outcome <- f.Provider.Create(ctx, c.Machine, c.Blueprint) }()
+	go func() { outcome <- f.TryCreate(ctx, c) }()
 	return outcome
 }
 
@@ -199,7 +203,7 @@ func TestInterruptedCreateIsClearedAway(t *testing.T) {
 			}
 
 			// A later command, with only the stamp, finds the task still running.
-			later, bare, polls := f.Connect(t, f.Env), f.Bare(t, "app", c.Machine.Stamp), sim.Calls(pvesim.TaskStatus)
+			later, bare, polls := f.Connect(t, f.Env), f.Bare("app", c.Machine.Stamp), sim.Calls(pvesim.TaskStatus)
 			destroyed := make(chan error, 1)
 			go func() { destroyed <- later.Destroy(t.Context(), bare) }()
 			eventually(t, func() bool { return sim.Calls(pvesim.TaskStatus) > polls+2 || len(destroyed) > 0 })
@@ -271,18 +275,19 @@ func TestLostRepliesAfterCreation(t *testing.T) {
 		sim.Inject(pvesim.Fault{Op: op, Done: true})
 	}
 	snapshots := f.Provider.(provider.Snapshotter)
+	named := func(name string) state.Snapshot { return state.Snapshot{Name: name, ID: name} }
 	names := []string{"good", "1", "a", "current", "devbox-1", fmt.Sprintf("a%062d", 1), fmt.Sprintf("a%062d", 2)}
 	for _, name := range names {
-		must(t, snapshots.SaveSnapshot(ctx, m, name))
+		must(t, snapshots.SaveSnapshot(ctx, m, named(name)))
 	}
 	must(t, f.Provider.(provider.Suspender).Suspend(ctx, m))
-	wantError(t, snapshots.SaveSnapshot(ctx, m, "asleep"), "devbox resume")
-	wantError(t, snapshots.RestoreSnapshot(ctx, m, state.Snapshot{Name: "gone"}), "has no snapshot gone")
+	wantError(t, snapshots.SaveSnapshot(ctx, m, named("asleep")), "devbox resume app")
+	wantError(t, snapshots.RestoreSnapshot(ctx, m, named("gone")), "has no snapshot gone")
 	wantState(t, f, m, provider.Suspended)
 	must(t, f.Provider.Stop(ctx, m, false))
 	wantState(t, f, m, provider.Stopped)
-	must(t, snapshots.RestoreSnapshot(ctx, m, state.Snapshot{Name: "1", Running: true}))
-	must(t, snapshots.DeleteSnapshot(ctx, m, "a"))
+	must(t, snapshots.RestoreSnapshot(ctx, m, state.Snapshot{Name: "1", ID: "1", Running: true}))
+	must(t, snapshots.DeleteSnapshot(ctx, m, named("a")))
 	if vm := vmOf(t, sim, m); !vm.Running || len(vm.Snapshots) != len(names)-1 || !slices.Contains(vm.Snapshots, "good") {
 		t.Errorf("running: %v, snapshots: %q", vm.Running, vm.Snapshots)
 	}

@@ -33,18 +33,18 @@ func inheritedFrom(c vmConfig) vmConfig {
 }
 
 // Update changes a stopped machine's hardware.
-func (c *cluster) Update(ctx context.Context, m *provider.Machine, want state.Spec, o provider.Options) error {
-	n, err := state.LoadPrivate[notes](m.Machine)
+func (c *cluster) Update(ctx context.Context, m provider.Machine, want state.Spec, o provider.Options) (state.Placement, error) {
+	n, err := provider.LoadNotes[notes](m)
 	if err != nil {
-		return err
+		return m.Placement, err
 	}
-	return c.session(m.Task).shape(ctx, m, want, o.(*options), n.Inherited)
+	return m.Placement, c.session(m.Task).configureHardware(ctx, m, want, o.(*options), n.Inherited)
 }
 
-// shape sets everything that reload can change.
-func (s *session) shape(ctx context.Context, m *provider.Machine, want state.Spec, o *options, inherited vmConfig) error {
+// configureHardware sets everything that reload can change.
+func (s *session) configureHardware(ctx context.Context, m provider.Machine, want state.Spec, o *options, inherited vmConfig) error {
 	err := s.change(ctx, m, "configuring", func(v *vm) error {
-		if err := v.awake(); err != nil {
+		if err := v.refuseSuspended(m.Name); err != nil {
 			return err
 		}
 		e := sizing(v.config, want, o, inherited)
@@ -122,7 +122,7 @@ func sizing(c vmConfig, want state.Spec, o *options, inherited vmConfig) edit {
 }
 
 // devices sets a new clone's NICs, firmware and serial port, and takes out other seeds.
-func devices(m *provider.Machine, c vmConfig, p *placement) edit {
+func devices(m provider.Machine, c vmConfig, p *placement) edit {
 	e := edit{}
 	for i, key := range c.numbered("net") {
 		if i > 0 || len(m.Spec.NICs) > 0 {
@@ -130,7 +130,7 @@ func devices(m *provider.Machine, c vmConfig, p *placement) edit {
 		}
 	}
 	for i, nic := range m.Spec.NICs {
-		e["net"+strconv.Itoa(i)] = "virtio=" + strings.ToUpper(m.MAC(nic.Network)) + ",bridge=" + nic.Bridge
+		e["net"+strconv.Itoa(i)] = "virtio=" + strings.ToUpper(m.Stamp.MAC(nic.Network)) + ",bridge=" + nic.Bridge
 	}
 	// Only DHCP needs the agent, and one that is enabled but not installed can stall a shutdown.
 	if c["agent"].main("enabled") != "1" && (len(m.Spec.NICs) == 0 || slices.ContainsFunc(m.Spec.NICs, usesDHCP)) {

@@ -101,7 +101,7 @@ func wantText(t *testing.T, text string, phrases ...string) {
 	}
 }
 
-func wantState(t *testing.T, f *providertest.Fixture, m *provider.Machine, want provider.State) {
+func wantState(t *testing.T, f *providertest.Fixture, m provider.Machine, want provider.State) {
 	t.Helper()
 	if got, err := f.Provider.Inspect(t.Context(), m); got != want || err != nil {
 		t.Fatalf("Inspect = %q, %v; want %q", got, err, want)
@@ -117,7 +117,7 @@ func wantConfig(t *testing.T, vm pvesim.VM, want pvesim.Config) {
 	}
 }
 
-func vmOf(t *testing.T, sim *pvesim.Server, m *provider.Machine) pvesim.VM {
+func vmOf(t *testing.T, sim *pvesim.Server, m provider.Machine) pvesim.VM {
 	t.Helper()
 	id, _ := strconv.Atoi(m.HypervisorID)
 	vm, ok := sim.VMs()[id]

@@ -69,8 +69,12 @@ type marked struct {
 	mark
 }
 
-// survey reads the listed VMs that may be ours, and returns those that are.
-func (s *session) survey(ctx context.Context, listings []listing) ([]marked, error) {
+// owned returns every VM of this installation: machines and imported boxes.
+func (s *session) owned(ctx context.Context) ([]marked, error) {
+	listings, err := s.listings(ctx)
+	if err != nil {
+		return nil, err
+	}
 	nodes, err := s.onlineNodes(ctx)
 	if err != nil {
 		return nil, err
@@ -122,31 +126,33 @@ func (s *session) at(ctx context.Context, id int, stamp state.Stamp) (*vm, error
 	return nil, nil
 }
 
-// find returns the machine's VM, or nil if there is none. The record's id is only a short cut.
-func (s *session) find(ctx context.Context, m *provider.Machine) (*vm, error) {
-	id, _ := strconv.Atoi(m.HypervisorID)
-	if id != 0 {
+// findVisible returns the machine's VM, or nil if the token sees none. The record's id is only a short cut.
+func (s *session) findVisible(ctx context.Context, m provider.Machine) (*vm, error) {
+	if id, _ := strconv.Atoi(m.HypervisorID); id != 0 {
 		if v, err := s.at(ctx, id, m.Stamp); v != nil || err != nil {
 			return v, err
 		}
 	}
-	listings, err := s.listings(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ours, err := s.survey(ctx, listings)
-	if err != nil {
-		return nil, err
-	}
+	ours, err := s.owned(ctx)
 	for _, found := range ours {
 		if found.stamp == m.Stamp {
 			return found.vm, nil
 		}
 	}
-	if id == 0 || !m.Exists() || slices.ContainsFunc(listings, func(l listing) bool { return int(l.ID) == id }) {
-		return nil, nil
+	return nil, err
+}
+
+// find returns the machine's VM, or nil if there is none. One that the token may not see must not read as "not created".
+func (s *session) find(ctx context.Context, m provider.Machine) (*vm, error) {
+	v, err := s.findVisible(ctx, m)
+	id, _ := strconv.Atoi(m.HypervisorID)
+	if v != nil || err != nil || id == 0 {
+		return v, err
 	}
-	// The index leaves out what the token may not see, and that must not read as "not created".
+	listings, err := s.listings(ctx)
+	if err != nil || slices.ContainsFunc(listings, func(l listing) bool { return int(l.ID) == id }) {
+		return nil, err
+	}
 	hidden, err := s.taken(ctx, id)
 	if hidden {
 		err = ui.Errorf("VM %d exists, but token %s may not see it", id, s.token.id).WithHint("grant the token VM.Audit on /vms/%d.", id)
@@ -155,31 +161,18 @@ func (s *session) find(ctx context.Context, m *provider.Machine) (*vm, error) {
 }
 
 // change runs a repeatable step on the machine's VM, which is found and read anew for each attempt.
-func (s *session) change(ctx context.Context, m *provider.Machine, what string, step func(*vm) error) error {
+func (s *session) change(ctx context.Context, m provider.Machine, what string, step func(*vm) error) error {
 	return s.do(ctx, what, func() error {
 		v, err := s.find(ctx, m)
 		if err != nil {
 			return err
 		}
 		if v == nil {
-			return s.missing()
+			return ui.Errorf("no VM on %s bears this machine's stamp", s.endpoint).
+				WithHint("if the VM is still there, put the devbox-stamp line back in its notes; otherwise run `devbox rebuild %s`.", m.Name)
 		}
 		return step(v)
 	})
-}
-
-func (s *session) missing() error {
-	return ui.Errorf("no VM on %s bears this machine's stamp", s.endpoint).
-		WithHint("if the VM is still there, put the devbox-stamp line back in its notes; otherwise run `devbox rebuild`.")
-}
-
-// owned returns every VM of this installation: machines and imported boxes.
-func (s *session) owned(ctx context.Context) ([]marked, error) {
-	listings, err := s.listings(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return s.survey(ctx, listings)
 }
 
 // List returns this installation's machines.

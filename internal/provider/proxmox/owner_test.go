@@ -48,7 +48,7 @@ func TestWhatAdministratorsDo(t *testing.T) {
 
 	sim.Migrate(id, "pve1")
 	sim.Edit(id, func(c pvesim.Config) { c["name"], c["description"] = "renamed", c["description"]+"\nask Ops" })
-	wantState(t, f, f.Bare(t, "app", m.Stamp), provider.Running)
+	wantState(t, f, f.Bare("app", m.Stamp), provider.Running)
 
 	sim.SetOnline("pve1", false)
 	wantError(t, inspect(), "No route to host")
@@ -86,7 +86,7 @@ func TestOptionalPrivileges(t *testing.T) {
 		pvesim.Fault{Op: pvesim.DeleteFile, Status: 403, Text: "Permission check failed (/storage/local, Datastore.Allocate)"})
 	m := f.Create(t, "app").Machine
 	wantConfig(t, vmOf(t, sim, m), pvesim.Config{"tags": "debian"})
-	must(t, f.Provider.Destroy(t.Context(), f.Bare(t, "app", m.Stamp)))
+	must(t, f.Provider.Destroy(t.Context(), f.Bare("app", m.Stamp)))
 	if len(sim.VMs()) != 1 || !slices.Contains(sim.Volumes(), "local:iso/devbox-"+m.Stamp.String()+".iso") {
 		t.Errorf("%d VMs and %q are left; want only the template and the seed", len(sim.VMs()), sim.Volumes())
 	}

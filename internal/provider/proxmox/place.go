@@ -25,8 +25,16 @@ type placement struct {
 }
 
 // Check resolves the template, node, storages and bridges.
-func (c *cluster) Check(ctx context.Context, m *provider.Machine, b *provider.Blueprint) error {
+func (c *cluster) Check(ctx context.Context, m provider.Machine, b provider.Blueprint) error {
+	if m.HypervisorID != "" {
+		return nil // a reload needs no template, and moves nothing
+	}
 	s, o := c.session(m.Task), b.Options.(*options)
+	if b.Image != nil {
+		if err := checkBox(m.Spec, b.Image); err != nil {
+			return err
+		}
+	}
 	wait := s.task.Wait("checking the cluster")
 	defer wait.End()
 	_, err := s.resolve(ctx, m.Spec, o)
@@ -46,7 +54,7 @@ func (s *session) resolve(ctx context.Context, spec state.Spec, o *options) (*pl
 	if err != nil {
 		return nil, err
 	}
-	if err := fits(template, spec, o); err != nil {
+	if err := checkTemplate(template, spec, o); err != nil {
 		return nil, err
 	}
 	return s.place(ctx, spec, o, template)
@@ -103,8 +111,8 @@ func listed(names []string) string {
 	return cmp.Or(strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", "), "none")
 }
 
-// fits checks what a template alone decides.
-func fits(template *vm, spec state.Spec, o *options) error {
+// checkTemplate checks what a template alone decides.
+func checkTemplate(template *vm, spec state.Spec, o *options) error {
 	c := template.config
 	root := c[c.rootDisk()]
 	memory := cmp.Or(spec.Memory/devfile.MiB, c.memory())
@@ -162,7 +170,7 @@ func (s *session) chooseStorages(ctx context.Context, p *placement, o *options) 
 	}
 	wanted := o.storage
 	if p.template != nil {
-		if err := clonable(p, o, all); err != nil {
+		if err := checkClone(p, o, all); err != nil {
 			return err
 		}
 		wanted = cmp.Or(wanted, p.template.config[p.template.config.rootDisk()].volume().storage())
@@ -194,8 +202,8 @@ func (s *session) chooseStorages(ctx context.Context, p *placement, o *options) 
 	return nil
 }
 
-// clonable checks that the node can reach the template's disks, and link to them.
-func clonable(p *placement, o *options, all []storage) error {
+// checkClone checks that the node can reach the template's disks, and link to them.
+func checkClone(p *placement, o *options, all []storage) error {
 	for _, key := range p.template.config.disks() {
 		name := p.template.config[key].volume().storage()
 		i := slices.IndexFunc(all, func(st storage) bool { return st.Name == name })

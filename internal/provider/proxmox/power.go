@@ -22,10 +22,10 @@ const (
 
 func (v *vm) hibernated() bool { return v.config["lock"] == "suspended" }
 
-// awake refuses a hibernated VM, whose lock would never clear.
-func (v *vm) awake() error {
+// refuseSuspended refuses a hibernated VM, whose lock would never clear.
+func (v *vm) refuseSuspended(machine string) error {
 	if v.hibernated() {
-		return ui.Errorf("Proxmox cannot do this to %s while it is suspended", v).WithHint("run `devbox resume` first.")
+		return ui.Errorf("Proxmox cannot do this to %s while it is suspended", v).WithHint("run `devbox resume %s` first.", machine)
 	}
 	return nil
 }
@@ -44,8 +44,8 @@ func (s *session) power(ctx context.Context, v *vm) (power, error) {
 	return on, err
 }
 
-// drive is change for a step that depends on the run state.
-func (s *session) drive(ctx context.Context, m *provider.Machine, what string, step func(*vm, power) error) error {
+// changePower is change for a step that depends on the run state.
+func (s *session) changePower(ctx context.Context, m provider.Machine, what string, step func(*vm, power) error) error {
 	return s.change(ctx, m, what, func(v *vm) error {
 		now, err := s.power(ctx, v)
 		if err != nil {
@@ -56,7 +56,7 @@ func (s *session) drive(ctx context.Context, m *provider.Machine, what string, s
 }
 
 // Inspect asks the VM's own node, since the cluster's index lags.
-func (c *cluster) Inspect(ctx context.Context, m *provider.Machine) (provider.State, error) {
+func (c *cluster) Inspect(ctx context.Context, m provider.Machine) (provider.State, error) {
 	s := c.session(m.Task)
 	found := provider.NotCreated
 	err := s.do(ctx, "asking Proxmox", func() error {
@@ -76,15 +76,15 @@ func (c *cluster) Inspect(ctx context.Context, m *provider.Machine) (provider.St
 }
 
 // Start boots or resumes the machine.
-func (c *cluster) Start(ctx context.Context, m *provider.Machine) error {
+func (c *cluster) Start(ctx context.Context, m provider.Machine) error {
 	return c.session(m.Task).start(ctx, m)
 }
 
-func (s *session) start(ctx context.Context, m *provider.Machine) error {
-	return s.drive(ctx, m, "starting", func(v *vm, now power) error { return s.wake(ctx, v, now) })
+func (s *session) start(ctx context.Context, m provider.Machine) error {
+	return s.changePower(ctx, m, "starting", func(v *vm, now power) error { return s.powerOn(ctx, v, now) })
 }
 
-func (s *session) wake(ctx context.Context, v *vm, now power) error {
+func (s *session) powerOn(ctx context.Context, v *vm, now power) error {
 	switch now {
 	case on:
 		return nil
@@ -95,19 +95,19 @@ func (s *session) wake(ctx context.Context, v *vm, now power) error {
 }
 
 // Stop shuts the guest down, or pulls the plug.
-func (c *cluster) Stop(ctx context.Context, m *provider.Machine, force bool) error {
+func (c *cluster) Stop(ctx context.Context, m provider.Machine, force bool) error {
 	s := c.session(m.Task)
 	if force {
-		return s.drive(ctx, m, "powering off", func(v *vm, now power) error { return s.kill(ctx, v, now) })
+		return s.changePower(ctx, m, "powering off", func(v *vm, now power) error { return s.powerOff(ctx, v, now) })
 	}
 	// Ask again and again: a guest that is still booting misses the button, and a
 	// short task soon frees the VM for a forced stop on releases that cannot overrule it.
 	for start, poll := time.Now(), s.poller(); ; {
-		err := s.drive(ctx, m, "shutting down", func(v *vm, now power) error {
+		err := s.changePower(ctx, m, "shutting down", func(v *vm, now power) error {
 			if now == off {
 				return nil
 			}
-			if err := s.wake(ctx, v, now); err != nil {
+			if err := s.powerOn(ctx, v, now); err != nil {
 				return err
 			}
 			return s.act(ctx, v, http.MethodPost, "/status/shutdown", params{"timeout": "20"})
@@ -121,8 +121,8 @@ func (c *cluster) Stop(ctx context.Context, m *provider.Machine, force bool) err
 	}
 }
 
-// kill leaves a VM off, with no saved memory.
-func (s *session) kill(ctx context.Context, v *vm, now power) error {
+// powerOff leaves a VM off, with no saved memory.
+func (s *session) powerOff(ctx context.Context, v *vm, now power) error {
 	switch now {
 	case off:
 		return nil
@@ -137,9 +137,9 @@ func (s *session) kill(ctx context.Context, v *vm, now power) error {
 }
 
 // Suspend hibernates the machine, which frees its memory on the node.
-func (c *cluster) Suspend(ctx context.Context, m *provider.Machine) error {
+func (c *cluster) Suspend(ctx context.Context, m provider.Machine) error {
 	s := c.session(m.Task)
-	return s.drive(ctx, m, "suspending", func(v *vm, now power) error {
+	return s.changePower(ctx, m, "suspending", func(v *vm, now power) error {
 		switch now {
 		case hibernated:
 			return nil
@@ -151,19 +151,19 @@ func (c *cluster) Suspend(ctx context.Context, m *provider.Machine) error {
 }
 
 // Destroy removes the VM with its disks, and then its seed.
-func (c *cluster) Destroy(ctx context.Context, m *provider.Machine) error {
+func (c *cluster) Destroy(ctx context.Context, m provider.Machine) error {
 	s := c.session(m.Task)
 	// A clone bears no mark until it is complete, and an upload is not listed. Damaged notes read as an unfinished create.
-	if n, _ := state.LoadPrivate[notes](m.Machine); !n.Created {
+	if n, _ := provider.LoadNotes[notes](m); !n.Created {
 		err := s.do(ctx, "waiting for unfinished tasks", func() error {
-			return s.settle(ctx, func(task upid) bool { return task.kind() == "qmclone" || task.uploads() })
+			return s.awaitTasks(ctx, func(task upid) bool { return task.kind() == "qmclone" || task.uploads() })
 		})
 		if err != nil {
 			return err
 		}
 	}
 	err := s.do(ctx, "destroying", func() error {
-		v, err := s.find(ctx, m)
+		v, err := s.findVisible(ctx, m) // once it is gone, its id may be that of a VM that the token cannot see
 		if v == nil {
 			return err
 		}
@@ -186,7 +186,7 @@ func (s *session) remove(ctx context.Context, v *vm, stamp state.Stamp) error {
 	}
 	now, err := s.power(ctx, v)
 	if err == nil {
-		err = s.kill(ctx, v, now)
+		err = s.powerOff(ctx, v, now)
 	}
 	if err != nil {
 		return err

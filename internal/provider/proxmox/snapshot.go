@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -32,10 +33,10 @@ type snapshot struct {
 	Unfinished string `json:"snapstate"`
 }
 
-// snapshot returns the one that devbox knows by this name, or nil.
-func (s *session) snapshot(ctx context.Context, v *vm, name string) (*snapshot, error) {
+// snapshot returns the VM's entry for a snapshot, or nil.
+func (s *session) snapshot(ctx context.Context, v *vm, saved state.Snapshot) (*snapshot, error) {
 	all, err := call[[]snapshot](ctx, s, http.MethodGet, v.path()+"/snapshot", nil)
-	name = snapshotName(name)
+	name := snapshotName(saved.ID)
 	if i := slices.IndexFunc(all, func(found snapshot) bool { return found.Name == name }); i >= 0 {
 		return &all[i], nil
 	}
@@ -43,16 +44,16 @@ func (s *session) snapshot(ctx context.Context, v *vm, name string) (*snapshot, 
 }
 
 // SaveSnapshot includes the memory of a running machine.
-func (c *cluster) SaveSnapshot(ctx context.Context, m *provider.Machine, name string) error {
+func (c *cluster) SaveSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
 	s := c.session(m.Task)
-	return s.drive(ctx, m, "saving snapshot "+name, func(v *vm, now power) error {
-		if found, err := s.snapshot(ctx, v, name); err != nil || found != nil && found.Unfinished == "" {
+	return s.changePower(ctx, m, "saving snapshot "+saved.Name, func(v *vm, now power) error {
+		if found, err := s.snapshot(ctx, v, saved); err != nil || found != nil && found.Unfinished == "" {
 			return err
 		}
-		if err := v.awake(); err != nil {
+		if err := v.refuseSuspended(m.Name); err != nil {
 			return err
 		}
-		p := params{"snapname": snapshotName(name), "description": "devbox snapshot " + name}
+		p := params{"snapname": snapshotName(saved.ID), "description": "devbox snapshot " + saved.Name}
 		if now != off {
 			p["vmstate"] = "1"
 		}
@@ -61,15 +62,16 @@ func (c *cluster) SaveSnapshot(ctx context.Context, m *provider.Machine, name st
 }
 
 // RestoreSnapshot rolls back. Proxmox stops the VM, and starts it again if the snapshot holds its memory.
-func (c *cluster) RestoreSnapshot(ctx context.Context, m *provider.Machine, saved state.Snapshot) error {
+func (c *cluster) RestoreSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
 	s := c.session(m.Task)
-	err := s.drive(ctx, m, "restoring snapshot "+saved.Name, func(v *vm, now power) error {
-		found, err := s.snapshot(ctx, v, saved.Name)
+	err := s.changePower(ctx, m, "restoring snapshot "+saved.Name, func(v *vm, now power) error {
+		found, err := s.snapshot(ctx, v, saved)
 		if found == nil {
-			return orElse(err, ui.Errorf("%s has no snapshot %s", v, saved.Name).WithHint("it was deleted on the cluster; `devbox snapshot delete %s` forgets it.", saved.Name))
+			return cmp.Or[error](err, ui.Errorf("%s has no snapshot %s, so %w", v, saved.Name, provider.ErrUntouched).
+				WithHint("it was deleted on the cluster; `devbox snapshot delete %s %s` forgets it.", saved.Name, m.Name))
 		}
 		if now == hibernated {
-			if err := s.kill(ctx, v, now); err != nil {
+			if err := s.powerOff(ctx, v, now); err != nil {
 				return err
 			}
 		}
@@ -85,14 +87,14 @@ func (c *cluster) RestoreSnapshot(ctx context.Context, m *provider.Machine, save
 }
 
 // DeleteSnapshot succeeds if there is no such snapshot.
-func (c *cluster) DeleteSnapshot(ctx context.Context, m *provider.Machine, name string) error {
+func (c *cluster) DeleteSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
 	s := c.session(m.Task)
-	return s.change(ctx, m, "deleting snapshot "+name, func(v *vm) error {
-		found, err := s.snapshot(ctx, v, name)
+	return s.change(ctx, m, "deleting snapshot "+saved.Name, func(v *vm) error {
+		found, err := s.snapshot(ctx, v, saved)
 		if found == nil {
 			return err
 		}
-		if err := v.awake(); err != nil {
+		if err := v.refuseSuspended(m.Name); err != nil {
 			return err
 		}
 		return s.act(ctx, v, http.MethodDelete, "/snapshot/"+found.Name, nil)

@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -92,25 +93,25 @@ func (s *session) act(ctx context.Context, v *vm, method, path string, p params)
 	if classify(err) != uncertain {
 		return err
 	}
-	return orElse(s.settleOn(ctx, v.node, func(task upid) bool {
+	return cmp.Or(s.awaitTasksOn(ctx, v.node, func(task upid) bool {
 		// A guest can ignore a shutdown for long, and a forced stop must not wait for that.
 		return task.subject() == strconv.Itoa(v.id) && task.kind() != "qmshutdown"
 	}), err)
 }
 
-// settle waits for those of this token's tasks that are running now, on any node, and match.
+// awaitTasks waits for those of this token's tasks that are running now, on any node, and match.
 // That is the only way to wait for a task whose name never arrived.
-func (s *session) settle(ctx context.Context, match func(upid) bool) error {
+func (s *session) awaitTasks(ctx context.Context, match func(upid) bool) error {
 	nodes, err := s.onlineNodes(ctx)
 	for _, n := range nodes {
-		if err := s.settleOn(ctx, n.Name, match); err != nil {
+		if err := s.awaitTasksOn(ctx, n.Name, match); err != nil {
 			return err
 		}
 	}
 	return err
 }
 
-func (s *session) settleOn(ctx context.Context, node string, match func(upid) bool) error {
+func (s *session) awaitTasksOn(ctx context.Context, node string, match func(upid) bool) error {
 	tasks, err := get[[]struct{ UPID upid }](ctx, s, nodePath(node)+"/tasks", params{"source": "active", "limit": "1000"})
 	for _, task := range tasks {
 		if task.UPID.user() != s.token.id || !match(task.UPID) {

@@ -20,7 +20,7 @@ import (
 const kindName = "vsphere"
 
 // Kind is this provider's entry in the table.
-var Kind = provider.Kind{Name: kindName, Cluster: true, Configure: configure}
+var Kind = provider.Kind{Name: kindName, Configure: configure}
 
 type config struct {
 	url            string
@@ -93,7 +93,7 @@ func (c *config) Diagnose(ctx context.Context, env provider.Env) []provider.Find
 		})
 	}
 	found, err := func() (found entity, err error) {
-		defer guard(&err)
+		defer explain(&err)
 		return v.datacenter(ctx)
 	}()
 	if err != nil {

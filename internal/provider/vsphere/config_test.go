@@ -136,7 +136,7 @@ func TestSecretsStayOut(t *testing.T) {
 	f.UI.EnableDebug()
 	c := f.Prepare(t, "app")
 	s.Intercept("CustomizeVM_Task", vspheretest.Refuse("bad spec: Adm1n-word AAAAA-BBBBB "+vspheretest.Password, &types.InvalidArgument{}))
-	err := f.Provider.Create(t.Context(), c.Machine, c.Blueprint)
+	err := f.TryCreate(t.Context(), c)
 	wantError(t, err, "bad spec: *** *** ***")
 	f.UI.Report(err)
 	must(t, filepath.WalkDir(f.Env.Home.Data, func(path string, entry fs.DirEntry, err error) error {

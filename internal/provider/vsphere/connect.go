@@ -52,7 +52,7 @@ func (c *config) Connect(ctx context.Context, env provider.Env, endpoint string)
 }
 
 func (c *config) connect(ctx context.Context, env provider.Env, endpoint string) (_ *vcenter, err error) {
-	defer guard(&err)
+	defer explain(&err)
 	u, err := parseURL(endpoint)
 	if err != nil {
 		return nil, err
@@ -117,7 +117,7 @@ func unreachable(host string, err error) error {
 
 // Close logs out, since a vCenter allows only so many sessions. One that cannot be ended expires.
 func (v *vcenter) Close() (err error) {
-	defer guard(&err)
+	defer explain(&err)
 	ctx, cancel := context.WithTimeout(context.Background(), tidyLimit)
 	defer cancel()
 	_, _ = methods.Logout(ctx, v.session.wire, &types.Logout{This: v.session.credentials.This})
@@ -125,8 +125,8 @@ func (v *vcenter) Close() (err error) {
 	return nil
 }
 
-// guard is deferred by every way into this package. It turns a panic into an error, and explains a missing privilege.
-func guard(err *error) {
+// explain is deferred by every way into this package. It turns a panic into an error, and explains a missing privilege.
+func explain(err *error) {
 	if cause := recover(); cause != nil {
 		*err = ui.Errorf("the vSphere library could not handle vCenter's answer: %v", cause).
 			WithHint("run the command again; if this repeats, report it with the vCenter's version.")

@@ -15,7 +15,7 @@ import (
 	"devbox/internal/state"
 )
 
-// longestName is vSphere's limit for a VM.
+// longestName is vSphere's limit for a VM or a snapshot.
 const longestName = 80
 
 // notes is this provider's part of a record.
@@ -28,32 +28,38 @@ type notes struct {
 	Customizing bool `json:"customizing,omitempty"`
 }
 
-// Create clones the machine powered off and shapes it in further steps, since its MACs are not known before.
-func (v *vcenter) Create(ctx context.Context, m *provider.Machine, b *provider.Blueprint) (err error) {
-	defer guard(&err)
+// Create clones the machine powered off and configures it in further steps, since its MACs are not known before.
+func (v *vcenter) Create(ctx context.Context, m provider.Machine, b provider.Blueprint) (_ state.Placement, err error) {
+	defer explain(&err)
 	o := b.Options.(*options)
 	v.session.conceal(o.windows.adminPassword, o.windows.productKey)
 	p, err := v.place(ctx, m, o)
-	if err != nil {
-		return err
+	if err == nil && p.source == nil {
+		p.source, err = v.boxSource(ctx, m, b, p)
 	}
-	if p.source == nil {
-		template, err := v.boxTemplate(ctx, m.Task, b.Image, p)
-		if err != nil {
-			return err
-		}
-		if p.source, err = v.readSource(ctx, template, m.Spec, o); err != nil {
-			return err
-		}
+	if err != nil {
+		return state.Placement{}, err
 	}
 	vm, err := v.clone(ctx, m, p, o)
 	if err != nil {
-		return err
+		return state.Placement{}, err
 	}
+	return state.Placement{HypervisorID: vm.Reference().Value}, v.prepareClone(ctx, m, vm, b, p)
+}
+
+func (v *vcenter) boxSource(ctx context.Context, m provider.Machine, b provider.Blueprint, p *placement) (*source, error) {
+	template, err := v.boxTemplate(ctx, m.Task, b.Image, p)
+	if err != nil {
+		return nil, err
+	}
+	return v.readSource(ctx, template, m.Spec, b.Options.(*options))
+}
+
+func (v *vcenter) prepareClone(ctx context.Context, m provider.Machine, vm *machineVM, b provider.Blueprint, p *placement) error {
 	if err := v.attachNetworks(ctx, m, vm, p.networks); err != nil {
 		return err
 	}
-	if err := v.resize(ctx, m, vm, m.Spec, o); err != nil {
+	if err := v.resize(ctx, m, vm, m.Spec, b.Options.(*options)); err != nil {
 		return err
 	}
 	if err := v.customize(ctx, m, vm, b); err != nil {
@@ -62,10 +68,10 @@ func (v *vcenter) Create(ctx context.Context, m *provider.Machine, b *provider.B
 	return v.powerOn(ctx, m, vm)
 }
 
-func (v *vcenter) clone(ctx context.Context, m *provider.Machine, p *placement, o *options) (*machineVM, error) {
+func (v *vcenter) clone(ctx context.Context, m provider.Machine, p *placement, o *options) (*machineVM, error) {
 	began := time.Now()
 	progress := notes{Source: p.source.ref.Value}
-	if err := state.SavePrivate(m.Machine, progress); err != nil {
+	if err := provider.SaveNotes(m, progress); err != nil {
 		return nil, err
 	}
 	spec := cloneSpec(m, p, o)
@@ -74,10 +80,10 @@ func (v *vcenter) clone(ctx context.Context, m *provider.Machine, p *placement, 
 		switch {
 		case err == nil:
 			progress.Task = task.Reference().Value
-			return task, state.SavePrivate(m.Machine, progress)
+			return task, provider.SaveNotes(m, progress)
 		case soap.IsSoapFault(err):
 			// vCenter refused, so no task is left to wait for. A note that stays only costs a look.
-			_ = state.SavePrivate(m.Machine, notes{})
+			_ = provider.SaveNotes(m, notes{})
 		}
 		return nil, err
 	})
@@ -88,18 +94,17 @@ func (v *vcenter) clone(ctx context.Context, m *provider.Machine, p *placement, 
 	if err != nil {
 		return nil, err
 	}
-	m.HypervisorID = vm.Reference().Value
 	m.Task.Took("cloned "+p.source.name, began)
-	return vm, state.SavePrivate(m.Machine, notes{})
+	return vm, provider.SaveNotes(m, notes{})
 }
 
 // vmName ends in the machine's id, so that two people can run one Devfile in one folder.
-func vmName(m *provider.Machine) string {
+func vmName(m provider.Machine) string {
 	name := m.Project + "-" + m.Name
 	return name[:min(len(name), longestName-1-len(m.Stamp.Machine))] + "-" + m.Stamp.Machine
 }
 
-func cloneSpec(m *provider.Machine, p *placement, o *options) types.VirtualMachineCloneSpec {
+func cloneSpec(m provider.Machine, p *placement, o *options) types.VirtualMachineCloneSpec {
 	spec := types.VirtualMachineCloneSpec{
 		Location: types.VirtualMachineRelocateSpec{Pool: &p.pool, Datastore: p.datastore},
 		Config: &types.VirtualMachineConfigSpec{
@@ -130,8 +135,8 @@ func cloneSpec(m *provider.Machine, p *placement, o *options) types.VirtualMachi
 
 // unfinishedClones returns the tasks that may yet make the machine's VM. When
 // the answer to the request was lost, that is every running clone of the source.
-func (v *vcenter) unfinishedClones(ctx context.Context, m *provider.Machine) ([]reference, error) {
-	progress, err := state.LoadPrivate[notes](m.Machine)
+func (v *vcenter) unfinishedClones(ctx context.Context, m provider.Machine) ([]reference, error) {
+	progress, err := provider.LoadNotes[notes](m)
 	if err != nil || progress.Source == "" {
 		return nil, err
 	}
@@ -156,13 +161,13 @@ func (v *vcenter) unfinishedClones(ctx context.Context, m *provider.Machine) ([]
 	return running, nil
 }
 
-// settleClone waits until no task can make the machine's VM any more, and cancels one that is surely ours.
-func (v *vcenter) settleClone(ctx context.Context, m *provider.Machine) error {
+// awaitClone waits until no task can make the machine's VM any more, and cancels one that is surely ours.
+func (v *vcenter) awaitClone(ctx context.Context, m provider.Machine) error {
 	clones, err := v.unfinishedClones(ctx, m)
 	if err != nil || len(clones) == 0 {
 		return err
 	}
-	progress, err := state.LoadPrivate[notes](m.Machine)
+	progress, err := provider.LoadNotes[notes](m)
 	if err != nil {
 		return err
 	}
@@ -178,9 +183,9 @@ func (v *vcenter) settleClone(ctx context.Context, m *provider.Machine) error {
 	return nil
 }
 
-func (v *vcenter) Destroy(ctx context.Context, m *provider.Machine) (err error) {
-	defer guard(&err)
-	if err := v.settleClone(ctx, m); err != nil {
+func (v *vcenter) Destroy(ctx context.Context, m provider.Machine) (err error) {
+	defer explain(&err)
+	if err := v.awaitClone(ctx, m); err != nil {
 		return err
 	}
 	vm, err := v.find(ctx, m.Stamp)

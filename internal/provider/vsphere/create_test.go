@@ -107,7 +107,8 @@ func TestUpdate(t *testing.T) {
 	v := f.Provider.(*vcenter)
 	must(t, v.Stop(t.Context(), c.Machine, true))
 	update := func(root int64, disks ...state.Disk) error {
-		return v.Update(t.Context(), c.Machine, state.Spec{CPUs: 4, DiskSize: root * devfile.GiB, Disks: disks}, c.Blueprint.Options)
+		_, err := v.Update(t.Context(), c.Machine, state.Spec{CPUs: 4, DiskSize: root * devfile.GiB, Disks: disks}, c.Blueprint.Options)
+		return err
 	}
 	for range 2 {
 		must(t, update(12, state.Disk{Name: "logs", Size: devfile.GiB}, state.Disk{Name: "data", Size: 3 * devfile.GiB}))
@@ -118,7 +119,7 @@ func TestUpdate(t *testing.T) {
 	}
 	must(t, update(11, state.Disk{Name: "data", Size: devfile.GiB}))
 	wantDisks(t, s, 12, 3, 1)
-	must(t, v.SaveSnapshot(t.Context(), c.Machine, "a"))
+	must(t, v.SaveSnapshot(t.Context(), c.Machine, state.Snapshot{ID: "a"}))
 	wantError(t, update(13), "with snapshots")
 }
 
@@ -147,8 +148,8 @@ func TestNetworks(t *testing.T) {
 	if want := []string{"VM Network", "DC0_DVPG0", "DC0_NSXPG0", "nsx.LogicalSwitch"}; !reflect.DeepEqual(got, want) {
 		t.Errorf("cards on %q; want %q", got, want)
 	}
-	must(t, f.Provider.Dial(t.Context(), c.Machine))
-	if got := fmt.Sprint(c.Machine.Leased); got != "map[n0:192.0.2.10 n1:192.0.2.11 n2:192.0.2.12 n3:192.0.2.13]" {
+	must(t, f.Dial(t.Context(), c))
+	if got := fmt.Sprint(c.Machine.Access.Leased); got != "map[n0:192.0.2.10 n1:192.0.2.11 n2:192.0.2.12 n3:192.0.2.13]" {
 		t.Errorf("leases = %s", got)
 	}
 }
@@ -189,8 +190,8 @@ func TestFailedCreateLeavesNothing(t *testing.T) {
 	for _, method := range []string{"CloneVM_Task", "ReconfigVM_Task", "CustomizeVM_Task", "PowerOnVM_Task"} {
 		c := f.Prepare(t, "app")
 		s.Intercept(method, vspheretest.Refuse("Permission was denied.", &types.NoPermission{PrivilegeId: "Some.Privilege"}))
-		wantError(t, f.Provider.Create(t.Context(), c.Machine, c.Blueprint), "Permission was denied.", "needs Some.Privilege")
-		must(t, f.Provider.Destroy(t.Context(), f.Bare(t, "app", c.Machine.Stamp)))
+		wantError(t, f.TryCreate(t.Context(), c), "Permission was denied.", "needs Some.Privilege")
+		must(t, f.Provider.Destroy(t.Context(), f.Bare("app", c.Machine.Stamp)))
 		wantVMs(t, s, appVM, 0)
 	}
 }
@@ -200,7 +201,7 @@ func TestFailedTask(t *testing.T) {
 	f := open(t, s, app("", fromTemplate))
 	c := f.Prepare(t, "app")
 	s.Finish(s.VM(vspheretest.PlainVM).Rename(t.Context(), vmName(c.Machine)))
-	wantError(t, f.Provider.Create(t.Context(), c.Machine, c.Blueprint), "cloning debian-13", "DuplicateName")
+	wantError(t, f.TryCreate(t.Context(), c), "cloning debian-13", "DuplicateName")
 	wantState(t, f, c.Machine, provider.NotCreated)
 	must(t, f.Provider.Destroy(t.Context(), c.Machine))
 	wantVMs(t, s, appVM, 1)
@@ -223,14 +224,14 @@ func TestDestroyOutwaitsAnInterruptedClone(t *testing.T) {
 			} else {
 				s.Intercept("CloneVM_Task", vspheretest.LoseAnswer)
 			}
-			if err := f.Provider.Create(ctx, c.Machine, c.Blueprint); err == nil || errors.Is(err, context.Canceled) != answered {
+			if err := f.TryCreate(ctx, c); err == nil || errors.Is(err, context.Canceled) != answered {
 				t.Fatalf("Create = %v", err)
 			}
 
 			// The next command has only what was saved.
 			record, err := f.Project.Machine("app")
 			must(t, err)
-			c.Machine.Machine = record
+			*c.Record = *record
 			wantState(t, f, c.Machine, provider.Stopped)
 			wantVMs(t, s, appVM, 0)
 			pass := func(w http.ResponseWriter, serve func() []byte) { _, _ = w.Write(serve()) }
@@ -303,7 +304,7 @@ func TestTwoPeopleAtOnce(t *testing.T) {
 		f := open(t, s, app("count = 3", fromTemplate))
 		for _, m := range f.File.Machines {
 			c := f.Prepare(t, m.Name)
-			group.Go(func() error { return f.Provider.Create(t.Context(), c.Machine, c.Blueprint) })
+			group.Go(func() error { return f.TryCreate(t.Context(), c) })
 		}
 	}
 	must(t, group.Wait())

@@ -18,7 +18,7 @@ import (
 )
 
 // customize leaves the guest its identity, to pick up at the first boot.
-func (v *vcenter) customize(ctx context.Context, m *provider.Machine, vm *machineVM, b *provider.Blueprint) error {
+func (v *vcenter) customize(ctx context.Context, m provider.Machine, vm *machineVM, b provider.Blueprint) error {
 	o := b.Options.(*options)
 	if o.customize == byNothing {
 		return nil
@@ -41,7 +41,7 @@ func (v *vcenter) customize(ctx context.Context, m *provider.Machine, vm *machin
 		}
 		return v.reconfigure(ctx, m, vm, "writing the cloud-init seed", spec)
 	}
-	if err := state.SavePrivate(m.Machine, notes{Customizing: true}); err != nil {
+	if err := provider.SaveNotes(m, notes{Customizing: true}); err != nil {
 		return err
 	}
 	spec := customization(m.Spec.Hostname, nics, o)

@@ -16,7 +16,6 @@ import (
 
 	"devbox/internal/cloudinit"
 	"devbox/internal/provider"
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -24,31 +23,26 @@ const sshPort = 22
 
 // Dial also waits for customization, which is part of the first boot. So an
 // interrupted wait is taken up again, and a guest that failed stays to be examined.
-func (v *vcenter) Dial(ctx context.Context, m *provider.Machine) (err error) {
-	defer guard(&err)
+func (v *vcenter) Dial(ctx context.Context, m provider.Machine) (_ provider.Access, err error) {
+	defer explain(&err)
 	deadline := time.Now().Add(m.BootTimeout)
 	vm, err := v.existing(ctx, m)
-	if err != nil {
-		return err
+	if err == nil {
+		err = v.awaitCustomization(ctx, m, vm, deadline)
 	}
-	progress, err := state.LoadPrivate[notes](m.Machine)
 	if err != nil {
-		return err
-	}
-	if progress.Customizing {
-		if err := v.awaitCustomization(ctx, m, vm, deadline); err != nil {
-			return err
-		}
-		if err := state.SavePrivate(m.Machine, notes{}); err != nil {
-			return err
-		}
+		return provider.Access{}, err
 	}
 	return v.awaitAddresses(ctx, m, vm, deadline)
 }
 
 // awaitCustomization goes by events, since the task only stages the work. A
 // VM is customized once in its life, so none of its events is stale.
-func (v *vcenter) awaitCustomization(ctx context.Context, m *provider.Machine, vm *machineVM, deadline time.Time) error {
+func (v *vcenter) awaitCustomization(ctx context.Context, m provider.Machine, vm *machineVM, deadline time.Time) error {
+	progress, err := provider.LoadNotes[notes](m)
+	if err != nil || !progress.Customizing {
+		return err
+	}
 	began := time.Now()
 	defer m.Task.Wait("waiting for the guest's customization").End()
 	query := types.QueryEvents{This: *v.client.ServiceContent.EventManager, Filter: types.EventFilterSpec{
@@ -59,7 +53,7 @@ func (v *vcenter) awaitCustomization(ctx context.Context, m *provider.Machine, v
 		},
 	}}
 	stage := "start"
-	err := poll(ctx, time.Until(deadline), func(ctx context.Context) (succeeded bool, err error) {
+	err = poll(ctx, time.Until(deadline), func(ctx context.Context) (succeeded bool, err error) {
 		answer, err := methods.QueryEvents(ctx, v.client, &query)
 		if err != nil {
 			return false, err
@@ -67,7 +61,7 @@ func (v *vcenter) awaitCustomization(ctx context.Context, m *provider.Machine, v
 		for _, event := range answer.Returnval {
 			switch event := event.(type) {
 			case types.BaseCustomizationFailed:
-				return false, v.customizationFailed(event.GetCustomizationFailed())
+				return false, v.customizationFailed(m, event.GetCustomizationFailed())
 			case *types.CustomizationSucceeded:
 				succeeded = true
 			case *types.CustomizationStartedEvent:
@@ -80,23 +74,25 @@ func (v *vcenter) awaitCustomization(ctx context.Context, m *provider.Machine, v
 		return ui.Errorf("the guest's customization did not %s within %s", stage, m.BootTimeout).
 			WithHint("look at the VM's console. The template needs VMware Tools, and on Linux Perl; a slow guest needs a longer boot_timeout.")
 	}
-	if err == nil {
-		m.Task.Took("customized", began)
+	if err != nil {
+		return err
 	}
-	return err
+	m.Task.Took("customized", began)
+	return provider.SaveNotes(m, notes{})
 }
 
-func (v *vcenter) customizationFailed(event *types.CustomizationFailed) error {
+func (v *vcenter) customizationFailed(m provider.Machine, event *types.CustomizationFailed) error {
 	text := event.FullFormattedMessage
 	if !strings.Contains(text, event.Reason) {
 		text = strings.TrimSpace(text + " (" + event.Reason + ")")
 	}
 	return ui.Errorf("the guest's customization failed: %s", v.session.quote(cmp.Or(text, "vCenter gives no reason"))).
-		WithHint("read %s in the guest, mend the cause, and run `devbox rebuild`.", v.session.quote(cmp.Or(event.LogLocation, "the customization log")))
+		WithHint("read %s in the guest, fix the cause, and run `devbox rebuild %s`.", v.session.quote(cmp.Or(event.LogLocation, "the customization log")), m.Name)
 }
 
 // awaitAddresses waits for the first NIC and for every static one. Other leases are noted if they are there by then.
-func (v *vcenter) awaitAddresses(ctx context.Context, m *provider.Machine, vm *machineVM, deadline time.Time) error {
+func (v *vcenter) awaitAddresses(ctx context.Context, m provider.Machine, vm *machineVM, deadline time.Time) (provider.Access, error) {
+	var access provider.Access
 	awaited, reported := "an address", []string(nil)
 	wait := m.Task.Wait("waiting for " + awaited)
 	defer wait.End()
@@ -106,11 +102,11 @@ func (v *vcenter) awaitAddresses(ctx context.Context, m *provider.Machine, vm *m
 			return false, err
 		}
 		if current.Runtime.PowerState != poweredOn {
-			return false, ui.Errorf("its VM is not running").WithHint("`devbox up` starts it; if it stops by itself, look at its events in vCenter.")
+			return false, ui.Errorf("its VM is not running").WithHint("`devbox up %s` starts it; if it stops by itself, look at its events in vCenter.", m.Name)
 		}
 		nics := nicsOf(m.Spec, current.Config.Hardware.Device)
 		if len(nics) < max(len(m.Spec.NICs), 1) {
-			return false, ui.Errorf("a network card was removed from its VM").WithHint("add it again in vCenter, or run `devbox rebuild`.")
+			return false, ui.Errorf("a network card was removed from its VM").WithHint("add it again in vCenter, or run `devbox rebuild %s`.", m.Name)
 		}
 		var host netip.Addr
 		leased := map[string]netip.Addr{}
@@ -127,15 +123,15 @@ func (v *vcenter) awaitAddresses(ctx context.Context, m *provider.Machine, vm *m
 			}
 			host = cmp.Or(host, address)
 		}
-		m.Login.Host, m.Login.Port, m.Leased = host.String(), sshPort, leased
+		access = provider.Access{Host: host.String(), Port: sshPort, Leased: leased}
 		return true, nil
 	})
 	if errors.Is(err, errLate) {
-		return ui.Errorf("the guest did not report %s within %s", awaited, m.BootTimeout).
+		err = ui.Errorf("the guest did not report %s within %s", awaited, m.BootTimeout).
 			WithDetail("it reports: " + some(reported)).
 			WithHint("the template needs VMware Tools (open-vm-tools), and a nic with no ip needs DHCP on its network.")
 	}
-	return err
+	return access, err
 }
 
 func describe(nic cloudinit.NIC) string {

@@ -22,9 +22,9 @@ import (
 // holds the wanted text: on a busy computer a short one ends before the first look.
 func dialInVain(t *testing.T, f *providertest.Fixture, c *providertest.Case, want string) error {
 	t.Helper()
-	m := *c.Machine
+	m := c.Machine
 	for m.BootTimeout = 50 * time.Millisecond; ; m.BootTimeout *= 2 {
-		err := f.Provider.Dial(t.Context(), &m)
+		_, err := f.Provider.Dial(t.Context(), m)
 		if err == nil || strings.Contains(shown(err), want) || m.BootTimeout > 10*time.Second {
 			wantError(t, err, want, "within "+m.BootTimeout.String())
 			return err
@@ -40,9 +40,9 @@ func TestCloudInitSeed(t *testing.T) {
 	wantText(t, s.GuestInfo(appVM, "userdata"), "#cloud-config", c.Blueprint.Seed.AuthorizedKey, c.Blueprint.Seed.HostKey.Public, "git")
 	wantText(t, s.GuestInfo(appVM, "metadata"), "instance-id: "+c.Machine.Stamp.String(), "local-hostname: app.shop.test",
 		ethernet(cards[0]).MacAddress, ethernet(cards[1]).MacAddress, "10.0.0.10/22", "via: 10.0.0.1", "- 10.0.0.3", "- shop.test")
-	must(t, f.Provider.Dial(t.Context(), c.Machine))
-	if m := c.Machine; m.Login.Host != "10.0.0.10" || m.Login.Port != 22 || len(m.Leased) != 1 || m.Leased["dhcp"].String() != "192.0.2.11" {
-		t.Errorf("login %+v, leases %v", m.Login, m.Leased)
+	must(t, f.Dial(t.Context(), c))
+	if m := c.Machine; m.Access.Host != "10.0.0.10" || m.Access.Port != 22 || len(m.Access.Leased) != 1 || m.Access.Leased["dhcp"].String() != "192.0.2.11" {
+		t.Errorf("login %+v, leases %v", m.Access, m.Access.Leased)
 	}
 }
 
@@ -50,7 +50,7 @@ func TestNoCustomization(t *testing.T) {
 	s := start(t)
 	f := open(t, s, app(ownLogin, lines(fromTemplate, `customize = "none"`)))
 	c := f.Create(t, "app")
-	must(t, f.Provider.Dial(t.Context(), c.Machine))
+	must(t, f.Dial(t.Context(), c))
 	if s.GuestInfo(appVM, "userdata") != "" || len(vspheretest.Requests[types.CustomizeVM_Task](s)) > 0 || !c.Blueprint.Options.(*options).OwnLogin() {
 		t.Error("the guest was customized")
 	}
@@ -75,10 +75,10 @@ func TestLinuxCustomization(t *testing.T) {
 		}
 	}
 	for range 2 {
-		must(t, f.Provider.Dial(t.Context(), c.Machine))
+		must(t, f.Dial(t.Context(), c))
 	}
-	if queries := len(vspheretest.Requests[types.QueryEvents](s)); c.Machine.Login.Host != "10.0.0.10" || queries != 1 {
-		t.Errorf("host %q after %d looks at the events; want one", c.Machine.Login.Host, queries)
+	if queries := len(vspheretest.Requests[types.QueryEvents](s)); c.Machine.Access.Host != "10.0.0.10" || queries != 1 {
+		t.Errorf("host %q after %d looks at the events; want one", c.Machine.Access.Host, queries)
 	}
 }
 
@@ -95,9 +95,9 @@ func TestWindowsCustomization(t *testing.T) {
 	if got := last[types.CustomizeVM_Task](t, s).Spec.Identity; !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
-	must(t, f.Provider.Dial(t.Context(), c.Machine))
-	if c.Machine.Login.Host != "10.0.0.10" {
-		t.Errorf("host = %q", c.Machine.Login.Host)
+	must(t, f.Dial(t.Context(), c))
+	if c.Machine.Access.Host != "10.0.0.10" {
+		t.Errorf("host = %q", c.Machine.Access.Host)
 	}
 }
 
@@ -127,7 +127,7 @@ func TestCustomizationGoesByItsEvents(t *testing.T) {
 		CustomizationFailed: types.CustomizationFailed{CustomizationEvent: about(appVM), Reason: "scriptFailed"},
 	}))
 	before := len(vspheretest.Requests[types.QueryEvents](s))
-	wantError(t, f.Provider.Dial(t.Context(), c.Machine), "customization failed", "setting up network properties", "scriptFailed", "/var/log/imc.log")
+	wantError(t, f.Dial(t.Context(), c), "customization failed", "setting up network properties", "scriptFailed", "/var/log/imc.log")
 	if looks := len(vspheretest.Requests[types.QueryEvents](s)) - before; looks > 2 { // one may be left from the last dial
 		t.Errorf("it took %d looks to see the failure", looks)
 	}
@@ -141,21 +141,21 @@ func TestAddresses(t *testing.T) {
 	s.Report(useless...)
 	wantError(t, dialInVain(t, f, c, "it reports: 169.254.3.4"), `did not report an address on network "dhcp"`, "VMware Tools")
 	s.Report(append(useless, "192.0.2.77")...)
-	must(t, f.Provider.Dial(t.Context(), c.Machine))
-	if m := c.Machine; m.Login.Host != "192.0.2.77" || m.Leased["dhcp"].String() != "192.0.2.77" {
-		t.Errorf("login %+v, leases %v", m.Login, m.Leased)
+	must(t, f.Dial(t.Context(), c))
+	if m := c.Machine; m.Access.Host != "192.0.2.77" || m.Access.Leased["dhcp"].String() != "192.0.2.77" {
+		t.Errorf("login %+v, leases %v", m.Access, m.Access.Leased)
 	}
 
 	f = open(t, s, app(staticNIC, fromTemplate))
 	c = f.Create(t, "app")
 	_ = dialInVain(t, f, c, `did not report the address 10.0.0.10 on network "lan"`)
 	s.Report("192.0.2.77", "10.0.0.10")
-	must(t, f.Provider.Dial(t.Context(), c.Machine))
-	if c.Machine.Login.Host != "10.0.0.10" {
-		t.Errorf("host = %q", c.Machine.Login.Host)
+	must(t, f.Dial(t.Context(), c))
+	if c.Machine.Access.Host != "10.0.0.10" {
+		t.Errorf("host = %q", c.Machine.Access.Host)
 	}
 	must(t, f.Provider.Stop(t.Context(), c.Machine, true))
-	wantError(t, f.Provider.Dial(t.Context(), c.Machine), "not running")
+	wantError(t, f.Dial(t.Context(), c), "not running")
 }
 
 func TestShutdown(t *testing.T) {
@@ -189,19 +189,20 @@ func TestSnapshots(t *testing.T) {
 	c := f.Create(t, "app")
 	v := f.Provider.(*vcenter)
 	s.Finish(s.VM(appVM).CreateSnapshot(t.Context(), "clean", "a person's", false, false))
+	clean := state.Snapshot{Name: "clean", ID: "clean", Running: true}
 	for range 2 {
-		must(t, v.SaveSnapshot(t.Context(), c.Machine, "clean"))
+		must(t, v.SaveSnapshot(t.Context(), c.Machine, clean))
 	}
-	_, found, err := v.snapshots(t.Context(), c.Machine, "clean")
+	_, found, err := v.snapshots(t.Context(), c.Machine, clean)
 	if err != nil || len(found) != 1 || !last[types.CreateSnapshot_Task](t, s).Memory {
 		t.Fatalf("snapshots = %+v, %v; want one, with memory", found, err)
 	}
-	must(t, v.RestoreSnapshot(t.Context(), c.Machine, state.Snapshot{Name: "clean", Running: true}))
+	must(t, v.RestoreSnapshot(t.Context(), c.Machine, clean))
 	if got := last[types.RevertToSnapshot_Task](t, s).This; got != found[0].Snapshot {
 		t.Errorf("reverted to %v", got)
 	}
-	must(t, v.DeleteSnapshot(t.Context(), c.Machine, "clean"))
-	if err := v.RestoreSnapshot(t.Context(), c.Machine, state.Snapshot{Name: "clean"}); !errors.Is(err, provider.ErrUntouched) {
+	must(t, v.DeleteSnapshot(t.Context(), c.Machine, clean))
+	if err := v.RestoreSnapshot(t.Context(), c.Machine, clean); !errors.Is(err, provider.ErrUntouched) {
 		t.Errorf("restoring a deleted snapshot = %v", err)
 	}
 	if left := examine(t, s, appVM).Snapshot.RootSnapshotList; len(left) != 1 || left[0].Name != "clean" || len(left[0].ChildSnapshotList) > 0 {

@@ -92,7 +92,7 @@ func (v *vcenter) hardware(ctx context.Context, vm *machineVM, more ...string) (
 	return current, err
 }
 
-func (v *vcenter) reconfigure(ctx context.Context, m *provider.Machine, vm *machineVM, what string, spec types.VirtualMachineConfigSpec) error {
+func (v *vcenter) reconfigure(ctx context.Context, m provider.Machine, vm *machineVM, what string, spec types.VirtualMachineConfigSpec) error {
 	return v.run(ctx, m.Task, what, func(ctx context.Context) (*object.Task, error) { return vm.Reconfigure(ctx, spec) })
 }
 
@@ -106,7 +106,7 @@ func change(spec *types.VirtualMachineConfigSpec, operation types.VirtualDeviceC
 
 // attachNetworks leaves a card for each network, or with none the template's
 // first. The template's cards are reused, so the guest has their driver and names.
-func (v *vcenter) attachNetworks(ctx context.Context, m *provider.Machine, vm *machineVM, networks []network) error {
+func (v *vcenter) attachNetworks(ctx context.Context, m provider.Machine, vm *machineVM, networks []network) error {
 	current, err := v.hardware(ctx, vm)
 	if err != nil {
 		return err
@@ -137,17 +137,17 @@ func (v *vcenter) attachNetworks(ctx context.Context, m *provider.Machine, vm *m
 	return v.reconfigure(ctx, m, vm, "attaching networks", spec)
 }
 
-func (v *vcenter) Update(ctx context.Context, m *provider.Machine, want state.Spec, o provider.Options) (err error) {
-	defer guard(&err)
+func (v *vcenter) Update(ctx context.Context, m provider.Machine, want state.Spec, o provider.Options) (_ state.Placement, err error) {
+	defer explain(&err)
 	vm, err := v.existing(ctx, m)
 	if err != nil {
-		return err
+		return m.Placement, err
 	}
-	return v.resize(ctx, m, vm, want, o.(*options))
+	return m.Placement, v.resize(ctx, m, vm, want, o.(*options))
 }
 
 // resize compares want with the VM, not with the record, so that it can be repeated.
-func (v *vcenter) resize(ctx context.Context, m *provider.Machine, vm *machineVM, want state.Spec, o *options) error {
+func (v *vcenter) resize(ctx context.Context, m provider.Machine, vm *machineVM, want state.Spec, o *options) error {
 	if len(want.Disks) > 0 {
 		if err := v.ensureSCSI(ctx, m, vm); err != nil {
 			return err
@@ -170,7 +170,7 @@ func (v *vcenter) resize(ctx context.Context, m *provider.Machine, vm *machineVM
 			return ui.Errorf("vSphere cannot grow a disk of a machine with snapshots").WithHint("delete them first; `devbox snapshot list` shows them.")
 		}
 		if backing, ok := disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo); ok && backing.Parent != nil {
-			return ui.Errorf("vSphere cannot grow the disk of a linked clone").WithHint("set full_clone = true, and run `devbox rebuild`.")
+			return ui.Errorf("vSphere cannot grow the disk of a linked clone").WithHint("set full_clone = true, and run `devbox rebuild %s`.", m.Name)
 		}
 		disk.CapacityInBytes, disk.CapacityInKB = size, size>>10
 		change(&spec, editDevice, disk)
@@ -208,7 +208,7 @@ func (v *vcenter) resize(ctx context.Context, m *provider.Machine, vm *machineVM
 	return v.reconfigure(ctx, m, vm, "setting CPUs, memory and disks", spec)
 }
 
-func (v *vcenter) ensureSCSI(ctx context.Context, m *provider.Machine, vm *machineVM) error {
+func (v *vcenter) ensureSCSI(ctx context.Context, m provider.Machine, vm *machineVM) error {
 	current, err := v.hardware(ctx, vm)
 	if err != nil {
 		return err

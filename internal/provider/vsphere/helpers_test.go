@@ -108,7 +108,7 @@ func wantText(t *testing.T, text string, parts ...string) {
 	}
 }
 
-func wantState(t *testing.T, f *providertest.Fixture, m *provider.Machine, want provider.State) {
+func wantState(t *testing.T, f *providertest.Fixture, m provider.Machine, want provider.State) {
 	t.Helper()
 	if got, err := f.Provider.Inspect(t.Context(), m); err != nil || got != want {
 		t.Fatalf("Inspect = %q, %v; want %q", got, err, want)

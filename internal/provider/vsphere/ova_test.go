@@ -51,7 +51,7 @@ func TestOVAIsImportedOnce(t *testing.T) {
 	for _, m := range f.File.Machines {
 		c := f.Prepare(t, m.Name)
 		must(t, f.Check(t.Context(), c))
-		group.Go(func() error { return f.Provider.Create(t.Context(), c.Machine, c.Blueprint) })
+		group.Go(func() error { return f.TryCreate(t.Context(), c) })
 	}
 	must(t, group.Wait())
 	wantVMs(t, s, appVM, 2)
@@ -72,7 +72,7 @@ func TestUnfinishedImportIsNotTrusted(t *testing.T) {
 	f := openBox(t, s, `disk "data" { size = 1 }`, ovaOf(t, "box.ovf", "disk.vmdk"))
 	create := func() error {
 		c := f.Prepare(t, "app")
-		return f.Provider.Create(t.Context(), c.Machine, c.Blueprint)
+		return f.TryCreate(t.Context(), c)
 	}
 	annotate := func(text string) {
 		s.Finish(s.VM(boxVM).Reconfigure(t.Context(), types.VirtualMachineConfigSpec{Annotation: text}))
@@ -108,7 +108,7 @@ func TestUnusableBoxes(t *testing.T) {
 	} {
 		f := openBox(t, s, "", image)
 		c := f.Prepare(t, "app")
-		wantError(t, f.Provider.Create(t.Context(), c.Machine, c.Blueprint), want)
+		wantError(t, f.TryCreate(t.Context(), c), want)
 	}
 	wantVMs(t, s, appVM, 0)
 }

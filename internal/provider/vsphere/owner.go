@@ -110,16 +110,16 @@ func (v *vcenter) find(ctx context.Context, stamp state.Stamp) (*machineVM, erro
 }
 
 // existing is find for a machine that must be there.
-func (v *vcenter) existing(ctx context.Context, m *provider.Machine) (*machineVM, error) {
+func (v *vcenter) existing(ctx context.Context, m provider.Machine) (*machineVM, error) {
 	vm, err := v.find(ctx, m.Stamp)
 	if err == nil && vm == nil {
-		err = ui.Errorf("its VM is no longer on %s", v.client.URL().Host).WithHint("`devbox up` makes a new one.")
+		err = ui.Errorf("its VM is no longer on %s", v.client.URL().Host).WithHint("`devbox up %s` makes a new one.", m.Name)
 	}
 	return vm, err
 }
 
-func (v *vcenter) Inspect(ctx context.Context, m *provider.Machine) (found provider.State, err error) {
-	defer guard(&err)
+func (v *vcenter) Inspect(ctx context.Context, m provider.Machine) (found provider.State, err error) {
+	defer explain(&err)
 	found = provider.Unknown // after a panic
 	// In this order, a clone that ends in between is seen by one of the two.
 	clones, err := v.unfinishedClones(ctx, m)
@@ -144,7 +144,7 @@ func (v *vcenter) Inspect(ctx context.Context, m *provider.Machine) (found provi
 }
 
 func (v *vcenter) List(ctx context.Context) (_ []provider.Owned, err error) {
-	defer guard(&err)
+	defer explain(&err)
 	uuids, err := v.texts(ctx, v.client.ServiceContent.RootFolder, "VirtualMachine", "config.instanceUuid")
 	if err != nil {
 		return nil, err

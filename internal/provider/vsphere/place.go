@@ -30,8 +30,11 @@ type network struct {
 	backing types.BaseVirtualDeviceBackingInfo
 }
 
-func (v *vcenter) Check(ctx context.Context, m *provider.Machine, b *provider.Blueprint) (err error) {
-	defer guard(&err)
+func (v *vcenter) Check(ctx context.Context, m provider.Machine, b provider.Blueprint) (err error) {
+	defer explain(&err)
+	if m.HypervisorID != "" {
+		return nil // a reload needs no template, and moves nothing
+	}
 	o := b.Options.(*options)
 	if ssh := b.Config.SSH; o.OwnLogin() && !o.NeedsBox() && ssh.Enabled && ssh.PrivateKey == "" && ssh.Password == "" {
 		return ui.Errorf("with customize = %q the guest gets no login from devbox", o.customize).
@@ -42,7 +45,7 @@ func (v *vcenter) Check(ctx context.Context, m *provider.Machine, b *provider.Bl
 }
 
 // place resolves everything that a machine names, and changes nothing.
-func (v *vcenter) place(ctx context.Context, m *provider.Machine, o *options) (*placement, error) {
+func (v *vcenter) place(ctx context.Context, m provider.Machine, o *options) (*placement, error) {
 	defer m.Task.Wait("looking through the inventory").End()
 	found, err := v.datacenter(ctx)
 	if err != nil {

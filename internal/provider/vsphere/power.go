@@ -20,8 +20,8 @@ const (
 	suspended  = types.VirtualMachinePowerStateSuspended
 )
 
-func (v *vcenter) Start(ctx context.Context, m *provider.Machine) (err error) {
-	defer guard(&err)
+func (v *vcenter) Start(ctx context.Context, m provider.Machine) (err error) {
+	defer explain(&err)
 	vm, err := v.existing(ctx, m)
 	if err != nil {
 		return err
@@ -29,8 +29,8 @@ func (v *vcenter) Start(ctx context.Context, m *provider.Machine) (err error) {
 	return v.powerOn(ctx, m, vm)
 }
 
-func (v *vcenter) Suspend(ctx context.Context, m *provider.Machine) (err error) {
-	defer guard(&err)
+func (v *vcenter) Suspend(ctx context.Context, m provider.Machine) (err error) {
+	defer explain(&err)
 	vm, err := v.existing(ctx, m)
 	if err != nil {
 		return err
@@ -38,8 +38,8 @@ func (v *vcenter) Suspend(ctx context.Context, m *provider.Machine) (err error) 
 	return v.switchPower(ctx, m, vm, suspended, "suspending", vm.Suspend)
 }
 
-func (v *vcenter) Stop(ctx context.Context, m *provider.Machine, force bool) (err error) {
-	defer guard(&err)
+func (v *vcenter) Stop(ctx context.Context, m provider.Machine, force bool) (err error) {
+	defer explain(&err)
 	vm, err := v.find(ctx, m.Stamp)
 	switch {
 	case err != nil || vm == nil || vm.power == poweredOff:
@@ -55,7 +55,7 @@ func (v *vcenter) Stop(ctx context.Context, m *provider.Machine, force bool) (er
 }
 
 // shutDown keeps asking until VMware Tools runs, since the guest may still be booting.
-func (v *vcenter) shutDown(ctx context.Context, m *provider.Machine, vm *machineVM) error {
+func (v *vcenter) shutDown(ctx context.Context, m provider.Machine, vm *machineVM) error {
 	wait := m.Task.Wait("shutting down")
 	defer wait.End()
 	asked := false
@@ -78,20 +78,20 @@ func (v *vcenter) shutDown(ctx context.Context, m *provider.Machine, vm *machine
 		return false, nil
 	})
 	if errors.Is(err, errLate) {
-		return ui.Errorf("the guest did not shut down within %s", taskLimit).WithHint("`devbox halt -f` pulls the plug.")
+		return ui.Errorf("the guest did not shut down within %s", taskLimit).WithHint("`devbox halt -f %s` pulls the plug.", m.Name)
 	}
 	return err
 }
 
-func (v *vcenter) powerOn(ctx context.Context, m *provider.Machine, vm *machineVM) error {
+func (v *vcenter) powerOn(ctx context.Context, m provider.Machine, vm *machineVM) error {
 	return v.switchPower(ctx, m, vm, poweredOn, "powering on", vm.PowerOn)
 }
 
-func (v *vcenter) powerOff(ctx context.Context, m *provider.Machine, vm *machineVM) error {
+func (v *vcenter) powerOff(ctx context.Context, m provider.Machine, vm *machineVM) error {
 	return v.switchPower(ctx, m, vm, poweredOff, "powering off", vm.PowerOff)
 }
 
-func (v *vcenter) switchPower(ctx context.Context, m *provider.Machine, vm *machineVM,
+func (v *vcenter) switchPower(ctx context.Context, m provider.Machine, vm *machineVM,
 	want types.VirtualMachinePowerState, what string, start func(context.Context) (*object.Task, error),
 ) error {
 	if vm.power == want {

@@ -17,8 +17,13 @@ import (
 // snapshotPrefix keeps devbox's snapshots apart from those of people and backup tools.
 const snapshotPrefix = "devbox-"
 
-// snapshots finds the VM and its snapshots of that name, oldest first: vSphere allows several.
-func (v *vcenter) snapshots(ctx context.Context, m *provider.Machine, name string) (*machineVM, []types.VirtualMachineSnapshotTree, error) {
+// snapshotName keeps the end of a long ID, which is its unique part.
+func snapshotName(s state.Snapshot) string {
+	return snapshotPrefix + s.ID[max(0, len(snapshotPrefix)+len(s.ID)-longestName):]
+}
+
+// snapshots finds the VM and its snapshots with that ID, oldest first: vSphere allows several.
+func (v *vcenter) snapshots(ctx context.Context, m provider.Machine, saved state.Snapshot) (*machineVM, []types.VirtualMachineSnapshotTree, error) {
 	vm, err := v.existing(ctx, m)
 	if err != nil {
 		return nil, nil, err
@@ -29,7 +34,7 @@ func (v *vcenter) snapshots(ctx context.Context, m *provider.Machine, name strin
 	}
 	var found []types.VirtualMachineSnapshotTree
 	for queue := current.Snapshot.RootSnapshotList; len(queue) > 0; queue = slices.Concat(queue[1:], queue[0].ChildSnapshotList) {
-		if queue[0].Name == snapshotPrefix+name {
+		if queue[0].Name == snapshotName(saved) {
 			found = append(found, queue[0])
 		}
 	}
@@ -37,31 +42,26 @@ func (v *vcenter) snapshots(ctx context.Context, m *provider.Machine, name strin
 	return vm, found, nil
 }
 
-// SaveSnapshot replaces one of the same name, but only once the new one exists.
-func (v *vcenter) SaveSnapshot(ctx context.Context, m *provider.Machine, name string) (err error) {
-	defer guard(&err)
-	vm, earlier, err := v.snapshots(ctx, m, name)
-	if err != nil {
+func (v *vcenter) SaveSnapshot(ctx context.Context, m provider.Machine, snapshot state.Snapshot) (err error) {
+	defer explain(&err)
+	vm, found, err := v.snapshots(ctx, m, snapshot)
+	if err != nil || len(found) > 0 {
 		return err
 	}
-	err = v.run(ctx, m.Task, "saving snapshot "+name, func(ctx context.Context) (*object.Task, error) {
-		return vm.CreateSnapshot(ctx, snapshotPrefix+name, "Saved by devbox.", vm.power == poweredOn, false)
+	return v.run(ctx, m.Task, "saving snapshot "+snapshot.Name, func(ctx context.Context) (*object.Task, error) {
+		return vm.CreateSnapshot(ctx, snapshotName(snapshot), "Saved by devbox.", vm.power == poweredOn, false)
 	})
-	if err != nil {
-		return err
-	}
-	return v.removeSnapshots(ctx, m, name, earlier)
 }
 
-func (v *vcenter) RestoreSnapshot(ctx context.Context, m *provider.Machine, snapshot state.Snapshot) (err error) {
-	defer guard(&err)
-	vm, found, err := v.snapshots(ctx, m, snapshot.Name)
+func (v *vcenter) RestoreSnapshot(ctx context.Context, m provider.Machine, snapshot state.Snapshot) (err error) {
+	defer explain(&err)
+	vm, found, err := v.snapshots(ctx, m, snapshot)
 	if err != nil {
 		return err
 	}
 	if len(found) == 0 {
 		return ui.Errorf("snapshot %s is no longer in vCenter, so %w", snapshot.Name, provider.ErrUntouched).
-			WithHint("`devbox snapshot delete %s` forgets it.", snapshot.Name)
+			WithHint("`devbox snapshot delete %s %s` forgets it.", snapshot.Name, m.Name)
 	}
 	if vm.power == suspended || !snapshot.Running {
 		if err := v.powerOff(ctx, m, vm); err != nil {
@@ -84,18 +84,14 @@ func (v *vcenter) RestoreSnapshot(ctx context.Context, m *provider.Machine, snap
 	return v.powerOn(ctx, m, vm)
 }
 
-func (v *vcenter) DeleteSnapshot(ctx context.Context, m *provider.Machine, name string) (err error) {
-	defer guard(&err)
-	_, found, err := v.snapshots(ctx, m, name)
+func (v *vcenter) DeleteSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) (err error) {
+	defer explain(&err)
+	_, found, err := v.snapshots(ctx, m, saved)
 	if err != nil {
 		return err
 	}
-	return v.removeSnapshots(ctx, m, name, found)
-}
-
-func (v *vcenter) removeSnapshots(ctx context.Context, m *provider.Machine, name string, snapshots []types.VirtualMachineSnapshotTree) error {
-	for _, snapshot := range snapshots {
-		err := v.run(ctx, m.Task, "deleting snapshot "+name, func(ctx context.Context) (*object.Task, error) {
+	for _, snapshot := range found {
+		err := v.run(ctx, m.Task, "deleting snapshot "+saved.Name, func(ctx context.Context) (*object.Task, error) {
 			answer, err := methods.RemoveSnapshot_Task(ctx, v.client, &types.RemoveSnapshot_Task{This: snapshot.Snapshot, Consolidate: new(true)})
 			if err != nil {
 				return nil, err

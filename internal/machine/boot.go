@@ -1,0 +1,192 @@
+package machine
+
+import (
+	"context"
+	"errors"
+
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Start boots or resumes the machine if need be, and returns when it is ready. Every step can be repeated.
+func (m *Machine) Start(ctx context.Context) (*Running, error) {
+	if m.isWarmingUp() {
+		return nil, neverReady(m.slot.Name)
+	}
+	if err := m.powerOn(ctx); err != nil {
+		return nil, err
+	}
+	return m.makeReady(ctx, (*Running).awaitGuest)
+}
+
+func (m *Machine) powerOn(ctx context.Context) error {
+	if m.now == provider.Running {
+		return nil
+	}
+	m.changed = true
+	m.closeShared(ctx)
+	resumes := m.State() == provider.Suspended
+	if resumes {
+		m.task.Sayf("resuming")
+	} else {
+		m.task.Sayf("starting")
+	}
+	m.record.Todo.SetClock = resumes
+	if err := m.record.Save(); err != nil {
+		return err
+	}
+	if err := m.hv.Start(ctx, m.value()); err != nil {
+		return err
+	}
+	m.now = provider.Running
+	return nil
+}
+
+// makeReady takes a running machine to where the user can work in it. Await returns when its login works.
+func (m *Machine) makeReady(ctx context.Context, await func(*Running, context.Context) error) (*Running, error) {
+	record := m.record
+	if !record.WasReady || record.Todo != (state.Todo{}) {
+		m.changed = true // it finishes what an earlier command began
+	}
+	record.Login.ForwardAgent = m.slot.Settings.ForwardAgent
+	// A busy port is reported last, so that it does not keep the user out of the machine.
+	forwarding := m.dial(ctx)
+	if forwarding != nil && !errors.Is(forwarding, provider.ErrPort) {
+		return nil, forwarding
+	}
+	r := &Running{Machine: m}
+	if !record.Login.Disabled {
+		wasSecured := record.Login.Secured
+		steps := []func(*Running, context.Context) error{
+			await, (*Running).setClock, (*Running).endEarlierStep, (*Running).growRoot, (*Running).applySetup, (*Running).learnAddresses,
+		}
+		for _, step := range steps {
+			if err := step(r, ctx); err != nil {
+				r.Close()
+				return nil, err
+			}
+		}
+		if !wasSecured {
+			forwarding = m.dial(ctx) // the ports open only now
+		}
+	}
+	record.WasReady = true
+	if err := ui.Join(record.Save(), forwarding); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// findAccess asks the hypervisor for the way to the guest, and notes it in the record.
+func (m *Machine) findAccess(ctx context.Context) error {
+	r, value := m.record, m.value()
+	if !r.Login.Secured && !r.Login.Disabled {
+		value.Spec.Ports = nil // they stay shut until the guest's keys and passwords are its own
+	}
+	access, err := m.hv.Dial(ctx, value)
+	if err != nil && !errors.Is(err, provider.ErrPort) {
+		return err
+	}
+	r.Login.Host, r.Login.Port, r.Login.Proxy = access.Host, access.Port, access.Proxy
+	r.HostPorts = access.HostPorts
+	if !m.hv.Can.ReachWithoutNICs {
+		r.Leased = access.Leased
+	}
+	return err
+}
+
+// dial is findAccess for a command that holds the lock.
+func (m *Machine) dial(ctx context.Context) error {
+	err := m.findAccess(ctx)
+	if err != nil && !errors.Is(err, provider.ErrPort) {
+		return err
+	}
+	return ui.Join(m.record.Save(), err)
+}
+
+// awaitBoot is how every boot is waited for. It logs in, and runs ready as part of the boot.
+func (m *Machine) awaitBoot(ctx context.Context, target guest.Target, ready func(context.Context, guest.Runner) error) (guest.Conn, error) {
+	login := m.record.Login
+	return guest.Boot{
+		Transport: m.slot.Guests, Target: target, Task: m.task, Timeout: m.slot.Settings.BootTimeout,
+		First: !login.Secured && !login.Own, Observer: m.observer(), Ready: ready,
+	}.Await(ctx)
+}
+
+// awaitGuest returns when the login works and cloud-init has finished.
+func (r *Running) awaitGuest(ctx context.Context) error {
+	// A guest that comes from saved memory has booted already. Its one login stays open for the user's next command.
+	if r.record.WasReady && r.record.Todo.SetClock {
+		if _, err := r.openShared(ctx); err == nil {
+			return nil
+		}
+	}
+	return r.logInAfterBoot(ctx, r.finishBoot)
+}
+
+func (r *Running) logInAfterBoot(ctx context.Context, ready func(context.Context, guest.Runner) error) error {
+	target, err := r.firstTarget()
+	if err != nil {
+		return err
+	}
+	r.Close()
+	r.conn, err = r.awaitBoot(ctx, target, ready)
+	return err
+}
+
+// finishBoot makes first contact if that is still to do, and waits for cloud-init.
+func (r *Running) finishBoot(ctx context.Context, conn guest.Runner) error {
+	// The keys come first, so that the user can log in and look if cloud-init fails.
+	if err := r.secure(ctx, conn); err != nil {
+		return err
+	}
+	result, err := guest.AwaitCloudInit(ctx, conn)
+	switch name := r.slot.Name; {
+	case err != nil && !result.Ran:
+		return err
+	case r.record.WasReady: // so this is the guest's own business
+		warn(r.task, err)
+		return nil
+	case err != nil:
+		return ui.Errorf("%w", err).
+			WithHint("fix cloud_init and run `devbox rebuild %s`. `devbox ssh %[1]s` works meanwhile; see /var/log/cloud-init-output.log.", name)
+	case !result.Ran && r.record.Spec.CloudInit != "":
+		return ui.Errorf("cloud_init is set, but cloud-init does not run in this box").
+			WithHint("use a shell provisioner instead, and run `devbox rebuild %s`.", name)
+	}
+	for _, warning := range result.Warnings {
+		r.task.Warnf("cloud-init: %s", ui.LastLines(warning, 2))
+	}
+	if result.Ran {
+		return guest.Flush(ctx, conn) // cloud-init does its work only once
+	}
+	return nil
+}
+
+// reboot restarts the guest from inside, and returns when it is ready again.
+func (r *Running) reboot(ctx context.Context) error {
+	conn, err := r.login(ctx)
+	if err != nil {
+		return err
+	}
+	r.task.Sayf("rebooting")
+	before, err := guest.BootID(ctx, conn)
+	if err != nil {
+		return err
+	}
+	err = guest.Reboot(ctx, conn)
+	r.closeShared(ctx)
+	r.packageJobsPaused = false
+	if err != nil {
+		return err
+	}
+	return r.logInAfterBoot(ctx, func(ctx context.Context, conn guest.Runner) error {
+		if now, err := guest.BootID(ctx, conn); err != nil || now == before {
+			return guest.ErrLost // it is still on its way down
+		}
+		return r.finishBoot(ctx, conn)
+	})
+}

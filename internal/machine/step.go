@@ -1,0 +1,135 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/provision"
+)
+
+// Step is a provisioner, as a record knows it.
+type Step struct {
+	Key, Digest string
+	// Partial marks a dry run, or one of only some of its work. That leaves the step as done or as pending as it was.
+	Partial bool
+}
+
+// RunGuestStep runs a step in the guest, and records it.
+func (r *Running) RunGuestStep(ctx context.Context, step Step, work provision.GuestStep) error {
+	conn, err := r.login(ctx)
+	if err != nil {
+		return err
+	}
+	r.record.Todo.EndStep = true
+	if err := r.beginStep(ctx, step); err != nil {
+		return err
+	}
+	runner := guest.Marked{Runner: conn, Mark: r.stepMark()}
+	err = work.RunIn(ctx, provision.Guest{Runner: runner, User: r.record.Login.User, Task: r.task, Reboot: r.reboot})
+	r.record.Todo.EndStep = ctx.Err() != nil || errors.Is(err, guest.ErrLost)
+	return r.finishStep(ctx, step, err)
+}
+
+// RunHostStep runs a step once for all these machines, and records it in each.
+func RunHostStep(ctx context.Context, machines []*Running, step Step, work func() error) error {
+	if err := onEach(machines, func(r *Running) error { return r.beginStep(ctx, step) }); err != nil {
+		return err
+	}
+	// The flush needs a login from before the step, which may change sshd. Without one it tries again itself.
+	var loggingIn sync.WaitGroup
+	for _, r := range machines {
+		if shared, err := r.slot.Guests.Shared(r.record); err == nil && r.conn == nil {
+			loggingIn.Go(func() { _ = shared.Open(ctx) })
+		}
+	}
+	outcome := work()
+	loggingIn.Wait()
+	return onEach(machines, func(r *Running) error { return r.finishStep(ctx, step, outcome) })
+}
+
+// onEach returns the first error, once all have finished.
+func onEach(machines []*Running, work func(*Running) error) error {
+	var all errgroup.Group
+	for _, r := range machines {
+		all.Go(func() error { return work(r) })
+	}
+	return all.Wait()
+}
+
+func (r *Running) beginStep(ctx context.Context, step Step) error {
+	if !r.packageJobsPaused {
+		warn(r.task, r.overShared(ctx, "waiting for the guest's own package updates", guest.PausePackageJobs))
+		r.packageJobsPaused = true
+	}
+	r.changed = true
+	if !step.Partial {
+		r.record.Provisioned = false
+		delete(r.record.Steps, step.Key)
+	}
+	return cmp.Or(context.Cause(ctx), r.record.Save())
+}
+
+// finishStep records a step as done once it has succeeded, and its effects are on the guest's disk.
+func (r *Running) finishStep(ctx context.Context, step Step, outcome error) error {
+	if outcome == nil {
+		outcome = r.flush(ctx)
+	}
+	// The step may have changed the user's groups, shell or limits, which only a new login sees.
+	r.Close()
+	r.retireShared(ctx)
+	if outcome == nil && !step.Partial {
+		if r.record.Steps == nil {
+			r.record.Steps = map[string]string{}
+		}
+		r.record.Steps[step.Key] = step.Digest
+		return r.record.Save()
+	}
+	if errors.Is(outcome, guest.ErrLost) && r.inspect(ctx) == nil && r.now == provider.OutOfSpace {
+		outcome = r.outOfSpace()
+	}
+	_ = r.record.Save() // the record that stands is right, only more careful
+	return outcome
+}
+
+// flush allows for a step that has rebooted the guest, or shut it down.
+func (r *Running) flush(ctx context.Context) error {
+	const what = "flushing the disk"
+	err := r.overShared(ctx, what, guest.Flush)
+	if _, killed := errors.AsType[*guest.ExitError](err); killed || errors.Is(err, guest.ErrLost) {
+		r.Close()
+		err = r.InGuest(ctx, what, guest.Flush)
+	}
+	if err == nil || r.inspect(ctx) == nil && r.now == provider.Stopped {
+		return nil
+	}
+	return fmt.Errorf("it ran, but its work may not be on the disk: %w", err)
+}
+
+func (r *Running) stepMark() string { return "devbox-step-" + r.record.Stamp.Machine }
+
+// endEarlierStep makes sure that no step runs twice at once, even after devbox was killed.
+func (r *Running) endEarlierStep(ctx context.Context) error {
+	if !r.record.Todo.EndStep {
+		return nil
+	}
+	err := r.overShared(ctx, "ending an interrupted provisioner", func(ctx context.Context, conn guest.Runner) error {
+		return guest.EndMarked(ctx, conn, r.stepMark())
+	})
+	r.record.Todo.EndStep = err != nil
+	return err
+}
+
+// FinishProvisioning records whether any step is still pending, and forgets those that the Devfile no longer has.
+func (r *Running) FinishProvisioning(provisioned bool, obsolete func(key string) bool) error {
+	maps.DeleteFunc(r.record.Steps, func(key, _ string) bool { return obsolete(key) })
+	r.record.Provisioned = provisioned
+	return r.record.Save()
+}

@@ -1,0 +1,224 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"devbox/internal/checkpoint"
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// boot makes the machine in the fastest way that works, and returns when it is ready.
+func (d *draft) boot(ctx context.Context) (*Running, error) {
+	saver, saves := d.hv.Provider.(provider.ImageSaver)
+	if !saves {
+		return d.bootCold(ctx)
+	}
+	if reason := d.whyCold(); reason != "" {
+		return d.fullBoot(ctx, reason)
+	}
+	w := &warmStart{draft: d, saver: saver, store: d.checkpoints(saver)}
+	err := w.restore(ctx)
+	if cold, ok := errors.AsType[coldError](err); ok && ctx.Err() == nil {
+		return w.fallBack(ctx, cold)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if w.fresh {
+		warn(d.task, w.store.Trim(ctx))
+	}
+	return d.makeReady(ctx, func(r *Running, _ context.Context) error {
+		r.packageJobsPaused = true // it has come with the identity
+		return nil
+	})
+}
+
+func (m *Machine) checkpoints(saver provider.ImageSaver) checkpoint.Store {
+	return checkpoint.NewStore(m.slot.Home, m.record.Provider, m.record.Endpoint, saver, m.task)
+}
+
+// whyCold returns what rules a warm start out, or "".
+func (d *draft) whyCold() string {
+	switch c := d.declared.Config; {
+	case !c.WarmStart:
+		return "warm_start is false"
+	case !c.CloudInit.Empty():
+		return "its own cloud_init must run at a first boot"
+	case len(c.Mounts()) > 0:
+		return "a mount cannot be added to a saved guest"
+	case !c.SSH.Enabled:
+		return "a warm start needs SSH"
+	case d.record.Login.Own:
+		return "the box brings its own login"
+	case d.image == nil:
+		return "it is not made from a box"
+	case len(d.image.Extra) > 0:
+		return "the box has several disks"
+	}
+	return ""
+}
+
+func (d *draft) fullBoot(ctx context.Context, reason string) (*Running, error) {
+	d.task.Sayf("full boot (%s)", reason)
+	return d.bootCold(ctx)
+}
+
+// startOver removes all that the hypervisor has of the draft.
+func (d *draft) startOver(ctx context.Context) error {
+	r := d.record
+	if err := d.begin(state.Create, ""); err != nil {
+		return err
+	}
+	d.closeShared(ctx)
+	if err := d.hv.Destroy(ctx, d.value()); err != nil {
+		return err
+	}
+	r.Placement, r.Todo = state.Placement{}, state.Todo{}
+	return nil
+}
+
+// coldError means that a machine cannot start warm, though a full boot may well work.
+type coldError struct{ error }
+
+// warmStart makes a machine from its box's warm image.
+type warmStart struct {
+	*draft
+	saver provider.ImageSaver
+	store checkpoint.Store
+
+	// tried is the image that is being made or restored. Fresh means that this machine made it.
+	tried *checkpoint.Checkpoint
+	fresh bool
+}
+
+// restore returns once the machine runs under its own identity.
+func (w *warmStart) restore(ctx context.Context) error {
+	key := w.templateKey(w.saver)
+	// Machines that start together wait here for one boot, and then restore in turn.
+	release, err := w.store.Lock(key).For(w.slot.Name+" to finish with the warm image").Acquire(ctx, w.task)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := w.findOrMakeImage(ctx, key); err != nil {
+		return err
+	}
+	start := time.Now()
+	blueprint, identity, err := w.identity()
+	if err != nil {
+		return err
+	}
+	if blueprint.Identity, err = identity.Message(); err != nil {
+		w.tried = nil
+		return coldError{err}
+	}
+	r := w.record
+	r.Placement, err = w.saver.RestoreImage(ctx, w.value(), blueprint, w.tried.Image)
+	release()
+	if err == nil {
+		w.task.Took("restored from warm image", start)
+		err = w.awaitIdentity(ctx)
+	}
+	if errors.Is(err, provider.ErrNoSpace) { // the image is not to blame, and a full boot needs more room
+		return err
+	}
+	if err != nil {
+		return coldError{ui.Errorf("a warm start failed: %s", ui.LastLines(err.Error(), 1))}
+	}
+	w.now = provider.Running
+	r.Login.Secured, r.Setup = true, identity.Setup.Digest()
+	r.Todo.GrowRoot = r.Spec.DiskSize > w.templateSpec().DiskSize
+	return w.end()
+}
+
+func (w *warmStart) findOrMakeImage(ctx context.Context, key string) error {
+	fingerprint, err := w.saver.Fingerprint(ctx, w.template())
+	if err != nil {
+		return err
+	}
+	found, err := w.store.Find(ctx, key, fingerprint)
+	switch {
+	case err != nil:
+		return coldError{err}
+	case found == nil:
+		return w.makeImage(ctx, key)
+	case found.Unusable != "":
+		return coldError{errors.New("a warm start failed earlier: " + found.Unusable)}
+	}
+	w.tried = found
+	if w.isWarmingUp() { // another machine was quicker
+		return w.startOver(ctx)
+	}
+	return nil
+}
+
+// fallBack gives the machine a full boot. Only if that works was the image at fault, and not the machine or the host.
+func (w *warmStart) fallBack(ctx context.Context, cause coldError) (*Running, error) {
+	if err := w.startOver(ctx); err != nil {
+		return nil, err
+	}
+	running, err := w.fullBoot(ctx, cause.Error())
+	if err != nil || w.tried == nil {
+		return running, err
+	}
+	reason := ""
+	if w.fresh {
+		reason = cause.Error()
+	}
+	warn(w.task, w.store.Discard(ctx, w.tried, reason))
+	warn(w.task, w.store.Sweep(ctx))
+	return running, nil
+}
+
+func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
+	blueprint, err := w.blueprint()
+	if err != nil {
+		return blueprint, guest.Identity{}, err
+	}
+	setup, err := w.setup()
+	if err != nil {
+		return blueprint, guest.Identity{}, err
+	}
+	spec := w.record.Spec
+	key, err := state.EnsureKey(w.record.KeyPath())
+	identity := guest.Identity{
+		Hostname: spec.Hostname, HostKey: blueprint.Seed.HostKey, Key: key.Public, Retired: blueprint.Seed.AuthorizedKey,
+		Devices: len(spec.NICs)+len(spec.Disks) > 0, Setup: setup,
+	}
+	// Under another instance id, cloud-init would undo the identity at the next boot.
+	blueprint.Seed.InstanceID, blueprint.Seed.AuthorizedKey = w.tried.InstanceID, key.Public
+	return blueprint, identity, err
+}
+
+// identityLimit is far above what a restored guest needs, even on a crowded host.
+const identityLimit = 2 * time.Minute
+
+// awaitIdentity leaves its login open as the shared one, for the user's first command.
+func (w *warmStart) awaitIdentity(ctx context.Context) error {
+	if err := w.dial(ctx); err != nil {
+		return err
+	}
+	shared, err := w.slot.Guests.Shared(w.record)
+	if err != nil {
+		return err
+	}
+	login := shared.Open
+	if _, err := guest.FindOpenSSH(); err != nil {
+		login = func(ctx context.Context) error {
+			conn, err := w.slot.Guests.Dial(ctx, guest.TargetOf(w.record), 10*time.Second)
+			if err == nil {
+				conn.Close()
+			}
+			return err
+		}
+	}
+	defer w.task.Wait("waiting for the guest's own keys").End()
+	ctx, cancel := context.WithTimeoutCause(ctx, identityLimit, errors.New("the restored guest does not answer"))
+	defer cancel()
+	return guest.AwaitIdentity(ctx, login, w.consoleText)
+}

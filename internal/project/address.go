@@ -1,0 +1,222 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"devbox/internal/devfile"
+	"devbox/internal/machine"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// assignAddresses gives every private network a range, and every declared machine on it an address.
+func (p *Project) assignAddresses(ctx context.Context, b *batch) error {
+	if len(p.File.Networks) == 0 {
+		return nil
+	}
+	taken := p.takenSubnets(ctx, b)
+	return p.record.Update(ctx, p.UI.Task(p.record.Name), func(current *state.Project) error {
+		records, err := readRecords(current)
+		if err != nil {
+			return err
+		}
+		// Another project may have chosen a range and not yet made its network.
+		others, err := p.Home.Projects()
+		if err != nil {
+			return err
+		}
+		var promised []netip.Prefix
+		for _, other := range others {
+			for _, subnet := range other.Subnets {
+				if other.ID != current.ID {
+					promised = append(promised, subnet.CIDR)
+				}
+			}
+		}
+		current.Subnets, err = addressPlan{p.File, records, current.Subnets, taken, promised}.make()
+		p.record.Subnets = current.Subnets
+		return err
+	})
+}
+
+// takenSubnets asks each hypervisor on which the batch has a private network. One that is away fails only its own machines.
+func (p *Project) takenSubnets(ctx context.Context, b *batch) (taken []provider.Subnet) {
+	asked := map[machine.Place]error{}
+	for _, m := range b.members {
+		if !slices.ContainsFunc(p.declared(m.Name).NICs, func(nic devfile.NIC) bool { return nic.Network.Mode != state.Bridge }) {
+			continue
+		}
+		at, err := p.newPlace(p.choices[m.Name].kind.Name)
+		if record, _ := m.Record(); record.Exists() {
+			at, err = machine.PlaceOf(record), nil
+		}
+		if _, known := asked[at]; !known && err == nil {
+			var subnets []provider.Subnet
+			subnets, asked[at] = p.subnetsAt(ctx, at)
+			taken = append(taken, subnets...)
+		}
+		m.failure = cmp.Or(err, asked[at])
+	}
+	return taken
+}
+
+func (p *Project) subnetsAt(ctx context.Context, at machine.Place) ([]provider.Subnet, error) {
+	hv, err := p.connect(ctx, at)
+	if networker, ok := hv.Provider.(provider.Networker); ok {
+		return networker.Subnets(ctx, p.record.ID)
+	}
+	return nil, err
+}
+
+// addressPlan is all that the next plan follows from.
+type addressPlan struct {
+	file     *devfile.File
+	records  map[string]*state.Machine
+	previous map[string]*state.Subnet
+	taken    []provider.Subnet
+	promised []netip.Prefix
+}
+
+func (a addressPlan) make() (map[string]*state.Subnet, error) {
+	plan := map[string]*state.Subnet{}
+	for _, n := range a.file.Networks {
+		a.promised = append(a.promised, n.CIDR)
+	}
+	for _, subnet := range a.previous {
+		a.promised = append(a.promised, subnet.CIDR)
+	}
+	var faults []error
+	for _, n := range a.file.Networks {
+		if n.Mode == state.Bridge {
+			continue
+		}
+		subnet := &state.Subnet{}
+		var err error
+		if subnet.CIDR, err = a.rangeOf(n); err == nil {
+			subnet.Leases, err = a.leases(n, subnet.CIDR)
+		}
+		plan[n.Name] = subnet
+		a.promised = append(a.promised, subnet.CIDR)
+		faults = append(faults, err)
+	}
+	return plan, ui.Join(faults...)
+}
+
+// held returns the addresses that existing machines have on a network.
+func (a addressPlan) held(n *devfile.Network) map[string]netip.Prefix {
+	addresses := map[string]netip.Prefix{}
+	for name, r := range a.records {
+		if !r.Exists() {
+			continue
+		}
+		for _, nic := range r.Spec.NICs {
+			if nic.Network == n.Name && nic.Mode != state.Bridge {
+				addresses[name] = nic.Address
+			}
+		}
+	}
+	return addresses
+}
+
+func (a addressPlan) owner(cidr netip.Prefix) string {
+	for _, other := range a.taken {
+		if other.CIDR.Overlaps(cidr) {
+			return other.Owner + " (" + other.CIDR.String() + ")"
+		}
+	}
+	return ""
+}
+
+func (a addressPlan) rangeOf(n *devfile.Network) (netip.Prefix, error) {
+	// A range that machines are on stays, whatever has come up beside it since.
+	held := a.held(n)
+	for _, name := range slices.Sorted(maps.Keys(held)) {
+		if inUse := held[name].Masked(); !n.CIDR.IsValid() || n.CIDR == inUse {
+			return inUse, nil
+		}
+	}
+	if n.CIDR.IsValid() {
+		if owner := a.owner(n.CIDR); owner != "" {
+			return n.CIDR, n.Block.Faultf("cidr", "%s is in use by %s", n.CIDR, owner).WithHint("choose another range, or leave cidr out to get a free one.")
+		}
+		return n.CIDR, nil
+	}
+	if last := a.previous[n.Name]; last != nil && a.owner(last.CIDR) == "" {
+		return last.CIDR, nil
+	}
+	for _, start := range [][2]byte{{10, 66}, {172, 29}, {192, 168}} {
+		for third := range byte(255) {
+			candidate := netip.PrefixFrom(netip.AddrFrom4([4]byte{start[0], start[1], third + 1, 0}), 24)
+			if a.owner(candidate) == "" && !slices.ContainsFunc(a.promised, candidate.Overlaps) {
+				return candidate, nil
+			}
+		}
+	}
+	return netip.Prefix{}, n.Block.Faultf("", "no private /24 is free on this host").WithHint("set cidr.")
+}
+
+// firstAssigned keeps assigned addresses away from the low ones that people fix by hand.
+const firstAssigned = 100
+
+// leases returns the assigned addresses. A machine keeps the one that it has, or had.
+func (a addressPlan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]netip.Addr, error) {
+	fixed, wanting := map[string]devfile.NIC{}, []*devfile.Machine{}
+	for _, m := range a.file.Machines {
+		for _, nic := range m.NICs {
+			if nic.Network == n && nic.IP.IsValid() {
+				fixed[m.Name] = nic
+			} else if nic.Network == n {
+				wanting = append(wanting, m)
+			}
+		}
+	}
+	leases, users := map[string]netip.Addr{}, map[netip.Addr]string{}
+	for name, address := range a.held(n) {
+		if _, moves := fixed[name]; !moves && n.Usable(cidr, address.Addr()) {
+			leases[name], users[address.Addr()] = address.Addr(), name
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(fixed)) {
+		nic := fixed[name]
+		if user := users[nic.IP]; user != "" {
+			return nil, nic.Block.Faultf("ip", "%s is already the address of %s", nic.IP, user).WithHint("choose another, or destroy %s.", user)
+		}
+		users[nic.IP] = name
+	}
+	// A machine that moves to a fixed address keeps its old one until it is reloaded.
+	for name, address := range a.held(n) {
+		users[address.Addr()] = name
+	}
+	free := func(ip netip.Addr) bool { return users[ip] == "" && n.Usable(cidr, ip) }
+	if last := a.previous[n.Name]; last != nil {
+		for _, m := range wanting {
+			if ip := last.Leases[m.Name]; !leases[m.Name].IsValid() && free(ip) {
+				leases[m.Name], users[ip] = ip, m.Name
+			}
+		}
+	}
+	size, tried := uint32(1)<<(32-cidr.Bits()), uint32(0)
+	for _, m := range wanting {
+		for ; !leases[m.Name].IsValid(); tried++ {
+			if tried == size {
+				return nil, n.Block.Faultf("cidr", "%s has no free address left for %s", cidr, m.Name).WithHint("set a larger cidr.")
+			}
+			if ip := offset(cidr.Addr(), (firstAssigned+tried)%size); free(ip) {
+				leases[m.Name], users[ip] = ip, m.Name
+			}
+		}
+	}
+	return leases, nil
+}
+
+func offset(base netip.Addr, n uint32) netip.Addr {
+	b := base.As4()
+	binary.BigEndian.PutUint32(b[:], binary.BigEndian.Uint32(b[:])+n)
+	return netip.AddrFrom4(b)
+}

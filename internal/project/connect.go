@@ -1,0 +1,85 @@
+package project
+
+import (
+	"context"
+	"slices"
+
+	"devbox/internal/machine"
+	"devbox/internal/provider"
+)
+
+type connection struct {
+	done chan struct{}
+	hv   machine.Hypervisor
+	err  error
+}
+
+// connect opens each hypervisor once in a command, and tries a failing one only once.
+// Projects share no connection, since each has its own credentials and settings.
+func (p *Project) connect(ctx context.Context, at machine.Place) (machine.Hypervisor, error) {
+	p.mu.Lock()
+	c, known := p.connections[at]
+	if !known {
+		c = &connection{done: make(chan struct{})}
+		p.connections[at] = c
+	}
+	p.mu.Unlock()
+	if !known {
+		c.hv, c.err = p.dial(ctx, at)
+		close(c.done)
+	}
+	<-c.done
+	return c.hv, c.err
+}
+
+func (p *Project) dial(ctx context.Context, at machine.Place) (hv machine.Hypervisor, err error) {
+	kind, err := p.kind(at.Provider)
+	if err != nil {
+		return hv, err
+	}
+	env, err := p.providerEnv(at.Provider)
+	if err != nil {
+		return hv, err
+	}
+	connected, err := p.configs[at.Provider].Connect(ctx, env, at.Endpoint)
+	if err != nil {
+		return hv, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.connected = append(p.connected, connected)
+	return machine.Hypervisor{Provider: connected, Can: kind.Can}, nil
+}
+
+// newPlace is where new machines of a provider go.
+func (p *Project) newPlace(providerName string) (machine.Place, error) {
+	endpoint, err := p.configs[providerName].Endpoint()
+	return machine.Place{Provider: providerName, Endpoint: endpoint}, err
+}
+
+// kindsInUse lists the providers that have a block or a machine, or else the default one.
+func (p *Project) kindsInUse() []provider.Kind {
+	used := p.File.ProviderNames()
+	for _, c := range p.choices {
+		used = append(used, c.kind.Name)
+	}
+	if len(used) == 0 {
+		return p.kinds[:1]
+	}
+	return slices.DeleteFunc(slices.Clone(p.kinds), func(kind provider.Kind) bool { return !slices.Contains(used, kind.Name) })
+}
+
+// places lists the hypervisors that the project uses.
+func (p *Project) places() (places []machine.Place) {
+	for _, kind := range p.kindsInUse() {
+		if at, err := p.newPlace(kind.Name); err == nil {
+			places = append(places, at)
+		}
+	}
+	for _, r := range p.existing {
+		if r != nil && !slices.Contains(places, machine.PlaceOf(r)) {
+			places = append(places, machine.PlaceOf(r))
+		}
+	}
+	return places
+}

@@ -1,0 +1,40 @@
+package project
+
+import (
+	"context"
+	"os/exec"
+
+	"devbox/internal/provider"
+)
+
+// Doctor checks this computer, and the providers that a project uses. With no project it checks the default one.
+func (h *Host) Doctor(ctx context.Context, p *Project) ([]provider.Finding, error) {
+	var err error
+	if p == nil {
+		if p, err = h.withoutDevfile(); err != nil {
+			return nil, err
+		}
+	}
+	findings := []provider.Finding{
+		program("OpenSSH", "ssh", provider.OpenSSH, provider.Failure, "`devbox ssh` and Ansible need it"),
+		program("Ansible", "ansible-playbook", provider.Ansible, provider.Warning, "only ansible provisioners need it"),
+	}
+	for _, kind := range p.kindsInUse() {
+		if doctor, ok := p.configs[kind.Name].(provider.Doctor); ok {
+			env, err := h.providerEnv(kind.Name)
+			if err != nil {
+				return nil, err
+			}
+			findings = append(findings, doctor.Diagnose(ctx, env)...)
+		}
+	}
+	return findings, ctx.Err()
+}
+
+func program(check, name string, software provider.Software, ifMissing provider.Severity, need string) provider.Finding {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return provider.Finding{Check: check, Severity: ifMissing, Detail: name + " is not installed; " + need, Fix: provider.InstallCommand(software)}
+	}
+	return provider.Finding{Check: check, Severity: provider.OK, Detail: path}
+}

@@ -1,0 +1,90 @@
+// Package project handles a Devfile's machines together: which are selected, in what order they start, their
+// addresses, the top-level provisioners and the generated files. Each machine's own life is in package machine.
+package project
+
+import (
+	"os"
+	"slices"
+	"sync"
+
+	"devbox/internal/box"
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// Host is this user's devbox: all that lies outside any one project.
+type Host struct {
+	Home   state.Home
+	UI     *ui.UI
+	Boxes  *box.Store
+	guests guest.Transport
+	kinds  []provider.Kind
+
+	mu        sync.Mutex
+	connected []provider.Provider
+}
+
+// NewHost connects to nothing yet. The first kind is the default provider.
+func NewHost(home state.Home, u *ui.UI, kinds []provider.Kind, guests guest.Transport) *Host {
+	return &Host{Home: home, UI: u, Boxes: box.NewStore(home), kinds: kinds, guests: guests}
+}
+
+// ProviderNames lists the providers.
+func (h *Host) ProviderNames() []string {
+	names := make([]string, len(h.kinds))
+	for i, kind := range h.kinds {
+		names[i] = kind.Name
+	}
+	return names
+}
+
+func (h *Host) kind(name string) (provider.Kind, error) {
+	at := slices.Index(h.ProviderNames(), name)
+	if at < 0 {
+		return provider.Kind{}, ui.Errorf("this devbox has no provider %q%s", name, ui.DidYouMean(name, h.ProviderNames()))
+	}
+	return h.kinds[at], nil
+}
+
+func (h *Host) providerEnv(name string) (provider.Env, error) {
+	installation, err := h.Home.Installation()
+	return provider.Env{Home: h.Home, Installation: installation, Task: h.UI.Task(name)}, err
+}
+
+// Close ends the connections to hypervisors.
+func (h *Host) Close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, hv := range h.connected {
+		_ = hv.Close()
+	}
+	h.connected = nil
+}
+
+// projects opens every project of this user. One whose folder is gone has Faults, and providers set by the environment.
+func (h *Host) projects() (projects []*Project, err error) {
+	records, err := h.Home.Projects()
+	for _, record := range records {
+		dir := record.Dir
+		if record.Gone() {
+			dir = os.DevNull // another project's Devfile may be there now
+		}
+		p, err := h.open(dir, record, OpenOptions{})
+		if err != nil {
+			return nil, err
+		}
+		projects = append(projects, p)
+	}
+	return projects, err
+}
+
+// withoutDevfile is a project of no machines, for commands that need only the providers' defaults.
+func (h *Host) withoutDevfile() (*Project, error) { return h.open(os.DevNull, nil, OpenOptions{}) }
+
+// UsageError is a command line that asks for something that makes no sense.
+type UsageError struct{ Err error }
+
+func (e UsageError) Error() string { return e.Err.Error() }
+func (e UsageError) Unwrap() error { return e.Err }

@@ -1,0 +1,74 @@
+package project
+
+import (
+	"context"
+	"slices"
+
+	"devbox/internal/devfile"
+	"devbox/internal/machine"
+	"devbox/internal/provider"
+)
+
+// Plan is what would change in one machine.
+type Plan struct {
+	Name    string               `json:"name"`
+	State   provider.State       `json:"state"`
+	Changes []machine.Difference `json:"changes"`
+}
+
+// Plan compares the selected machines with the Devfile, and changes nothing.
+func (p *Project) Plan(ctx context.Context, selectors []string) ([]Plan, error) {
+	if p.Faults != nil {
+		return nil, p.Faults
+	}
+	statuses, err := p.Status(ctx, selectors)
+	if err != nil {
+		return nil, err
+	}
+	scope := p.scope(p.existing)
+	shared := stepsOf(p.File.Provisioners, sharedSteps, scope)
+	plans := make([]Plan, len(statuses))
+	for i, status := range statuses {
+		plans[i] = Plan{status.Name, status.State, p.changes(status, scope, shared)}
+	}
+	return plans, nil
+}
+
+func (p *Project) changes(status Status, scope devfile.Scope, shared []step) []machine.Difference {
+	m, r := p.declared(status.Name), p.existing[status.Name]
+	changes := []machine.Difference{}
+	switch {
+	case m == nil:
+		return append(changes, machine.Difference{What: "orphaned: the Devfile no longer names it", Command: machine.Destroy})
+	case status.State == provider.NotCreated:
+		return append(changes, machine.Difference{What: "create", Command: machine.Up})
+	case r == nil:
+		return changes
+	case status.State == provider.Stopped:
+		changes = append(changes, machine.Difference{What: "start", Command: machine.Up})
+	case status.State == provider.Suspended:
+		changes = append(changes, machine.Difference{What: "resume", Command: machine.Up})
+	}
+	_, differences := machine.Compare(p.declaration(m.Name), r)
+	changes = append(changes, differences...)
+	if r.Login.Disabled {
+		return changes
+	}
+	for _, s := range slices.Concat(stepsOf(m.Provisioners, ownSteps, scope.For(m)), shared) {
+		if s.pendingOn(r) {
+			changes = append(changes, machine.Difference{What: "run provisioner " + s.title, Command: machine.Up})
+		}
+	}
+	return changes
+}
+
+// stepsOf reads what it can: a step that needs machines yet to come has no key.
+func stepsOf(provisioners []*devfile.Provisioner, prefix string, scope devfile.Scope) (steps []step) {
+	var keys []string
+	for _, provisioner := range provisioners {
+		s, _ := readStep(provisioner, prefix, scope, keys)
+		steps = append(steps, s)
+		keys = append(keys, s.Key)
+	}
+	return steps
+}

@@ -1,0 +1,131 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"devbox/internal/machine"
+	"devbox/internal/provider"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// leftover is a machine that no project folder leads to.
+type leftover struct {
+	folder, name string
+	state        provider.State
+	// remove checks again that it may, since the question may have been open for a long time.
+	remove func(ctx context.Context, running bool) error
+}
+
+func removable(now provider.State, running bool) bool {
+	return now != provider.Unknown && (now != provider.Running || running)
+}
+
+// Prune destroys the machines of projects whose folder is gone, and whatever bears this installation's
+// stamp on the default hypervisor but has no record. It leaves those that run, unless told not to.
+func (h *Host) Prune(ctx context.Context, running bool, confirm Confirm) error {
+	leftovers, err := h.findLeftovers(ctx)
+	if err != nil {
+		return err
+	}
+	var rows [][]string
+	var doomed []leftover
+	for _, l := range leftovers {
+		fate := "left alone, since it is " + string(l.state)
+		if removable(l.state, running) {
+			fate = "to be destroyed"
+			doomed = append(doomed, l)
+		} else if l.state == provider.Running {
+			fate += "; --running takes it too"
+		}
+		rows = append(rows, []string{l.folder, l.name, fate})
+	}
+	if len(rows) > 0 {
+		if err := h.UI.Table([]string{"MISSING FOLDER", "MACHINE", ""}, rows); err != nil {
+			return err
+		}
+	}
+	if len(doomed) == 0 {
+		h.UI.Sayf("Nothing to prune.")
+		return nil
+	}
+	if err := confirm("A missing folder may be a drive that is not mounted. Destroy these machines, with their disks?"); err != nil {
+		return err
+	}
+	var errs []error
+	for _, l := range doomed {
+		errs = append(errs, l.remove(ctx, running))
+	}
+	return ui.Join(errs...)
+}
+
+func (h *Host) findLeftovers(ctx context.Context) (leftovers []leftover, err error) {
+	projects, err := h.projects()
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range projects {
+		if !p.record.Gone() {
+			continue
+		}
+		if dir := p.record.MovedTo(); dir != "" {
+			h.UI.Sayf("%s has moved to %s, and keeps its machines.", p.record.Dir, dir)
+			err := p.record.Update(ctx, h.UI.Task(p.record.Name), func(current *state.Project) error {
+				current.Dir = dir
+				return nil
+			})
+			if err != nil {
+				return nil, err
+			}
+			continue
+		}
+		for _, status := range p.statuses(ctx, p.Names()) {
+			remove := func(ctx context.Context, running bool) error { return p.pruneMachine(ctx, status.Name, running) }
+			leftovers = append(leftovers, leftover{p.record.Dir, status.Name, status.State, remove})
+		}
+	}
+	strays, err := h.findStrays(ctx)
+	if err != nil {
+		h.UI.Sayf("Machines with no record were not looked for: %v", err)
+	}
+	return append(leftovers, strays...), ctx.Err()
+}
+
+func (p *Project) pruneMachine(ctx context.Context, name string, running bool) error {
+	return p.changeEach(ctx, []string{name}, func(ctx context.Context, m *member) error {
+		if current, err := p.record.Current(); err != nil || !current.Gone() {
+			return err
+		}
+		switch existing, err := m.Peek(ctx); {
+		case errors.Is(err, machine.ErrNotCreated):
+		case err != nil || !removable(existing.State(), running):
+			return err
+		}
+		return p.destroy(ctx, m)
+	})
+}
+
+func (h *Host) findStrays(ctx context.Context) (leftovers []leftover, err error) {
+	p, err := h.withoutDevfile()
+	if err != nil {
+		return nil, err
+	}
+	at, err := p.newPlace(h.kinds[0].Name)
+	if err != nil {
+		return nil, err
+	}
+	strays, err := p.env().FindStrays(ctx, at, h.UI)
+	for _, stray := range strays {
+		name := cmp.Or(stray.Name, "disks of "+stray.Stamp.String())
+		remove := func(ctx context.Context, running bool) error {
+			if !removable(stray.State(ctx), running) {
+				return nil
+			}
+			return withMachineName(name, stray.Destroy(ctx))
+		}
+		leftovers = append(leftovers, leftover{"(no record)", name, stray.State(ctx), remove})
+	}
+	return leftovers, err
+}

@@ -1,0 +1,193 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"devbox/internal/devfile"
+	"devbox/internal/guest"
+	"devbox/internal/machine"
+	"devbox/internal/provision"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// step is a provisioner with its values read.
+type step struct {
+	machine.Step
+	source *devfile.Provisioner
+	work   provision.Step
+	title  string
+}
+
+// The prefixes of steps' keys.
+const (
+	ownSteps    = "machine/"
+	sharedSteps = "project/"
+)
+
+// readStep evaluates a provisioner. Keys holds those of the steps before it. After an error the step has no key.
+func readStep(p *devfile.Provisioner, prefix string, scope devfile.Scope, keys []string) (s step, err error) {
+	s = step{source: p, title: cmp.Or(p.Name, p.Kind)}
+	if err := p.Read(scope, func(b *devfile.Block) { s.work = provision.Decode(b) }); err != nil {
+		return s, err
+	}
+	if s.Digest, err = provision.Digest(s.work); err != nil {
+		return s, err
+	}
+	// One with no name is known by its content, so that adding a step before it does not run it again.
+	s.Key = prefix + cmp.Or(p.Name, p.Kind+":"+s.Digest)
+	for slices.Contains(keys, s.Key) {
+		s.Key += "+"
+	}
+	return s, nil
+}
+
+// pendingOn is also true of a step that could not be read.
+func (s step) pendingOn(r *state.Machine) bool {
+	return s.source.Run == devfile.Once && (s.Key == "" || r.Steps[s.Key] != s.Digest)
+}
+
+// sequence is one list of provisioners, and the ready machines that it is for.
+type sequence struct {
+	*batch
+	provisioners []*devfile.Provisioner
+	// self is the machine whose own provisioners these are, or nil for the top-level ones.
+	self    *devfile.Machine
+	task    *ui.Task
+	options Provisioning
+}
+
+func (q sequence) prefix() string {
+	if q.self != nil {
+		return ownSteps
+	}
+	return sharedSteps
+}
+
+func (q sequence) run(ctx context.Context) error {
+	var steps []step
+	var keys []string
+	for _, provisioner := range q.provisioners {
+		may, regardless := q.options.mayRun(provisioner)
+		// Read just before it runs: it may use what an earlier step wrote.
+		s, err := q.read(provisioner, keys)
+		if err != nil && may {
+			return err
+		}
+		steps = append(steps, s)
+		keys = append(keys, s.Key)
+		due := q.where(func(m *member) bool { return regardless || s.pendingOn(m.ready.Record()) })
+		if may && len(due.members) > 0 {
+			if err := q.runStep(ctx, s, due); err != nil {
+				return err
+			}
+		}
+	}
+	// A step that could not be read may be any of those on record, so none is forgotten then.
+	obsolete := func(key string) bool {
+		return strings.HasPrefix(key, q.prefix()) && !slices.Contains(keys, key) && !slices.Contains(keys, "")
+	}
+	for _, m := range q.members {
+		if err := m.ready.FinishProvisioning(q.provisioned(m, steps), obsolete); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// provisioned reports whether no step at all is pending on a machine, once this sequence has run.
+func (q sequence) provisioned(m *member, steps []step) bool {
+	r := m.ready.Record()
+	done := !slices.ContainsFunc(steps, func(s step) bool { return s.pendingOn(r) })
+	if q.self == nil {
+		return m.ownStepsDone && done
+	}
+	m.ownStepsDone = done
+	return done && (r.Provisioned || len(q.p.File.Provisioners) == 0 || r.Login.Disabled)
+}
+
+func (q sequence) read(provisioner *devfile.Provisioner, keys []string) (step, error) {
+	records, err := readRecords(q.p.record)
+	if err != nil {
+		return step{source: provisioner}, err
+	}
+	scope := q.p.scope(records)
+	if q.self != nil {
+		scope = scope.For(q.self)
+	}
+	return readStep(provisioner, q.prefix(), scope, keys)
+}
+
+// runStep runs a guest step in each machine that it is due on, and a host step once for the whole sequence.
+func (q sequence) runStep(ctx context.Context, s step, due *batch) error {
+	switch work := s.work.(type) {
+	case provision.GuestStep:
+		inGuest := func(ctx context.Context, m *member) error {
+			return s.announce(m.Task, m.Name, func() error { return m.ready.RunGuestStep(ctx, s.Step, work) })
+		}
+		if q.self != nil {
+			return inGuest(ctx, due.members[0])
+		}
+		return due.each(ctx, inGuest).result(ctx)
+	case provision.HostStep:
+		return q.runOnHost(ctx, s, work)
+	}
+	return fmt.Errorf("provisioner %s cannot run", s.title)
+}
+
+func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep) error {
+	records, err := readRecords(q.p.record)
+	if err != nil {
+		return err
+	}
+	run := provision.Run{
+		Dir: q.p.File.Dir, Inventory: filepath.Join(state.LocalDir, inventoryName), Arguments: q.options.Arguments,
+		Own: q.self != nil, Everyone: len(q.members) == len(reachable(records, q.p.Names())), Task: q.task, Color: q.p.UI.Color(),
+	}
+	var machines []*machine.Running
+	for _, m := range q.members {
+		run.Machines = append(run.Machines, m.Name)
+		machines = append(machines, m.ready)
+	}
+	s.Partial = provision.IsPartial(run.Arguments)
+	selector := ""
+	if q.self != nil {
+		selector = q.self.Name
+	}
+	return s.announce(q.task, selector, func() error {
+		return machine.RunHostStep(ctx, machines, s.Step, func() error { return work.Run(ctx, run) })
+	})
+}
+
+// announce says that the step runs, and how it ended. Selector is what to name in a command that runs it again.
+func (s step) announce(task *ui.Task, selector string, run func() error) error {
+	task.Sayf("provisioning: %s", s.title)
+	start, busy := time.Now(), task.Busy("still running "+s.title)
+	err := run()
+	busy.End()
+	switch {
+	case err != nil:
+		return s.failure(err, selector)
+	case s.Partial:
+		task.Took("ran in part: "+s.title, start)
+	default:
+		task.Took("provisioned: "+s.title, start)
+	}
+	return nil
+}
+
+// failure says how to go on. A cause that has a hint of its own, such as a slow reboot, keeps it.
+func (s step) failure(cause error, selector string) error {
+	again := "devbox up"
+	if s.source.Run == devfile.Manual {
+		again = strings.TrimSpace("devbox provision --only " + guest.Quote(s.source.Name) + " " + selector)
+	}
+	hint := cmp.Or(ui.HintOf(cause), "the machine is kept. Fix the provisioner; `"+again+"` runs it again.")
+	return ui.Errorf("provisioner %q failed: %w", s.title, cause).WithHint("%s", hint)
+}

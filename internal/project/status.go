@@ -1,0 +1,132 @@
+package project
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"devbox/internal/box"
+	"devbox/internal/devfile"
+	"devbox/internal/machine"
+	"devbox/internal/provider"
+	"devbox/internal/ui"
+)
+
+// Status is a machine in `status --json`.
+type Status struct {
+	Name        string            `json:"name"`
+	State       provider.State    `json:"state"`
+	Provider    string            `json:"provider"`
+	Box         string            `json:"box"`
+	ID          *string           `json:"id"`
+	DomainType  *string           `json:"domain_type"`
+	Provisioned bool              `json:"provisioned"`
+	Orphaned    bool              `json:"orphaned"`
+	Addresses   map[string]string `json:"addresses"`
+	SSH         *devfile.SSHFacts `json:"ssh"`
+	Ports       []PortStatus      `json:"ports"`
+	Problem     string            `json:"problem,omitempty"`
+
+	// Address is the first of Addresses.
+	Address string `json:"-"`
+}
+
+// PortStatus is a forward.
+type PortStatus struct {
+	Name     string `json:"name"`
+	Guest    int    `json:"guest"`
+	Host     int    `json:"host"`
+	Protocol string `json:"protocol"`
+}
+
+// statusLimit is how long a hypervisor has to answer before its machines count as unknown.
+const statusLimit = 5 * time.Second
+
+// Status describes the selected machines. It takes no lock.
+func (p *Project) Status(ctx context.Context, selectors []string) ([]Status, error) {
+	names, err := p.Select(selectors)
+	if err != nil {
+		return nil, err
+	}
+	return p.statuses(ctx, names), ctx.Err()
+}
+
+func (p *Project) statuses(ctx context.Context, names []string) []Status {
+	ctx, cancel := context.WithTimeoutCause(ctx, statusLimit+time.Duration(len(names))*20*time.Millisecond, errors.New("the hypervisor does not answer"))
+	defer cancel()
+	statuses := make([]Status, len(names))
+	slots := make(chan struct{}, 4)
+	var all sync.WaitGroup
+	for i, name := range names {
+		slots <- struct{}{}
+		all.Go(func() {
+			defer func() { <-slots }()
+			statuses[i] = p.status(ctx, name)
+		})
+	}
+	all.Wait()
+	return statuses
+}
+
+func (p *Project) status(ctx context.Context, name string) Status {
+	s := Status{Name: name, State: provider.Unknown, Addresses: map[string]string{}, Ports: []PortStatus{}}
+	if config := p.declared(name); config != nil {
+		s.Provider, s.Box = p.choices[name].kind.Name, box.Public(config.Box)
+	} else {
+		s.Orphaned = p.Faults == nil
+	}
+	slot, r := p.slot(name), p.existing[name]
+	switch m, err := slot.Peek(ctx); {
+	case errors.Is(err, machine.ErrNotCreated):
+		s.State = provider.NotCreated
+		return s
+	case err != nil:
+		slot.Task.Warnf("%v", err)
+	default:
+		s.State, r = m.State(), m.Record()
+		if trouble := m.Trouble(); trouble != nil {
+			s.Problem = trouble.Error()
+			slot.Task.Warnf("%v; %s", trouble, ui.HintOf(trouble))
+		}
+	}
+	if r == nil {
+		return s
+	}
+	s.Provider, s.Box, s.Provisioned, s.SSH = r.Provider, box.Public(r.Spec.Box), r.Provisioned, sshFacts(r)
+	s.ID, s.DomainType = nullIfEmpty(r.HypervisorID), nullIfEmpty(r.DomainType)
+	s.Addresses, s.Address = neighbourOf(r).addresses(), neighbourOf(r).firstAddress()
+	for _, port := range r.Spec.Ports {
+		if host := r.HostPorts[port.Name]; host != 0 {
+			s.Ports = append(s.Ports, PortStatus{port.Name, port.Guest, host, port.Protocol})
+		}
+	}
+	return s
+}
+
+func nullIfEmpty(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+// ProjectStatus is a project in `list --json`.
+type ProjectStatus struct {
+	Name     string   `json:"name"`
+	Dir      string   `json:"dir"`
+	Missing  bool     `json:"missing"` // its folder is gone
+	Machines []Status `json:"machines"`
+}
+
+// List describes the existing machines of every project.
+func (h *Host) List(ctx context.Context) ([]ProjectStatus, error) {
+	projects, err := h.projects()
+	all := []ProjectStatus{}
+	for _, p := range projects {
+		if names := p.recorded(p.Names()); len(names) > 0 {
+			all = append(all, ProjectStatus{p.record.Name, p.record.Dir, p.record.Gone(), p.statuses(ctx, names)})
+		}
+	}
+	return all, errors.Join(err, ctx.Err())
+}

@@ -1,0 +1,243 @@
+package libvirt
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"devbox/internal/provider"
+	"devbox/internal/state"
+)
+
+// An image is two volumes: the disk that a template ran on, and libvirt's save file of its memory.
+const (
+	imageKind                = "warm-"
+	diskSuffix, memorySuffix = ".qcow2", ".memory"
+)
+
+// Storage implements provider.ImageSaver.
+func (p *Provider) Storage() string { return p.pool }
+
+// Fingerprint implements provider.ImageSaver.
+func (p *Provider) Fingerprint(ctx context.Context, m provider.Machine) (fingerprint string, err error) {
+	err = p.workInPools(ctx, m, func(j *job) error {
+		if j.m.DomainType == "" {
+			if j.m.DomainType, _, err = j.chooseType(m.Spec); err != nil {
+				return err
+			}
+		}
+		daemon, err := j.lv.ConnectGetLibVersion()
+		if err != nil {
+			return err
+		}
+		h, err := j.describeHost()
+		if err != nil {
+			return err
+		}
+		anonymous := layout{spec: m.Spec, firmware: m.Firmware, domainType: j.m.DomainType, poolDir: j.disks.dir, notes: notes{Seed: true}}
+		anonymous.fitTo(h)
+		hardware, err := anonymous.domain().Marshal()
+		fingerprint = fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %d %d %q", hardware, h.qemuVersion, daemon, h.cpu)))
+		return err
+	})
+	return fingerprint, err
+}
+
+// startTemplate runs the machine as a transient domain, on a disk that can become an image's.
+func (j *job) startTemplate(bp provider.Blueprint, base *backing) (dom lv.Domain, err error) {
+	j.notes.Image = j.ownPrefix() + imageKind + state.NewID()
+	if err := provider.SaveNotes(j.m, j.notes); err != nil {
+		return dom, err
+	}
+	l, err := j.layout(j.m.Spec)
+	if err != nil {
+		return dom, err
+	}
+	l.root = j.disks.path(j.notes.Image + diskSuffix)
+	text, err := l.domain().Marshal()
+	if err != nil {
+		return dom, err
+	}
+	if err := j.disks.create(j.notes.Image+diskSuffix, "qcow2", j.m.Spec.DiskSize, base); err != nil {
+		return dom, err
+	}
+	// The machine's own root disk is not used yet. It keeps the one under it from being swept away.
+	if err := j.makeVolumes(&backing{l.root, "qcow2"}, j.m.Spec.DiskSize, bp); err != nil {
+		return dom, err
+	}
+	if err := j.prepareStart(); err != nil {
+		return dom, err
+	}
+	j.m.HypervisorID = l.uuid
+	err = j.showing("starting the domain", func() error {
+		dom, err = j.lv.DomainCreateXML(text, 0)
+		return err
+	})
+	return dom, j.uri.explainStart(err, l.name, l.domainType)
+}
+
+// SaveImage implements provider.ImageSaver.
+func (p *Provider) SaveImage(ctx context.Context, m provider.Machine) (image provider.Image, err error) {
+	err = p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
+		if err := j.openPools(); err != nil {
+			return err
+		}
+		image = provider.Image{Pool: j.notes.Pool, Disk: j.notes.Image + diskSuffix, Memory: j.notes.Image + memorySuffix}
+		// Made first, so that libvirt knows it as a volume.
+		if err := j.disks.putBytes(image.Memory, nil); err != nil {
+			return err
+		}
+		err := j.showing("saving the memory", func() error {
+			return j.lv.DomainSaveFlags(dom, j.disks.path(image.Memory), nil, uint32(lv.DomainSaveRunning))
+		})
+		if err != nil {
+			return err
+		}
+		if image.Header, err = j.readHeader(image.Memory); err != nil {
+			return err
+		}
+		if image.Console, err = j.readLog(j.volumeName(logVolume)); err != nil {
+			return err
+		}
+		image.DiskBytes, image.MemoryBytes, err = j.disks.imageSizes(image)
+		return err
+	})
+	return image, err
+}
+
+func (j *job) readHeader(memory string) (json.RawMessage, error) {
+	var start bytes.Buffer
+	if err := j.disks.read(memory, &start, saveHeaderSize+maxSaveData); err != nil {
+		return nil, err
+	}
+	header, err := parseSaveHeader(start.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(header)
+}
+
+func (p *pool) imageSizes(image provider.Image) (disk, memory int64, err error) {
+	if _, disk, err = p.size(image.Disk); err == nil {
+		_, memory, err = p.size(image.Memory)
+	}
+	return disk, memory, err
+}
+
+// HasImage implements provider.ImageSaver.
+func (p *Provider) HasImage(ctx context.Context, image provider.Image) (whole bool, err error) {
+	err = p.with(ctx, p.env.Task, func(s *session) error {
+		pool, err := s.findPool(image.Pool)
+		if pool == nil {
+			return err
+		}
+		disk, memory, err := pool.imageSizes(image)
+		whole = disk == image.DiskBytes && memory == image.MemoryBytes
+		return err
+	})
+	return whole, err
+}
+
+// RestoreImage implements provider.ImageSaver.
+func (p *Provider) RestoreImage(ctx context.Context, m provider.Machine, bp provider.Blueprint, image provider.Image) (state.Placement, error) {
+	return p.make(ctx, m, bp, func(j *job) error {
+		if j.m.DomainType == "" {
+			domainType, why, err := j.chooseType(m.Spec)
+			if err != nil {
+				return err
+			}
+			j.useType(domainType, why)
+		}
+		savedSize, _, err := j.disks.size(image.Disk)
+		if err != nil {
+			return err
+		}
+		if err := j.disks.remove(j.volumeName(rootVolume)); err != nil { // that of the template, if this machine was it
+			return err
+		}
+		if err := j.makeVolumes(&backing{j.disks.path(image.Disk), "qcow2"}, savedSize, bp); err != nil {
+			return err
+		}
+		dom, err := j.restoreMemory(image)
+		if err != nil || m.Spec.DiskSize <= savedSize {
+			return err
+		}
+		// A restored guest learns of a larger disk only from a resize while it runs.
+		return j.lv.DomainBlockResize(dom, "vda", uint64(m.Spec.DiskSize), lv.DomainBlockResizeBytes)
+	})
+}
+
+func (j *job) restoreMemory(image provider.Image) (lv.Domain, error) {
+	// Defined first, or the restored domain would be transient.
+	dom, err := j.define(j.m.Spec)
+	if err != nil {
+		return dom, err
+	}
+	// The template's boot is this guest's boot too.
+	if err := j.logs.putBytes(j.volumeName(logVolume), []byte(image.Console)); err != nil {
+		return dom, err
+	}
+	if err := j.prepareStart(); err != nil {
+		return dom, err
+	}
+	header, err := j.ownHeader(image)
+	if err != nil {
+		return dom, err
+	}
+	if err := j.disks.write(image.Memory, bytes.NewReader(header), int64(len(header))); err != nil {
+		return dom, err
+	}
+	return dom, j.showing("restoring the warm image", func() error { return j.lv.DomainRestore(j.disks.path(image.Memory)) })
+}
+
+// ownHeader rewrites the saved domain as this machine. QEMU accepts devices that the saved guest did not have.
+func (j *job) ownHeader(image provider.Image) ([]byte, error) {
+	var header saveHeader
+	var saved libvirtxml.Domain
+	if json.Unmarshal(image.Header, &header) != nil || saved.Unmarshal(header.XML) != nil || saved.OS == nil || saved.Devices == nil {
+		return nil, errSaveImage
+	}
+	own, err := j.layout(j.m.Spec)
+	if err != nil {
+		return nil, err
+	}
+	own.personalize(&saved)
+	saved.SecLabel = nil
+	saved.Devices.Serials[0].Log.Append = "on"
+	text, err := saved.Marshal()
+	if err != nil {
+		return nil, err
+	}
+	return header.with(text)
+}
+
+// SweepImages implements provider.ImageSaver. It also removes bases whose upload was cut short.
+func (p *Provider) SweepImages(ctx context.Context, keep []provider.Image) error {
+	unwanted := func(volume string) bool {
+		return !slices.ContainsFunc(keep, func(image provider.Image) bool { return image.Disk == volume || image.Memory == volume })
+	}
+	return p.with(ctx, p.env.Task, func(s *session) error {
+		release, err := s.basesLock().Try()
+		if release == nil {
+			return err
+		}
+		defer release()
+		return s.eachPool(func(pool *pool) error {
+			names, err := pool.list(s.ownPrefix())
+			if err != nil {
+				return err
+			}
+			images := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+				return !strings.HasPrefix(name, s.ownPrefix()+imageKind) || !unwanted(name)
+			})
+			return pool.removeUnused(append(images, s.unwantedBases(names, func(string) bool { return true })...))
+		})
+	})
+}

@@ -41,8 +41,8 @@ func (m Marked) Run(ctx context.Context, c Command) error {
 	if c.Script != "" || len(c.Args) > 0 || ctx.Err() != nil {
 		return m.Runner.Run(ctx, c)
 	}
-	c.Args = []string{m.Mark}
-	// Hanging up first could end just the process that bears the mark.
+	c.Args, c.marked = []string{m.Mark}, true
+	// The command stays connected while it is being ended, so that what it prints then is seen.
 	running, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer hangUp(nil)
 	defer context.AfterFunc(ctx, func() {

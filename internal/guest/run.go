@@ -26,6 +26,9 @@ type Command struct {
 	Root           bool     // through sudo or doas
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+
+	// marked is set by Marked. A signal would end only the process that bears the mark, and leave its children unmarked.
+	marked bool
 }
 
 // ExitError is a command's failure.
@@ -105,7 +108,9 @@ func (c *client) Run(ctx context.Context, command Command) error {
 	case <-ctx.Done():
 		select {
 		case session := <-started:
-			_ = session.Signal(ssh.SIGTERM)
+			if !command.marked {
+				_ = session.Signal(ssh.SIGTERM)
+			}
 			_ = session.Close()
 		default:
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,9 @@ type Boot struct {
 	Timeout time.Duration
 	// First marks a boot in which cloud-init must make the login.
 	First bool
+	// Again marks a reboot that has just been asked for. Not every shutdown shows on the console, so the console's
+	// text up to now must not pass for that of a boot that has finished.
+	Again bool
 	// Observer is nil where the hypervisor shows nothing of a guest.
 	Observer Observer
 	// Ready, if set, runs once logged in, as part of the boot. It runs again if the guest reboots under it.
@@ -159,7 +163,7 @@ func (w *bootWatch) subject() string {
 
 // observe returns when it sees that waiting is pointless.
 func (w *bootWatch) observe(ctx context.Context) error {
-	var previous string
+	var previous, formerBoot string
 	for measured := time.Now(); Sleep(ctx, consoleEvery) == nil; {
 		if time.Since(measured) >= trafficEvery {
 			w.measure(ctx)
@@ -171,9 +175,12 @@ func (w *bootWatch) observe(ctx context.Context) error {
 		}
 		w.mu.Lock()
 		if text != "" && text != previous {
+			if w.Again && previous == "" {
+				formerBoot = text
+			}
 			previous = text
 			w.console = ui.Printable(text)
-			w.seen = readConsole(w.console)
+			w.seen = readConsole(ui.Printable(strings.TrimPrefix(text, formerBoot)))
 			w.progress.noteConsole(w.console)
 		}
 		w.wait.Set("waiting for " + w.subject())

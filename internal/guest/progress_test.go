@@ -64,6 +64,7 @@ func TestBootWaitsOnProgress(t *testing.T) {
 	for name, test := range map[string]struct {
 		guest   scripted
 		timeout time.Duration
+		again   bool
 		want    string
 		after   time.Duration
 	}{
@@ -76,6 +77,8 @@ func TestBootWaitsOnProgress(t *testing.T) {
 		"a service that takes a while":    {guest: scripted{console: spinner, sshdAt: 8 * minute}, after: 8 * minute},
 		"a quiet service before sshd":     {guest: scripted{traffic: booted, closed: true, sshdAt: 8 * minute}, after: 8 * minute},
 		"a quiet command in cloud-init":   {guest: scripted{traffic: booted, sshdAt: minute, thenBusy: 8 * minute}, after: 9 * minute},
+		"a slow and silent shutdown":      {guest: scripted{console: says(finishedText), closed: true, sshdAt: 5 * minute}, again: true, after: 5 * minute},
+		"a reboot that loses sshd":        {guest: scripted{console: repeats(kernelText+finishedText, minute), closed: true}, again: true, want: "sshd never started.*`devbox console web`", after: minute},
 		"a service that never starts":     {guest: scripted{console: spinner}, want: "no further for 10m0s.*time-wait-sync", after: 10 * minute},
 		"boot_timeout allows for it":      {guest: scripted{console: spinner, sshdAt: 20 * minute}, timeout: time.Hour, after: 20 * minute},
 		"boot_timeout ends even progress": {guest: scripted{traffic: reading}, timeout: 3 * minute, want: "not ready after 3m0s", after: 3 * minute},
@@ -86,7 +89,7 @@ func TestBootWaitsOnProgress(t *testing.T) {
 				g.start = time.Now()
 				_, err := Boot{
 					Transport: g, Observer: g, Target: Target{Machine: "web"}, Task: ui.Discard().Task("web"), Timeout: test.timeout,
-					Ready: func(ctx context.Context, r Runner) error { return r.Run(ctx, Command{}) },
+					Again: test.again, Ready: func(ctx context.Context, r Runner) error { return r.Run(ctx, Command{}) },
 				}.Await(t.Context())
 				if took := time.Since(g.start); took < test.after || took > test.after+fullPatience+time.Second {
 					t.Errorf("it ended after %s, want %s: %v", took, test.after, err)
@@ -108,7 +111,10 @@ func wantFailure(t *testing.T, err error, parts string) {
 		t.Fatalf("got %v, want %q", err, parts)
 	}
 	said := failure.Error() + failure.Detail + failure.Hint
-	for part := range strings.SplitSeq(parts+".*`devbox up web`", ".*") {
+	if !strings.Contains(parts, "`devbox ") {
+		parts += ".*`devbox up web`"
+	}
+	for part := range strings.SplitSeq(parts, ".*") {
 		if !strings.Contains(said, part) {
 			t.Errorf("%q is missing from %q", part, said)
 		}

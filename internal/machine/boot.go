@@ -107,13 +107,12 @@ func (m *Machine) dial(ctx context.Context) error {
 	return ui.Join(m.record.Save(), err)
 }
 
-// awaitBoot is how every boot is waited for. It logs in, and runs ready as part of the boot.
-func (m *Machine) awaitBoot(ctx context.Context, target guest.Target, ready func(context.Context, guest.Runner) error) (guest.Conn, error) {
-	login := m.record.Login
-	return guest.Boot{
-		Transport: m.slot.Guests, Target: target, Task: m.task, Timeout: m.slot.Settings.BootTimeout,
-		First: !login.Secured && !login.Own, Observer: m.observer(), Ready: ready,
-	}.Await(ctx)
+// awaitBoot is how every boot is waited for. It fills in what follows from the machine, and logs in.
+func (m *Machine) awaitBoot(ctx context.Context, boot guest.Boot) (guest.Conn, error) {
+	boot.Transport, boot.Observer = m.slot.Guests, m.observer()
+	boot.Task, boot.Timeout = m.task, m.slot.Settings.BootTimeout
+	boot.First = !m.record.Login.Secured && !m.record.Login.Own
+	return boot.Await(ctx)
 }
 
 // awaitGuest returns when the login works and cloud-init has finished.
@@ -124,16 +123,15 @@ func (r *Running) awaitGuest(ctx context.Context) error {
 			return nil
 		}
 	}
-	return r.logInAfterBoot(ctx, r.finishBoot)
+	return r.logInAfterBoot(ctx, guest.Boot{Ready: r.finishBoot})
 }
 
-func (r *Running) logInAfterBoot(ctx context.Context, ready func(context.Context, guest.Runner) error) error {
-	target, err := r.firstTarget()
-	if err != nil {
+func (r *Running) logInAfterBoot(ctx context.Context, boot guest.Boot) (err error) {
+	if boot.Target, err = r.firstTarget(); err != nil {
 		return err
 	}
 	r.Close()
-	r.conn, err = r.awaitBoot(ctx, target, ready)
+	r.conn, err = r.awaitBoot(ctx, boot)
 	return err
 }
 
@@ -183,10 +181,10 @@ func (r *Running) reboot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.logInAfterBoot(ctx, func(ctx context.Context, conn guest.Runner) error {
+	return r.logInAfterBoot(ctx, guest.Boot{Again: true, Ready: func(ctx context.Context, conn guest.Runner) error {
 		if now, err := guest.BootID(ctx, conn); err != nil || now == before {
 			return guest.ErrLost // it is still on its way down
 		}
 		return r.finishBoot(ctx, conn)
-	})
+	}})
 }

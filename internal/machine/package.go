@@ -126,12 +126,12 @@ func (m *Machine) removeIdentity(ctx context.Context) error {
 	if err := m.dial(ctx); err != nil {
 		return err
 	}
-	conn, err := m.awaitBoot(ctx, guest.TargetOf(m.record), func(ctx context.Context, conn guest.Runner) error {
+	conn, err := m.awaitBoot(ctx, guest.Boot{Target: guest.TargetOf(m.record), Ready: func(ctx context.Context, conn guest.Runner) error {
 		if result, err := guest.AwaitCloudInit(ctx, conn); !result.Ran {
 			return err
 		}
 		return nil
-	})
+	}})
 	if err != nil { // its hint names the copy, which is about to go
 		return ui.Errorf("the copy did not boot: %w", err).
 			WithHint("check with `devbox reload %s` that the machine itself does.", strings.TrimSuffix(m.slot.Name, scratchSuffix))

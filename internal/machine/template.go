@@ -81,10 +81,10 @@ func (w *warmStart) makeImage(ctx context.Context, key string) error {
 	}
 	target := guest.TargetOf(w.record)
 	target.Keys, target.KnownHosts = []string{w.slot.Home.InsecureKeyPath()}, w.templateKnownHosts()
-	conn, err := w.awaitBoot(ctx, target, func(ctx context.Context, r guest.Runner) error {
+	conn, err := w.awaitBoot(ctx, guest.Boot{Target: target, Ready: func(ctx context.Context, r guest.Runner) error {
 		_, err := guest.AwaitCloudInit(ctx, r)
 		return err
-	})
+	}})
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ type Network struct {
 	CIDR    netip.Prefix // not valid: devbox chooses one, except on a bridge
 	Domain  string
 	Bridge  string
+	VLAN    int // 0: untagged. It counts only if the Block has vlan_id
 	Gateway netip.Addr
 	DNS     []string
 	Search  []string
@@ -53,6 +54,7 @@ func network(b *Block) *Network {
 		CIDR:    cidrOf(b),
 		Domain:  b.String("domain", ""),
 		Bridge:  b.String("bridge", ""),
+		VLAN:    b.Int("vlan_id", 0, 0, 4094),
 		Gateway: address(b, "gateway"),
 		DNS:     b.Strings("dns"),
 		Search:  b.Strings("dns_search"),
@@ -63,7 +65,7 @@ func network(b *Block) *Network {
 		return n // the mode is at fault, and the remaining checks depend on it
 	}
 	if n.Mode != state.Bridge {
-		for _, name := range []string{"bridge", "gateway", "dns", "dns_search"} {
+		for _, name := range []string{"bridge", "vlan_id", "gateway", "dns", "dns_search"} {
 			if b.Has(name) {
 				b.Faultf(name, "%s applies only to a bridge", name).WithHint(`set mode = "bridge", or remove it.`)
 			}

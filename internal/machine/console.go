@@ -13,16 +13,16 @@ import (
 )
 
 func (m *Machine) console() (provider.Console, error) {
-	return ability[provider.Console](m, "show a console; use the cluster's own web interface")
+	return ability[provider.Console](m, "show a console's log; use the cluster's own web interface")
 }
 
 // AttachConsole joins the user's terminal to the serial port.
 func (m *Machine) AttachConsole(ctx context.Context, u *ui.UI) error {
-	console, err := m.console()
+	terminal, err := ability[provider.Terminal](m, "attach a console; use the cluster's own web interface")
 	if err != nil {
 		return err
 	}
-	return console.AttachConsole(ctx, m.value(), u)
+	return terminal.AttachConsole(ctx, m.value(), u)
 }
 
 const followEvery = 500 * time.Millisecond

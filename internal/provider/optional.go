@@ -47,11 +47,15 @@ type Updater interface {
 	Update(ctx context.Context, m Machine, want state.Spec, options Options) (state.Placement, error)
 }
 
-// Console is a machine's serial port.
+// Terminal joins the user's terminal to a machine's serial port.
+type Terminal interface {
+	AttachConsole(context.Context, Machine, *ui.UI) error
+}
+
+// Console keeps what a machine's serial port prints.
 type Console interface {
 	// ConsoleLog returns what was printed since the machine last started, also beside ErrNotRunning.
 	ConsoleLog(context.Context, Machine) (string, error)
-	AttachConsole(context.Context, Machine, *ui.UI) error
 	// Traffic tells a guest that is quiet on its console from one that has stopped.
 	Traffic(context.Context, Machine) (guest.Traffic, error)
 }

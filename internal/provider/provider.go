@@ -24,6 +24,7 @@ type Kind struct {
 type Abilities struct {
 	ForwardPorts bool
 	MountFolders bool
+	TagVLANs     bool
 	// ReachWithoutNICs means that SSH has an interface of its own. The nics are then set up over SSH, and reload can
 	// change them. Otherwise the first nic carries SSH, and the provider sets them all up at the first boot.
 	ReachWithoutNICs bool

@@ -210,6 +210,25 @@ func (f *Fixture) Dial(ctx context.Context, c *Case) error {
 	return err
 }
 
+// DialUntil dials a guest that will have no address, and returns the error. It lengthens the boot timeout
+// until the error, as printed, holds the text: on a busy computer a short one ends before the first look.
+func (f *Fixture) DialUntil(t testing.TB, c *Case, text string) error {
+	m := c.Machine
+	for m.BootTimeout = 50 * time.Millisecond; ; m.BootTimeout *= 2 {
+		_, err := f.Provider.Dial(t.Context(), m)
+		if err == nil || strings.Contains(Printed(err), text) || m.BootTimeout > 10*time.Second {
+			return err
+		}
+	}
+}
+
+// Printed is an error as the user sees it, with its detail and hint.
+func Printed(err error) string {
+	var out strings.Builder
+	ui.New(strings.NewReader(""), &out, &out).Report(err)
+	return out.String()
+}
+
 // Bare returns a machine of which only the name and the stamp are known, as after a lost record.
 func (f *Fixture) Bare(name string, stamp state.Stamp) provider.Machine {
 	// It lives in a folder of its own, so that a provider's notes cannot replace the real record.

@@ -1,9 +1,9 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -11,116 +11,123 @@ import (
 	"time"
 
 	"devbox/internal/provider"
+	"devbox/internal/provider/guestnet"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
-
-const sshPort = 22
 
 // report is what the guest agent says of the guest's interfaces.
 type report struct {
 	Result []struct {
 		MAC       string `json:"hardware-address"`
 		Addresses []struct {
-			IP string `json:"ip-address"`
+			IP     string `json:"ip-address"`
+			Prefix int    `json:"prefix"`
 		} `json:"ip-addresses"`
 	} `json:"result"`
 }
 
-// address returns the IPv4 address of the NIC with this MAC, leaving out link-local and loopback ones.
-func (r report) address(mac string) netip.Addr {
+// on goes by MAC, which leaves out the guest's own bridges, such as Docker's.
+func (r report) on(mac string) (reported guestnet.Reported) {
 	for _, nic := range r.Result {
 		for _, a := range nic.Addresses {
-			if ip, err := netip.ParseAddr(a.IP); err == nil && mac != "" && strings.EqualFold(nic.MAC, mac) && ip.Is4() && ip.IsGlobalUnicast() {
-				return ip
+			if mac != "" && strings.EqualFold(nic.MAC, mac) {
+				reported.Add(a.IP, a.Prefix)
 			}
 		}
 	}
-	return netip.Addr{}
+	return reported
 }
 
-// Dial returns the first NIC's address. A static one is taken as it is, since cloud images have no guest agent.
+// Dial returns the first NIC's address. A static one is taken as it is, so it needs no guest agent.
 func (c *cluster) Dial(ctx context.Context, m provider.Machine) (provider.Access, error) {
 	s := c.session(m.Task)
-	var v *vm
-	err := s.changePower(ctx, m, "asking Proxmox", func(found *vm, now power) error {
-		if v = found; now != on {
-			return ui.Errorf("%s is not running", v).WithHint("run `devbox up %s`.", m.Name)
-		}
-		return nil
-	})
+	v, err := s.running(ctx, m)
 	if err != nil {
 		return provider.Access{}, err
 	}
-	nics := m.Spec.NICs
-	if len(nics) == 0 {
-		nics = []state.NIC{{}} // the template's own
-	}
-	addresses, err := s.addresses(ctx, m, v, nics)
+	n, err := provider.LoadNotes[notes](m)
 	if err != nil {
 		return provider.Access{}, err
 	}
-	access := provider.Access{Host: addresses[0].String(), Port: sshPort, Leased: map[string]netip.Addr{}}
-	maps.Copy(access.Leased, m.Access.Leased)
-	for i, nic := range nics {
-		if usesDHCP(nic) && nic.Network != "" && addresses[i].IsValid() {
-			access.Leased[nic.Network] = addresses[i]
-		}
+	w := &addressWait{m: m, vm: v, nics: m.Spec.NICs, subnets: n.Subnets}
+	if len(w.nics) == 0 {
+		w.nics = []state.NIC{{}} // the template's own
 	}
-	return access, nil
+	for _, nic := range w.nics {
+		w.addresses = append(w.addresses, nic.Address.Addr())
+	}
+	err = s.awaitAddresses(ctx, w)
+	return guestnet.Access(m, w.addresses), err
 }
 
-// addresses waits for the first NIC's address. Those of the others stay invalid if they are not known soon after.
-func (s *session) addresses(ctx context.Context, m provider.Machine, v *vm, nics []state.NIC) ([]netip.Addr, error) {
-	addresses := make([]netip.Addr, len(nics))
-	macs := make([]string, len(nics))
-	keys := v.config.numbered("net")
-	for i, nic := range nics {
-		if addresses[i] = nic.Address.Addr(); nic.Network != "" {
-			macs[i] = m.Stamp.MAC(nic.Network)
-		} else if len(keys) > 0 {
-			macs[i] = v.config[keys[0]].mac()
-		}
+// addressWait is what is known so far of a guest's addresses.
+type addressWait struct {
+	m         provider.Machine
+	vm        *vm
+	nics      []state.NIC
+	subnets   guestnet.Subnets
+	addresses []netip.Addr // by NIC; not valid until known
+	// answer is the agent's last, and failure why the last request got none.
+	answer  *report
+	failure error
+}
+
+func (w *addressWait) mac(i int) string {
+	if network := w.nics[i].Network; network != "" {
+		return w.m.Stamp.MAC(network)
 	}
+	if keys := w.vm.config.numbered("net"); len(keys) > 0 {
+		return w.vm.config[keys[0]].mac()
+	}
+	return ""
+}
+
+func (w *addressWait) note(r report) {
+	w.answer = &r
+	for i, nic := range w.nics {
+		w.addresses[i] = cmp.Or(w.addresses[i], r.on(w.mac(i)).Usable(w.subnets[nic.Network]).First())
+	}
+}
+
+func (w *addressWait) complete() bool { return !slices.Contains(w.addresses, netip.Addr{}) }
+
+// awaitAddresses waits for the first NIC's address, and for the others only a little longer.
+func (s *session) awaitAddresses(ctx context.Context, w *addressWait) error {
 	wait := s.task.Wait("waiting for the guest agent")
 	defer wait.End()
-	limited, cancel := context.WithTimeout(ctx, m.BootTimeout)
+	limit := guestnet.Timeout(w.m)
+	limited, cancel := context.WithTimeout(ctx, cmp.Or(limit, s.limits.request))
 	defer cancel()
-	var answered bool
 	var firstSeen time.Time
-	var last error
-	for poll := s.poller(); slices.Contains(addresses, netip.Addr{}); {
-		r, err := call[report](limited, s, http.MethodGet, v.path()+"/agent/network-get-interfaces", nil)
+	for poll := s.poller(); !w.complete(); {
+		r, err := call[report](limited, s, http.MethodGet, w.vm.path()+"/agent/network-get-interfaces", nil)
 		if limited.Err() == nil {
-			last = err
+			w.failure = err
 		}
 		if err == nil {
-			answered = true
-			wait.Set("waiting for an address from DHCP")
+			w.note(r)
+			wait.Set("waiting for an address from DHCP; the guest reports " + r.on(w.mac(0)).String())
 		}
-		for i := range addresses {
-			if !addresses[i].IsValid() {
-				addresses[i] = r.address(macs[i])
-			}
+		if limit == 0 || w.complete() {
+			return ctx.Err()
 		}
-		if addresses[0].IsValid() {
-			if firstSeen.IsZero() {
-				firstSeen = time.Now()
-			}
-			if err != nil || m.WasReady || time.Since(firstSeen) > s.limits.otherNICs || !slices.Contains(addresses, netip.Addr{}) {
+		if w.addresses[0].IsValid() {
+			firstSeen = cmp.Or(firstSeen, time.Now())
+			if err != nil || w.m.WasReady || time.Since(firstSeen) > s.limits.otherNICs {
 				break
 			}
-		} else if err := agentWillNotAnswer(m, v, err); err != nil {
-			return nil, err
+		} else if err := agentWillNotAnswer(w.m, w.vm, err); err != nil {
+			return err
 		}
 		if poll.pause(limited) != nil {
 			break
 		}
 	}
-	if ctx.Err() != nil || addresses[0].IsValid() {
-		return addresses, ctx.Err()
+	if ctx.Err() != nil || w.addresses[0].IsValid() {
+		return ctx.Err()
 	}
-	return nil, noAddress(m, v, macs[0], answered, last)
+	return w.timedOut(limit)
 }
 
 // agentWillNotAnswer returns an error if waiting for the agent cannot help.
@@ -136,21 +143,25 @@ func agentWillNotAnswer(m provider.Machine, v *vm, err error) error {
 	return nil
 }
 
-// noAddress names the stage at which the wait ended.
-func noAddress(m provider.Machine, v *vm, mac string, answered bool, last error) error {
-	limit := m.BootTimeout
+// timedOut names the stage at which the wait ended.
+func (w *addressWait) timedOut(limit time.Duration) error {
 	var detail string
-	if last != nil {
-		detail = fmt.Sprint("last answer: ", last)
+	if w.failure != nil {
+		detail = fmt.Sprint("last answer: ", w.failure)
 	}
-	switch {
-	case answered:
-		return ui.Errorf("no address from DHCP after %s: the guest agent of %s answers, but reports no usable IPv4 address for NIC %s", limit, v, mac).
-			WithDetail(detail).WithHint("check that the bridge has a DHCP server, or give the first nic an ip.")
-	case classify(last) == uncertain:
-		return ui.Errorf("waiting for the guest agent of %s ended after %s: %w", v, limit, last)
+	switch subnet := w.subnets[w.nics[0].Network]; {
+	case w.answer != nil && len(w.answer.on(w.mac(0)).Usable(netip.Prefix{})) > 0:
+		return ui.Errorf("no address in %s after %s: the guest reports %s", subnet, limit, w.answer.on(w.mac(0))).
+			WithHint("check the bridge, vlan_id and cidr of network %q, then run `devbox rebuild %s`.", w.nics[0].Network, w.m.Name)
+	case w.answer != nil:
+		return ui.Errorf("no address from DHCP after %s: the guest agent of %s reports no usable IPv4 address for NIC %s", limit, w.vm, w.mac(0)).
+			WithDetail("it reports: " + w.answer.on(w.mac(0)).String()).
+			WithHint("check that the bridge has a DHCP server, or give the first nic an ip.")
+	case classify(w.failure) == uncertain:
+		return ui.Errorf("waiting for the guest agent of %s ended after %s: %w", w.vm, limit, w.failure)
 	}
-	return ui.Errorf("the guest agent of %s has not answered after %s, and only it can tell the address that DHCP gave", v, limit).WithDetail(detail).
-		WithHint(`official cloud images lack qemu-guest-agent. Give the first nic an ip, use a template that has the agent, or install it with `+
-			`cloud_init = { packages = ["qemu-guest-agent"], runcmd = ["systemctl start qemu-guest-agent"] }; then run `+"`devbox rebuild %s`.", m.Name)
+	return ui.Errorf("the guest agent of %s has not answered after %s, and only it can tell the address that DHCP gave", w.vm, limit).
+		WithDetail(detail).
+		WithHint("installing qemu-guest-agent takes cloud-init, DHCP and a way to the guest's package mirror. "+
+			"Without those, give the first nic an ip or use a template that has the agent, and run `devbox rebuild %s`.", w.m.Name)
 }

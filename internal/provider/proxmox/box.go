@@ -17,6 +17,9 @@ import (
 	"devbox/internal/ui"
 )
 
+// boxCPU is the one model that boots every box on every node: EL10 needs x86-64-v3, which older nodes lack.
+const boxCPU = "host"
+
 // An imported box is a template that belongs to one installation. Sharing it would mean
 // trusting a description that anyone on the cluster can write.
 func (c *cluster) boxStamp(digest string) state.Stamp {
@@ -48,15 +51,23 @@ func (s *session) placeBox(ctx context.Context, spec state.Spec, o *options, ima
 		if t.stamp != s.boxStamp(image.Digest) || elsewhere {
 			continue
 		}
-		if p, err := s.place(ctx, spec, o, t.vm); err == nil {
-			return p, nil
+		p, err := s.place(ctx, spec, o, t.vm)
+		if err != nil {
+			continue
+		}
+		// A conversion that broke off at the wrong moment leaves a disk that is named in no configuration.
+		if err := s.makeTemplate(ctx, t); !lasting(err) {
+			return p, err
+		}
+		if err := s.removeTemplate(ctx, t); err != nil {
+			return nil, err
 		}
 	}
 	p, err := s.resolve(ctx, spec, o)
 	if err != nil {
 		return nil, err
 	}
-	p.template, err = s.importBox(ctx, p, spec.Box, image)
+	p.template, err = s.importBox(ctx, p, o, spec.Box, image)
 	return p, err
 }
 
@@ -99,15 +110,16 @@ func (s *session) clearStaging(ctx context.Context) error {
 	return s.removeFiles(ctx, importContent, func(name string) bool { return strings.HasPrefix(name, s.stagingPrefix()) })
 }
 
-// importBox uploads the disks and makes a VM of them. Turning that into a template comes last, and so marks it complete.
-func (s *session) importBox(ctx context.Context, p *placement, name string, image *box.Image) (*vm, error) {
+// importBox uploads the disks and makes a VM of them. Turning that into a template comes last.
+func (s *session) importBox(ctx context.Context, p *placement, o *options, name string, image *box.Image) (*vm, error) {
 	k := mark{stamp: s.boxStamp(image.Digest)}
 	request := params{
 		"name":  s.vmName("devbox", boxProject, fmt.Sprintf("%.12s", k.stamp.Machine)),
 		"cores": "2", "memory": "1024", "ostype": "l26",
-		"cpu":    "x86-64-v2-AES", // the API's default, kvm64, is too old for current distributions
+		"cpu":    boxCPU,
 		"scsihw": "virtio-scsi-single", "boot": "order=scsi0",
 	}
+	request.setIfAny("pool", o.pool)
 	bridges, err := s.bridges(ctx, p.node)
 	if err != nil {
 		return nil, err
@@ -120,7 +132,7 @@ func (s *session) importBox(ctx context.Context, p *placement, name string, imag
 		if err != nil {
 			return nil, err
 		}
-		request["scsi"+strconv.Itoa(i)] = fmt.Sprintf("%s:0,import-from=%s,discard=on", p.disks, staged)
+		request["scsi"+strconv.Itoa(i)] = p.disks.newDisk("0", o) + ",import-from=" + string(staged) + ",discard=on"
 	}
 	v, err := s.createWithFreeID(ctx, "importing the box on "+p.node, k.stamp, func(id int) error {
 		request["vmid"] = strconv.Itoa(id)
@@ -133,20 +145,39 @@ func (s *session) importBox(ctx context.Context, p *placement, name string, imag
 	if err := s.clearStaging(ctx); err != nil {
 		return nil, err
 	}
-	err = s.do(ctx, "making the template", func() error {
-		now, err := s.at(ctx, v.id, k.stamp)
-		if now == nil {
-			return cmp.Or[error](err, ui.Errorf("%s was removed while box %s was imported into it", v, name).WithHint("run this command again."))
-		}
-		if now.config["template"] == "1" {
-			return nil
-		}
-		return s.act(ctx, now, http.MethodPost, "/template", nil)
-	})
-	if err == nil {
-		s.task.Sayf("imported box %s as template %d on %s", name, v.id, p.node)
+	if err := s.makeTemplate(ctx, marked{v, k}); err != nil {
+		return nil, err
 	}
-	return v, err
+	s.task.Sayf("imported box %s as template %d on %s", name, v.id, p.node)
+	return v, nil
+}
+
+// makeTemplate also finishes a conversion that broke off: Proxmox sets the flag first, and then converts disk after disk.
+func (s *session) makeTemplate(ctx context.Context, t marked) error {
+	return s.do(ctx, "making the template", func() error {
+		v, err := s.at(ctx, t.id, t.stamp)
+		if v == nil {
+			return cmp.Or[error](err, ui.Errorf("%s, an imported box, has just been removed", t.vm).WithHint("run this command again."))
+		}
+		if v.config["template"] != "1" {
+			return s.act(ctx, v, http.MethodPost, "/template", nil)
+		}
+		storages, err := s.storages(ctx, v.node)
+		if err != nil {
+			return err
+		}
+		for _, key := range v.config.disks() {
+			disk := v.config[key].volume()
+			hasBases := slices.ContainsFunc(storages, func(st storage) bool { return st.Name == disk.storage() && st.links() })
+			if !hasBases || strings.Contains(string(disk), "base-"+strconv.Itoa(v.id)+"-") {
+				continue
+			}
+			if err := s.act(ctx, v, http.MethodPost, "/template", params{"disk": key}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func (s *session) stage(ctx context.Context, p *placement, disk box.Disk) (volume, error) {

@@ -5,9 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	pve "github.com/luthermonson/go-proxmox"
@@ -29,6 +33,8 @@ type cluster struct {
 	version   version
 	// cloning bounds parallel clones, which queue for one lock per storage and time out there.
 	cloning chan struct{}
+	// triedIDs is the set of VM ids that this connection has asked for, so that its machines do not race each other.
+	triedIDs sync.Map
 }
 
 const parallelClones = 4
@@ -78,6 +84,7 @@ func (c *config) connect(ctx context.Context, env provider.Env, endpoint string)
 		connected.transport.CloseIdleConnections()
 		return nil, err
 	}
+	s.task.Debugf("proxmox: version %s", ui.Printable(reply.Version))
 	return connected, nil
 }
 
@@ -117,6 +124,7 @@ func (t boundTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 func (s *session) exchange(ctx context.Context, limit time.Duration, what string, request func(*pve.Client) error) error {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	began := time.Now()
 	err := request(pve.NewClient(s.endpoint+apiRoot,
 		pve.WithAPIToken(s.token.id, s.token.secret),
 		pve.WithUserAgent("devbox"),
@@ -124,24 +132,45 @@ func (s *session) exchange(ctx context.Context, limit time.Duration, what string
 			Transport:     boundTransport{limited, s.transport},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		})))
+	took := time.Since(began).Round(time.Millisecond)
 	switch {
 	case err == nil:
-		s.task.Debugf("proxmox: %s", what)
+		s.task.Debugf("proxmox: %s: ok, %s", what, took)
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
 	}
 	err = s.explain(err)
-	s.task.Debugf("proxmox: %s: %v", what, err)
+	s.task.Debugf("proxmox: %s: %v, %s", what, err, took)
 	return err
 }
 
 // params are a request's parameters. Proxmox takes every value as text, and many names are numbered.
 type params map[string]string
 
+// String is for the debug log. It leaves out the one free text, which is the user's.
+func (p params) String() string {
+	var text strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		if name == "description" {
+			fmt.Fprintf(&text, " %s=(%d bytes)", name, len(p[name]))
+		} else {
+			fmt.Fprintf(&text, " %s=%s", name, p[name])
+		}
+	}
+	return text.String()
+}
+
+// setIfAny leaves an empty value out, which Proxmox would refuse.
+func (p params) setIfAny(name, text string) {
+	if text != "" {
+		p[name] = text
+	}
+}
+
 // call makes one request, and never repeats it.
 func call[T any](ctx context.Context, s *session, method, path string, p params) (reply T, err error) {
-	err = s.exchange(ctx, s.limits.request, method+" "+path, func(client *pve.Client) error {
+	err = s.exchange(ctx, s.limits.request, method+" "+path+p.String(), func(client *pve.Client) error {
 		if p == nil {
 			p = params{}
 		}
@@ -190,7 +219,7 @@ func (s *session) upload(ctx context.Context, node, storage string, f file) (vol
 		var task upid
 		size := f.data.Size()
 		wait.Bytes(0, size)
-		err := s.exchange(ctx, s.limits.task, "POST "+path, func(client *pve.Client) error {
+		err := s.exchange(ctx, s.limits.task, "POST "+path+fields.String()+" filename="+f.name, func(client *pve.Client) error {
 			return client.UploadReader(path, fields, f.name, io.TeeReader(io.NewSectionReader(f.data, 0, size), wait), size, &task)
 		})
 		if err == nil {

@@ -21,12 +21,15 @@ import (
 )
 
 // Kind is Proxmox VE's entry in the table of providers.
-var Kind = provider.Kind{Name: "proxmox", Configure: func(b *devfile.Block) provider.Config { return configure(b) }}
+var Kind = provider.Kind{Name: "proxmox", Can: provider.Abilities{TagVLANs: true}, Configure: func(b *devfile.Block) provider.Config { return configure(b) }}
 
 const (
 	urlVariable   = "PROXMOX_VE_ENDPOINT"
 	tokenVariable = "PROXMOX_VE_API_TOKEN"
 )
+
+// The ids that Proxmox takes.
+const lowestID, highestID = 100, 999_999_999
 
 // config is the provider block.
 type config struct {
@@ -34,6 +37,8 @@ type config struct {
 	caFile     string
 	insecure   bool
 	limits     limits
+	// machines is what the Devfile declares, for Diagnose.
+	machines []declared
 }
 
 func configure(b *devfile.Block) *config {
@@ -43,6 +48,12 @@ func configure(b *devfile.Block) *config {
 		caFile:   b.File("ca_file"),
 		insecure: b.Bool("insecure", false),
 		limits:   defaultLimits,
+	}
+	c.limits.firstID = b.Int("random_vm_id_start", c.limits.firstID, lowestID, highestID)
+	c.limits.lastID = b.Int("random_vm_id_end", c.limits.lastID, lowestID, highestID)
+	if c.limits.firstID > c.limits.lastID {
+		b.Faultf("", "the range of VM ids from %d to %d is empty", c.limits.firstID, c.limits.lastID).
+			WithHint("set both random_vm_id_start and random_vm_id_end, the lower one first.")
 	}
 	// A fault quotes its source line, so a url or token that may hold a secret is judged only on connecting.
 	if c.insecure && c.caFile != "" {
@@ -109,5 +120,6 @@ var (
 	_ provider.Suspender   = (*cluster)(nil)
 	_ provider.Snapshotter = (*cluster)(nil)
 	_ provider.Updater     = (*cluster)(nil)
+	_ provider.Terminal    = (*cluster)(nil)
 	_ provider.Pruner      = (*cluster)(nil)
 )

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,6 +52,12 @@ func TestDevfileFaults(t *testing.T) {
 		`did you mean "template"`:             app("", `templat = "x"`),
 		"only amd64":                          app(`arch = "arm64"`),
 		`mode = "bridge"`:                     "network \"lab\" {}\n" + app(`nic "lab" {}`),
+		`name cannot be "my_vm"`:              app("", `name = "my_vm"`),
+		`pool_id cannot be "a b"`:             app("", `pool_id = "a b"`),
+		`did you mean "qcow2"`:                app("", `file_format = "qcow"`),
+		"SSH needs one":                       app("", "wait_for_guest_net_timeout = 0"),
+		"from 0 to 4094":                      tagged(4095) + app(""),
+		"from 10000 to 200 is empty":          providerBlock("random_vm_id_end = 200") + app(""),
 		"would ignore ca_file":                providerBlock("insecure = true", `ca_file = "Devfile.hcl"`) + app(""),
 	} {
 		_, err := providertest.Load(t, kind, text)
@@ -74,7 +81,7 @@ func TestConnection(t *testing.T) {
 		"holds no PEM certificate": {url, token, `ca_file = "Devfile.hcl"`},
 	} {
 		err := connect(t, lines...)
-		if wantError(t, err, want); strings.Contains(printed(err), "hunter2") {
+		if wantError(t, err, want); strings.Contains(providertest.Printed(err), "hunter2") {
 			t.Errorf("the secret shows in: %v", err)
 		}
 	}
@@ -105,7 +112,7 @@ func TestSecretGoesOnlyToTheServer(t *testing.T) {
 	must(t, err)
 	vm := vmOf(t, sim, m)
 	text := fmt.Sprint(seen.String(), string(record), vm.Config, string(vm.Seed))
-	wantText(t, text, "proxy saw", "hook saw")
+	wantText(t, text, "proxy saw", "hook saw", "/clone description=(", "storage=local-lvm: ok, ", "task qmclone on pve1 ended: ")
 	if _, secret, _ := strings.Cut(pvesim.Token, "="); strings.Contains(text, secret) {
 		t.Error("the secret is in the output, the record, the VM or its seed")
 	}
@@ -123,7 +130,32 @@ func TestDoctor(t *testing.T) {
 	}
 	url, token := fmt.Sprintf("url = %q", old.URL), fmt.Sprintf("token = %q", pvesim.OtherToken)
 	wantText(t, diagnose(providerBlock(url, token)), "connection failure", "ca_file")
-	wantText(t, diagnose(providerBlock(url, token, "insecure = true")), "certificate warning", "privileges failure", "lacks SDN.Use", "boxes warning")
+	wantText(t, diagnose(providerBlock(url, token, "insecure = true")), "certificate warning", "boxes warning")
+}
+
+func TestDoctorChecksEachPrivilegeOnItsPath(t *testing.T) {
+	for _, c := range []struct{ path, privilege, machine, want string }{
+		{"/vms/9000", "VM.Clone", app("", fromTemplate), "failure on /vms/9000, token alice@pve!dev lacks VM.Clone"},
+		{"/vms/10000", "VM.Config.Disk", app("", fromTemplate), "failure on /vms, token alice@pve!dev lacks VM.Config.Disk"},
+		{"/vms/10000", "VM.Config.Disk", app("", fromTemplate, `pool_id = "labs"`), "ok all that devbox uses on /pool/labs"},
+		{"/storage/shared", "Datastore.AllocateSpace", app("", fromTemplate), "failure on /storage/shared"},
+		{"/storage/local", "Datastore.AllocateTemplate", app(fromBox), "failure on /storage/local"},
+		{"/storage/local", "Datastore.Allocate", app(fromBox), "warning on /storage/local"},
+		{"", "", app("", `template = "gone"`), `machine app warning there is no template "gone"`},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			t.Parallel()
+			sim := pvesim.New(t, pvesim.Options{Privileges: func(path string) []string {
+				return slices.DeleteFunc(pvesim.AllPrivileges(), func(name string) bool { return path == c.path && name == c.privilege })
+			}})
+			defer unchanged(t, sim)()
+			f := open(t, sim, c.machine)
+			got := fmt.Sprint(f.Config.(provider.Doctor).Diagnose(t.Context(), f.Env))
+			if wantText(t, got, c.want); strings.Count(got, " lacks ") > 1 {
+				t.Errorf("more is said to be missing: %s", got)
+			}
+		})
+	}
 }
 
 func TestDocumentedDevfilesAreValid(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	_ "embed"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 
 	"devbox/internal/cloudinit"
 	"devbox/internal/provider"
+	"devbox/internal/provider/guestnet"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -23,7 +25,10 @@ type notes struct {
 	// Created means that no clone or upload for this machine can still be running.
 	Created bool `json:"created,omitempty"`
 	// Inherited holds the template's values, to go back to when the Devfile stops setting one.
-	Inherited vmConfig `json:"inherited,omitempty"`
+	Inherited vmConfig         `json:"inherited,omitempty"`
+	Subnets   guestnet.Subnets `json:"subnets,omitempty"`
+	// ID is the VM's, for an unfinished Create. One with a name of the user's and no tag cannot be found otherwise.
+	ID int `json:"id,omitempty"`
 }
 
 // Create clones the template, configures the clone, gives it its seed and starts it.
@@ -50,17 +55,20 @@ func (s *session) create(ctx context.Context, m *provider.Machine, b provider.Bl
 		return err
 	}
 	m.HypervisorID = strconv.Itoa(v.id)
-	n := notes{Inherited: inheritedFrom(v.config)}
+	n := notes{Inherited: inheritedFrom(v.config), Subnets: guestnet.SubnetsOf(b.Config), ID: v.id}
+	if o.NeedsBox() {
+		n.Inherited["cpu"] = boxCPU // an earlier release may have imported it with another
+	}
 	if err := provider.SaveNotes(*m, n); err != nil {
 		return err
 	}
-	if err := s.tagClone(ctx, *m); err != nil {
+	if err := s.tagClone(ctx, *m, o); err != nil {
 		return err
 	}
 	if err := s.configureHardware(ctx, *m, m.Spec, o, n.Inherited); err != nil {
 		return err
 	}
-	if err := s.configureDevices(ctx, *m, b.Seed, p); err != nil {
+	if err := s.configureDevices(ctx, *m, b, p); err != nil {
 		return err
 	}
 	if err := s.start(ctx, *m); err != nil {
@@ -83,10 +91,10 @@ func (s *session) clone(ctx context.Context, m provider.Machine, o *options, p *
 	request := params{"name": s.vmName(m.Project, m.Name), "full": "0"} // left out, it depends on the source
 	if o.fullClone {
 		request["full"] = "1"
-		if o.storage != "" {
-			request["storage"] = o.storage
-		}
+		request.setIfAny("storage", o.storage)
+		request.setIfAny("format", p.disks.format(o))
 	}
+	request.setIfAny("pool", o.pool)
 	if p.node != p.template.node {
 		request["target"] = p.node
 	}
@@ -134,19 +142,28 @@ func (s *session) createWithFreeID(ctx context.Context, what string, stamp state
 	return v, err
 }
 
+// freeID looks from a random place in the range. It takes an id that this connection has tried only if no other is free.
 func (s *session) freeID(ctx context.Context) (int, error) {
-	count := s.limits.lastID - s.limits.firstID + 1
-	for range 100 {
-		id := s.limits.firstID + rand.N(count)
-		if taken, err := s.taken(ctx, id); !taken {
-			return id, err
+	const mostLooks = 1000
+	first, count := s.limits.firstID, s.limits.lastID-s.limits.firstID+1
+	for _, again := range []bool{false, true} {
+		start := rand.N(count)
+		for i := range min(count, mostLooks) {
+			id := first + (start+i)%count
+			if _, tried := s.triedIDs.LoadOrStore(id, true); tried != again {
+				continue
+			}
+			if taken, err := s.taken(ctx, id); !taken {
+				return id, err
+			}
 		}
 	}
-	return 0, ui.Errorf("found no free VM id from %d to %d", s.limits.firstID, s.limits.lastID)
+	return 0, ui.Errorf("found no free VM id from %d to %d", first, s.limits.lastID).
+		WithHint(`widen the range with random_vm_id_start and random_vm_id_end in provider "proxmox".`)
 }
 
 // tagClone tags a new clone, and lifts the protection that it has from its template, which would keep its drives from changing.
-func (s *session) tagClone(ctx context.Context, m provider.Machine) error {
+func (s *session) tagClone(ctx context.Context, m provider.Machine, o *options) error {
 	if err := s.change(ctx, m, "configuring", func(v *vm) error { return s.apply(ctx, v, edit{"protection": ""}) }); err != nil {
 		return err
 	}
@@ -157,11 +174,17 @@ func (s *session) tagClone(ctx context.Context, m provider.Machine) error {
 		}
 		return s.apply(ctx, v, edit{"tags": strings.Join(append(tags, s.tag()), ";")})
 	})
-	if hasStatus(err, http.StatusForbidden) { // a cluster can restrict tags, and the name serves as well
-		return nil
+	if !forbidden(err) {
+		return err
 	}
-	return err
+	if o.name != "" { // a cluster can restrict tags, and devbox's own name for a VM serves as well
+		s.task.Warnf("the cluster refuses the tag %s, so `devbox prune` could not find this VM if its record were lost", s.tag())
+	}
+	return nil
 }
+
+//go:embed agent.sh
+var agentScript string
 
 func seedName(stamp state.Stamp) string { return "devbox-" + stamp.String() + ".iso" }
 
@@ -171,9 +194,14 @@ func (c vmConfig) seedDrive(stamp state.Stamp) string {
 
 // configureDevices sets what never changes again: the NICs, the firmware, the serial port and the seed.
 // Proxmox's own cloud-init drive cannot carry arbitrary user-data, so the seed is an uploaded ISO.
-func (s *session) configureDevices(ctx context.Context, m provider.Machine, seed cloudinit.Seed, p *placement) error {
+func (s *session) configureDevices(ctx context.Context, m provider.Machine, b provider.Blueprint, p *placement) error {
+	seed := b.Seed
+	if len(m.Spec.NICs) == 0 || usesDHCP(m.Spec.NICs[0]) {
+		// It comes first, since without the agent nobody can log in to see what else went wrong.
+		seed.Script = "(\n" + agentScript + ") || true\n" + seed.Script
+	}
 	err := s.change(ctx, m, "configuring", func(v *vm) error {
-		e := devices(m, v.config, p)
+		e := devices(m, v.config, p, b.Options.(*options))
 		seed.NICs = nil
 		for _, nic := range m.Spec.NICs {
 			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.Stamp.MAC(nic.Network)})
@@ -201,15 +229,29 @@ func (s *session) configureDevices(ctx context.Context, m provider.Machine, seed
 		if v.config.seedDrive(m.Stamp) != "" {
 			return nil
 		}
-		// Cloud kernels may lack the IDE and SATA drivers, but surely have the root disk's.
-		bus, slots := "ide", 4
-		if strings.HasPrefix(v.config.rootDisk(), "scsi") {
-			bus, slots = "scsi", 14
-		}
-		key, err := edit{}.slot(v.config, bus, slots)
+		e, err := attachCD(v.config, iso)
 		if err != nil {
 			return err
 		}
-		return s.apply(ctx, v, edit{key: string(iso) + ",media=cdrom"})
+		return s.apply(ctx, v, e)
 	})
+}
+
+// attachCD picks a bus that the guest has a driver for. Cloud kernels lack those for IDE, SATA and Proxmox's
+// default SCSI controller, but surely have the root disk's. A virtio disk cannot be a CD, so there it is virtio-scsi.
+func attachCD(c vmConfig, iso volume) (edit, error) {
+	e := edit{}
+	bus := strings.TrimRight(c.rootDisk(), "0123456789")
+	switch {
+	case bus != "virtio":
+	case strings.HasPrefix(string(c["ostype"]), "w"): // Windows
+		bus = "ide"
+	case strings.HasPrefix(string(c["scsihw"]), "virtio-scsi"):
+		bus = "scsi"
+	default:
+		bus, e["scsihw"] = "scsi", "virtio-scsi-single"
+	}
+	key, err := e.slot(c, bus, map[string]int{"ide": 4, "sata": 6, "scsi": 14}[bus])
+	e[key] = string(iso) + ",media=cdrom"
+	return e, err
 }

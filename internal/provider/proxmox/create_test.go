@@ -111,21 +111,23 @@ func TestCheckNamesWhatIsMissing(t *testing.T) {
 	defer unchanged(t, sim)()
 	const lan = `nic "lan" {}`
 	for want, text := range map[string]string{
-		`did you mean "debian-13"`:      app("", `template = "debian13"`),
-		"qm template 200":               app("", `template = "plain"`),
-		"202 on pve1, 203 on pve1":      app("", `template = "twin"`),
-		"has no disk":                   app("", `template = 202`),
-		"has no network device":         app("", `template = "local"`),
-		"set full_clone = true":         app(lan, `template = "local"`),
-		"node pve2 cannot clone":        app(lan, `template = "local"`, `node = "pve2"`, "full_clone = true"),
-		"cannot go to storage thick":    app("", fromTemplate, `node = "pve2"`, "full_clone = true", `storage = "thick"`),
-		"online nodes are: pve1, pve2":  app("", fromTemplate, `node = "pve3"`),
-		`no active storage "local" for`: app("", fromTemplate, `storage = "local"`),
-		"use one of: local.":            app("", fromTemplate, `iso_storage = "shared"`),
-		`pve1 has no bridge "vmbr9"`:    app(`nic "typo" {}`, fromTemplate),
-		"set disk_size to 8GiB or more": app("disk_size = 4", fromTemplate),
-		"lower balloon":                 app("", fromTemplate, `balloon = "3GiB"`),
-		"8.4 or later, and this is 8.3": app(`box = "debian/13"`),
+		`did you mean "debian-13"`:        app("", `template = "debian13"`),
+		"qm template 200":                 app("", `template = "plain"`),
+		"202 on pve1, 203 on pve1":        app("", `template = "twin"`),
+		"has no disk":                     app("", `template = 202`),
+		"has no network device":           app("", `template = "local"`),
+		"set full_clone = true":           app(lan, `template = "local"`),
+		"node pve2 cannot clone":          app(lan, `template = "local"`, `node = "pve2"`, "full_clone = true"),
+		"cannot go to storage thick":      app("", fromTemplate, `node = "pve2"`, "full_clone = true", `storage = "thick"`),
+		"online nodes are: pve1, pve2":    app("", fromTemplate, `node = "pve3"`),
+		`no active storage "local" for`:   app("", fromTemplate, `storage = "local"`),
+		"use one of: local.":              app("", fromTemplate, `iso_storage = "shared"`),
+		`pve1 has no bridge "vmbr9"`:      app(`nic "typo" {}`, fromTemplate),
+		"set disk_size to 8GiB or more":   app("disk_size = 4", fromTemplate),
+		"lower balloon":                   app("", fromTemplate, `balloon = "3GiB"`),
+		`did you mean "labs"`:             app("", fromTemplate, `pool_id = "lab"`),
+		"holds only raw disks, not qcow2": app("", fromTemplate, `file_format = "qcow2"`),
+		"8.4 or later, and this is 8.3":   app(`box = "debian/13"`),
 	} {
 		f := open(t, sim, text)
 		wantError(t, f.Check(t.Context(), f.Prepare(t, "app")), want)
@@ -146,7 +148,7 @@ func TestBoxIsImportedOnce(t *testing.T) {
 		t.Errorf("the upload is still there: %s", volumes)
 	}
 	vm := vmOf(t, sim, machines[0])
-	wantConfig(t, vm, pvesim.Config{"cores": "2", "memory": "1024", "cpu": "x86-64-v2-AES"})
+	wantConfig(t, vm, pvesim.Config{"cores": "2", "memory": "1024", "cpu": "host"})
 	wantText(t, vm.Config["scsi0"], "local-lvm:", "size=20G")
 
 	prune := func(wantVMs int, keep ...string) {

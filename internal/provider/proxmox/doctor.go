@@ -27,7 +27,7 @@ func (c *config) Diagnose(ctx context.Context, env provider.Env) []provider.Find
 		findings = append(findings, finding("certificate", provider.Warning,
 			ui.Errorf("not verified, so anyone on the way can take the token").WithHint("replace insecure = true with ca_file.")))
 	}
-	return append(append(findings, s.diagnosePrivileges(ctx)), s.diagnoseNodes(ctx)...)
+	return slices.Concat(findings, s.diagnosePrivileges(ctx, c.machines), s.diagnoseNodes(ctx))
 }
 
 func passed(check, detail string) provider.Finding {
@@ -36,37 +36,6 @@ func passed(check, detail string) provider.Finding {
 
 func finding(check string, severity provider.Severity, err error) provider.Finding {
 	return provider.Finding{Check: "proxmox " + check, Severity: severity, Detail: err.Error(), Fix: ui.HintOf(err)}
-}
-
-// diagnosePrivileges looks for each privilege on any path, since the ids of future VMs are not known.
-func (s *session) diagnosePrivileges(ctx context.Context) provider.Finding {
-	paths, err := get[map[string]map[string]number](ctx, s, "/access/permissions", nil)
-	if err != nil {
-		return finding("privileges", provider.Failure, err)
-	}
-	lacking := func(names ...string) []string {
-		for _, granted := range paths {
-			names = slices.DeleteFunc(names, func(name string) bool { _, ok := granted[name]; return ok })
-		}
-		return names
-	}
-	agent := "VM.GuestAgent.Audit"
-	if !s.version.atLeast(9, 0) {
-		agent = "VM.Monitor"
-	}
-	needed := lacking("VM.Allocate", "VM.Audit", "VM.Clone", "VM.PowerMgmt", "VM.Config.CDROM", "VM.Config.Cloudinit", "VM.Config.CPU",
-		"VM.Config.Disk", "VM.Config.HWType", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options",
-		"Datastore.AllocateSpace", "Datastore.AllocateTemplate", "Datastore.Audit", "SDN.Use")
-	missing := append(lacking(agent, "VM.Snapshot", "Datastore.Allocate", "Sys.Audit"), needed...)
-	severity := provider.Warning
-	switch {
-	case len(missing) == 0:
-		return passed("privileges", "token "+s.token.id+" has all that devbox uses")
-	case len(needed) > 0:
-		severity = provider.Failure
-	}
-	return finding("privileges", severity, ui.Errorf("token %s lacks %s", s.token.id, listed(missing)).
-		WithHint("add them to a role with `pveum role modify`, and grant it to both the token and its user."))
 }
 
 func (s *session) diagnoseNodes(ctx context.Context) []provider.Finding {

@@ -49,11 +49,14 @@ func (s *session) explain(err error) error {
 	for _, field := range slices.Sorted(maps.Keys(reply.Errors)) {
 		text += " " + field + ": " + reply.Errors[field]
 	}
-	f := s.failed(reply.StatusCode, text)
-	switch f.status {
-	case http.StatusUnauthorized:
+	return s.withHint(s.failed(reply.StatusCode, text))
+}
+
+func (s *session) withHint(f *failure) error {
+	switch {
+	case f.status == http.StatusUnauthorized:
 		return ui.Errorf("%w", f).WithHint("check the secret of token %s, and that it has not expired.", s.token.id)
-	case http.StatusForbidden:
+	case forbidden(f):
 		return ui.Errorf("%w", f).WithHint("grant that privilege to token %s and to its user; `devbox doctor` lists what is missing.", s.token.id)
 	}
 	return f
@@ -70,10 +73,21 @@ func hasStatus(err error, statuses ...int) bool {
 	return ok && slices.Contains(statuses, f.status)
 }
 
-func denied(err error) bool { return hasStatus(err, http.StatusUnauthorized, http.StatusForbidden) }
+// forbidden reports a missing privilege. Some are checked only inside the task.
+func forbidden(err error) bool {
+	return hasStatus(err, http.StatusForbidden) || says(err, "Permission check failed")
+}
+
+func denied(err error) bool { return hasStatus(err, http.StatusUnauthorized) || forbidden(err) }
 
 // vanished reports that the VM asked for is not on that node. Proxmox says so with a 500.
 func vanished(err error) bool { return says(err, "Configuration file", "does not exist") }
+
+// lasting reports a task that failed for what it found, and not for a lock, a privilege or a lost reply.
+func lasting(err error) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && f.status == inTask && !denied(f) && (classify(f) == final || classify(f) == lagging)
+}
 
 // verdict is what to do about an error.
 type verdict int
@@ -107,6 +121,8 @@ func classify(err error) verdict {
 		says(f, "detected modified configuration"):
 		return busy
 	case says(f, "already running"), says(f, "is running - destroy failed"), vanished(f): // the VM changed since the step looked
+		return busy
+	case says(f, "qemu-img", "resize", "got timeout"): // it has ten seconds, on a storage that clones keep busy
 		return busy
 	case says(f, "is locked ("):
 		return locked

@@ -64,7 +64,7 @@ func everyFault() (faults []pvesim.Fault) {
 		"clone failed: disk image '/mnt/images/{id}/vm-{id}-disk-0.qcow2' already exists",
 		"clone failed: unable to create image: qemu-img: /mnt/images/{id}: No such file or directory")
 	both(pvesim.Configure, fileLock, "checksum mismatch (file change by other user?)", "VM is locked (backup)")
-	both(pvesim.Resize, storageLock)
+	both(pvesim.Resize, storageLock, resizeTimeout)
 	both(pvesim.Start, "volume 'shared:vm-{id}-disk-0' does not exist", fileLock)
 	both(pvesim.Destroy, storageLock, "VM is locked (snapshot)")
 	for _, op := range changes {
@@ -85,7 +85,7 @@ func everyFault() (faults []pvesim.Fault) {
 	return faults
 }
 
-func TestTenMachinesFromTwoClientsUnderEveryFault(t *testing.T) {
+func TestTwentyMachinesFromTwoClientsUnderEveryFault(t *testing.T) {
 	t.Parallel()
 	sim := pvesim.New(t, pvesim.Options{})
 	sim.Add(pvesim.VM{ID: 205, Node: "pve2", Running: true, Config: pvesim.Config{"name": "mail", "scsi0": "shared:vm-205-disk-0,size=1G"}})
@@ -94,15 +94,18 @@ func TestTenMachinesFromTwoClientsUnderEveryFault(t *testing.T) {
 	for _, token := range []string{pvesim.Token, pvesim.OtherToken} {
 		clients = append(clients, providertest.Open(t, providertest.Subject{
 			// So few ids that the clients collide, and enough attempts for one machine to meet every fault.
-			Kind:    proxmox.Hasty(200, 215, 60),
-			Devfile: sim.ProviderBlock(token) + app("count = 5\ndisk_size = 9\ndisk \"data\" { size = 1 }", fromTemplate),
+			Kind:    proxmox.Hasty(60),
+			Devfile: withIDs(sim, token, 200, 225) + app("count = 10\ndisk_size = 9\ndisk \"data\" { size = 1 }", fromTemplate),
 		}))
 	}
 	sim.Inject(everyFault()...)
+	for _, op := range []pvesim.Op{pvesim.Clone, pvesim.Configure, pvesim.Resize, pvesim.Start, pvesim.Stop, pvesim.Destroy} {
+		sim.Inject(pvesim.Fault{Op: op, Text: fileLock, Times: 20}) // as many again as there are machines
+	}
 	machines := createAll(t, clients...)
 
-	if got := len(sim.VMs()); got != 12 {
-		t.Errorf("the cluster has %d VMs; want its own two and ten more", got)
+	if got := len(sim.VMs()); got != 22 {
+		t.Errorf("the cluster has %d VMs; want its own two and twenty more", got)
 	}
 	for _, m := range machines {
 		vm := vmOf(t, sim, m)
@@ -115,10 +118,10 @@ func TestTenMachinesFromTwoClientsUnderEveryFault(t *testing.T) {
 	}
 	var group sync.WaitGroup
 	for i, f := range clients {
-		if owned, err := f.Provider.List(t.Context()); len(owned) != 5 || err != nil {
-			t.Errorf("List = %v, %v; want five", owned, err)
+		if owned, err := f.Provider.List(t.Context()); len(owned) != 10 || err != nil {
+			t.Errorf("List = %v, %v; want ten", owned, err)
 		}
-		for _, m := range machines[5*i:][:5] {
+		for _, m := range machines[10*i:][:10] {
 			group.Go(func() {
 				if err := f.Provider.Destroy(t.Context(), m); err != nil {
 					t.Errorf("destroying %s: %v", m.Name, err)
@@ -154,7 +157,7 @@ func TestLoserOfAnIDLeavesTheWinnersVM(t *testing.T) {
 	t.Parallel()
 	sim := pvesim.New(t, pvesim.Options{})
 	client := func(token string) *providertest.Fixture {
-		return providertest.Open(t, providertest.Subject{Kind: proxmox.Hasty(200, 200, attempts), Devfile: sim.ProviderBlock(token) + app("", fromTemplate)})
+		return providertest.Open(t, providertest.Subject{Kind: kind, Devfile: withIDs(sim, token, 200, 200) + app("", fromTemplate)})
 	}
 	winner, loser := client(pvesim.Token), client(pvesim.OtherToken)
 	won := winner.Create(t, "app").Machine

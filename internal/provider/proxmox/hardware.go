@@ -51,7 +51,9 @@ func (s *session) configureHardware(ctx context.Context, m provider.Machine, wan
 		if o.description != m.Spec.Setting("description") { // otherwise notes written by hand stay
 			e["description"] = mark{m.Stamp, m.Name}.describe(v.id, o.description)
 		}
-		storage := cmp.Or(o.storage, v.config[v.config.rootDisk()].volume().storage())
+		if o.name != "" || m.Spec.Setting("name") != "" { // otherwise a name given by hand stays
+			e["name"] = cmp.Or(o.name, s.vmName(m.Project, m.Name))
+		}
 		for _, disk := range want.Disks {
 			if v.config.extraDisk(disk.Name) != "" {
 				continue
@@ -60,8 +62,12 @@ func (s *session) configureHardware(ctx context.Context, m provider.Machine, wan
 			if err != nil {
 				return err
 			}
+			st, err := s.diskStorage(ctx, v, o)
+			if err != nil {
+				return err
+			}
 			gib := strconv.FormatFloat(float64(disk.Size)/float64(devfile.GiB), 'f', -1, 64)
-			e[key] = fmt.Sprintf("%s:%s,serial=%s", storage, gib, disk.Name)
+			e[key] = st.newDisk(gib, o) + ",serial=" + disk.Name
 			if v.config["boot"].property("order") == "" { // or the new disk might be taken for the root
 				e["boot"] = "order=" + v.config.rootDisk()
 			}
@@ -80,6 +86,15 @@ func (s *session) configureHardware(ctx context.Context, m provider.Machine, wan
 		}
 		return err
 	})
+}
+
+// diskStorage is where a VM's new disks go.
+func (s *session) diskStorage(ctx context.Context, v *vm, o *options) (storage, error) {
+	all, err := s.storages(ctx, v.node)
+	if err != nil {
+		return storage{}, err
+	}
+	return pick(all, v.node, diskContent, cmp.Or(o.storage, v.config[v.config.rootDisk()].volume().storage()))
 }
 
 // extraDisk finds a disk by its serial number, from which the guest makes /dev/disk/by-id/virtio-NAME.
@@ -122,7 +137,7 @@ func sizing(c vmConfig, want state.Spec, o *options, inherited vmConfig) edit {
 }
 
 // devices sets a new clone's NICs, firmware and serial port, and takes out other seeds.
-func devices(m provider.Machine, c vmConfig, p *placement) edit {
+func devices(m provider.Machine, c vmConfig, p *placement, o *options) edit {
 	e := edit{}
 	for i, key := range c.numbered("net") {
 		if i > 0 || len(m.Spec.NICs) > 0 {
@@ -130,7 +145,9 @@ func devices(m provider.Machine, c vmConfig, p *placement) edit {
 		}
 	}
 	for i, nic := range m.Spec.NICs {
-		e["net"+strconv.Itoa(i)] = "virtio=" + strings.ToUpper(m.Stamp.MAC(nic.Network)) + ",bridge=" + nic.Bridge
+		key := "net" + strconv.Itoa(i)
+		properties := []string{"virtio=" + strings.ToUpper(m.Stamp.MAC(nic.Network)), "bridge=" + nic.Bridge}
+		e[key] = strings.Join(append(properties, linkProperties(c, key, nic, o)...), ",")
 	}
 	// Only DHCP needs the agent, and one that is enabled but not installed can stall a shutdown.
 	if c["agent"].main("enabled") != "1" && (len(m.Spec.NICs) == 0 || slices.ContainsFunc(m.Spec.NICs, usesDHCP)) {
@@ -144,7 +161,7 @@ func devices(m provider.Machine, c vmConfig, p *placement) edit {
 		e["bios"] = "seabios"
 	case "uefi":
 		if e["bios"] = "ovmf"; c["efidisk0"] == "" {
-			e["efidisk0"] = p.disks + ":1,efitype=4m,pre-enrolled-keys=0"
+			e["efidisk0"] = p.disks.newDisk("1", o) + ",efitype=4m,pre-enrolled-keys=0"
 		}
 	}
 	for _, key := range c.drives() { // cloud-init would read either of two disks labelled cidata
@@ -153,6 +170,26 @@ func devices(m provider.Machine, c vmConfig, p *placement) edit {
 		}
 	}
 	return e
+}
+
+// linkProperties keeps how the template is plugged into a bridge, since the cluster's network may depend on that.
+func linkProperties(c vmConfig, key string, nic state.NIC, o *options) (properties []string) {
+	var earlier value
+	for _, key := range append([]string{key}, c.numbered("net")...) {
+		if earlier == "" && c[key].property("bridge") == nic.Bridge {
+			earlier = c[key]
+		}
+	}
+	vlan, given := o.vlans[nic.Network]
+	for _, name := range []string{"firewall", "mtu", "queues", "rate", "tag", "trunks"} {
+		if text := earlier.property(name); text != "" && (name != "tag" || !given) {
+			properties = append(properties, name+"="+text)
+		}
+	}
+	if vlan != 0 {
+		properties = append(properties, "tag="+strconv.Itoa(vlan))
+	}
+	return properties
 }
 
 func usesDHCP(nic state.NIC) bool { return !nic.Address.IsValid() }

@@ -21,12 +21,11 @@ import (
 	"devbox/internal/provider/providertest"
 	"devbox/internal/provider/proxmox"
 	"devbox/internal/provider/proxmox/pvesim"
-	"devbox/internal/ui"
 )
 
 const attempts = 5
 
-var kind = proxmox.Hasty(10_000, 999_999, attempts)
+var kind = proxmox.Hasty(attempts)
 
 const networks = `
 network "lan" {
@@ -36,6 +35,10 @@ network "lan" {
   gateway    = "192.0.2.1"
   dns        = ["192.0.2.2"]
   dns_search = ["lab.test"]
+}
+network "dhcp" {
+  mode   = "bridge"
+  bridge = "vmbr0"
 }
 network "back" {
   mode   = "bridge"
@@ -59,6 +62,11 @@ func open(t *testing.T, sim *pvesim.Server, machines string) *providertest.Fixtu
 	return providertest.Open(t, providertest.Subject{Kind: kind, Devfile: sim.ProviderBlock(pvesim.Token) + machines, Image: image(t)})
 }
 
+// withIDs is the provider block with a range of ids.
+func withIDs(sim *pvesim.Server, token string, first, last int) string {
+	return strings.Replace(sim.ProviderBlock(token), "{", fmt.Sprintf("{\nrandom_vm_id_start = %d\nrandom_vm_id_end = %d", first, last), 1)
+}
+
 // image is a box. The simulator checks its digest, but does not look inside.
 func image(t *testing.T) *box.Image {
 	t.Helper()
@@ -77,19 +85,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// printed is an error as the user sees it.
-func printed(err error) string {
-	var out strings.Builder
-	ui.New(strings.NewReader(""), &out, &out).Report(err)
-	return out.String()
-}
-
 func wantError(t *testing.T, err error, phrases ...string) {
 	t.Helper()
 	if err == nil {
 		t.Fatalf("no error; want %q", phrases)
 	}
-	wantText(t, printed(err), phrases...)
+	wantText(t, providertest.Printed(err), phrases...)
 }
 
 func wantText(t *testing.T, text string, phrases ...string) {

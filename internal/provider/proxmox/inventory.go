@@ -61,6 +61,29 @@ func (st storage) links() bool {
 	return !slices.Contains([]string{"lvm", "iscsi", "iscsidirect"}, st.Type)
 }
 
+// The disk formats.
+const qcow2, raw = "qcow2", "raw"
+
+// format is that of a new disk, or "" for the storage's default. In a file that is raw, which rules out snapshots.
+func (st storage) format(o *options) string {
+	if o.fileFormat == "" && slices.Contains([]string{"dir", "nfs", "cifs", "glusterfs"}, st.Type) {
+		return qcow2
+	}
+	return o.fileFormat
+}
+
+func (st storage) onlyRaw() bool {
+	return slices.Contains([]string{"lvmthin", "rbd", "zfspool", "zfs", "iscsi", "iscsidirect", "btrfs"}, st.Type)
+}
+
+// newDisk is a drive's value that makes a volume of so many GiB.
+func (st storage) newDisk(gib string, o *options) string {
+	if format := st.format(o); format != "" {
+		return st.Name + ":" + gib + ",format=" + format
+	}
+	return st.Name + ":" + gib
+}
+
 // storages returns a node's active storages, the emptiest first.
 func (s *session) storages(ctx context.Context, node string) ([]storage, error) {
 	all, err := get[[]storage](ctx, s, nodePath(node)+"/storage", nil)

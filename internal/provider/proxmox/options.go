@@ -1,6 +1,8 @@
 package proxmox
 
 import (
+	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -8,21 +10,29 @@ import (
 
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
+	"devbox/internal/provider/guestnet"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
 // options is a machine's proxmox block. An empty text leaves the choice to devbox, or keeps the template's value.
 type options struct {
+	name, pool          string
 	template, node      string
 	fullClone           bool
 	storage, isoStorage string
+	fileFormat          string
 	description         string
 	onBoot              bool
 	cpuModel, vga       string
 	osType              string
 	balloon             string // MiB; "0" switches it off
+	// vlans holds the tag of each network that has a vlan_id, by the network's name.
+	vlans   map[string]int
+	timeout state.Setting
 }
+
+const dnsLabel = `[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?`
 
 // What Proxmox has room for.
 const (
@@ -35,11 +45,14 @@ const (
 func (c *config) Machine(m *devfile.Machine) provider.Options {
 	b := m.Block.Child("proxmox")
 	o := &options{
+		name:        word(b, "name", dnsLabel+`(\.`+dnsLabel+`)*`, "web-1"),
+		pool:        word(b, "pool_id", `[\w.-]+(/[\w.-]+){0,2}`, "labs"),
 		template:    word(b, "template", `[\w.-]+`, "debian-13"),
 		node:        word(b, "node", `[A-Za-z0-9][A-Za-z0-9-]*`, "pve1"),
 		fullClone:   b.Bool("full_clone", false),
 		storage:     word(b, "storage", `[A-Za-z][\w.-]*`, "local-lvm"),
 		isoStorage:  word(b, "iso_storage", `[A-Za-z][\w.-]*`, "local"),
+		fileFormat:  b.Choice("file_format", "", qcow2, raw, "vmdk"),
 		description: strings.TrimSpace(b.String("description", "")),
 		onBoot:      b.Bool("on_boot", false),
 		cpuModel:    word(b, "cpu_model", `\w[\w.+-]*`, "host"),
@@ -47,6 +60,8 @@ func (c *config) Machine(m *devfile.Machine) provider.Options {
 		osType: b.Choice("os_type", "", "l26", "l24", "other", "solaris",
 			"win11", "win10", "win8", "win7", "wvista", "w2k8", "w2k3", "wxp", "w2k"),
 		balloon: balloonOf(b, m.Memory),
+		vlans:   map[string]int{},
+		timeout: guestnet.DecodeTimeout(b, m),
 	}
 	if len(o.description) > maxDescription {
 		b.Faultf("description", "description is longer than %s", ui.Bytes(maxDescription))
@@ -63,7 +78,11 @@ func (c *config) Machine(m *devfile.Machine) provider.Options {
 			nic.Block.Faultf("", "network %q is %s, and devbox makes no networks on Proxmox", nic.Network.Name, nic.Network.Mode).
 				WithHint(`give the network mode = "bridge" and one of the cluster's bridges, such as bridge = "vmbr0".`)
 		}
+		if nic.Network.Block.Has("vlan_id") {
+			o.vlans[nic.Network.Name] = nic.Network.VLAN
+		}
 	}
+	c.machines = append(c.machines, declared{m, o})
 	return o
 }
 
@@ -92,7 +111,7 @@ func balloonOf(b *devfile.Block, memory int64) string {
 // NeedsBox is true when there is no template to clone.
 func (o *options) NeedsBox() bool { return o.template == "" }
 
-// Settings lists what is set.
+// Settings lists unset options too, so that `plan` sees one being removed.
 func (o *options) Settings() []state.Setting {
 	flag := func(on bool) string {
 		if on {
@@ -100,7 +119,16 @@ func (o *options) Settings() []state.Setting {
 		}
 		return ""
 	}
-	return slices.DeleteFunc([]state.Setting{
+	var vlans []string
+	for _, network := range slices.Sorted(maps.Keys(o.vlans)) {
+		vlans = append(vlans, fmt.Sprintf("%d on %s", o.vlans[network], network))
+	}
+	return []state.Setting{
+		o.timeout,
+		{Name: "name", Value: o.name, Reload: true},
+		{Name: "pool_id", Value: o.pool},
+		{Name: "vlan_id", Value: strings.Join(vlans, ", ")},
+		{Name: "file_format", Value: o.fileFormat},
 		{Name: "template", Value: o.template},
 		{Name: "node", Value: o.node},
 		{Name: "full_clone", Value: flag(o.fullClone)},
@@ -112,5 +140,5 @@ func (o *options) Settings() []state.Setting {
 		{Name: "balloon", Value: o.balloon, Reload: true},
 		{Name: "vga", Value: o.vga, Reload: true},
 		{Name: "os_type", Value: o.osType, Reload: true},
-	}, func(s state.Setting) bool { return s.Value == "" })
+	}
 }

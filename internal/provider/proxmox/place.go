@@ -20,8 +20,9 @@ const defaultBridge = "vmbr0"
 type placement struct {
 	template *vm // nil: the box must be imported first
 	node     string
-	// The storages for new disks, for the seed, and for a box on its way in.
-	disks, iso, staging string
+	disks    storage
+	// The storages for the seed, and for a box on its way in.
+	iso, staging string
 }
 
 // Check resolves the template, node, storages and bridges.
@@ -43,6 +44,9 @@ func (c *cluster) Check(ctx context.Context, m provider.Machine, b provider.Blue
 
 // resolve places a clone of the named template, or else a box that is yet to be imported.
 func (s *session) resolve(ctx context.Context, spec state.Spec, o *options) (*placement, error) {
+	if err := s.checkPool(ctx, o.pool); err != nil {
+		return nil, err
+	}
 	if o.NeedsBox() {
 		if !s.version.atLeast(8, 4) {
 			return nil, ui.Errorf("importing a box needs Proxmox VE 8.4 or later, and this is %s", s.version).
@@ -58,6 +62,22 @@ func (s *session) resolve(ctx context.Context, spec state.Spec, o *options) (*pl
 		return nil, err
 	}
 	return s.place(ctx, spec, o, template)
+}
+
+func (s *session) checkPool(ctx context.Context, name string) error {
+	if name == "" {
+		return nil
+	}
+	pools, err := get[[]struct{ PoolID string }](ctx, s, "/pools", nil)
+	var names []string
+	for _, pool := range pools {
+		names = append(names, pool.PoolID)
+	}
+	if err != nil || slices.Contains(names, name) {
+		return err
+	}
+	return ui.Errorf("there is no pool %q%s", name, ui.DidYouMean(name, names)).
+		WithHint("token %s has Pool.Audit on these pools: %s.", s.token.id, listed(names))
 }
 
 func (s *session) template(ctx context.Context, o *options) (*vm, error) {
@@ -187,8 +207,11 @@ func (s *session) chooseStorages(ctx context.Context, p *placement, o *options) 
 	if err != nil {
 		return err
 	}
-	p.disks, p.iso = disks.Name, iso.Name
+	p.disks, p.iso = disks, iso.Name
 	switch {
+	case disks.onlyRaw() && cmp.Or(o.fileFormat, raw) != raw:
+		return ui.Errorf("storage %s (%s) holds only raw disks, not %s", disks.Name, disks.Type, o.fileFormat).
+			WithHint("leave file_format out, or set storage to a directory or NFS storage.")
 	case p.template == nil && !o.fullClone && !disks.links():
 		return cannotLink(disks)
 	case p.template == nil:
@@ -202,16 +225,18 @@ func (s *session) chooseStorages(ctx context.Context, p *placement, o *options) 
 	return nil
 }
 
-// checkClone checks that the node can reach the template's disks, and link to them.
+// checkClone checks that the node can reach every volume of the template, and link to its disks.
 func checkClone(p *placement, o *options, all []storage) error {
-	for _, key := range p.template.config.disks() {
-		name := p.template.config[key].volume().storage()
+	c := p.template.config
+	for _, key := range c.volumes() {
+		name := c[key].volume().storage()
 		i := slices.IndexFunc(all, func(st storage) bool { return st.Name == name })
 		switch {
 		case p.node != p.template.node && (i < 0 || all[i].Shared == 0):
-			return ui.Errorf("node %s cannot clone template %d: its disk is on storage %s of node %s, which is not shared", p.node, p.template.id, name, p.template.node).
-				WithHint("set node = %q, or move the template to shared storage.", p.template.node)
-		case i >= 0 && !o.fullClone && !all[i].links():
+			return ui.Errorf("node %s cannot clone template %d: its %s is on storage %s of node %s, which is not shared",
+				p.node, p.template.id, key, name, p.template.node).
+				WithHint("set node = %q, or move %s to shared storage.", p.template.node, key)
+		case i >= 0 && !o.fullClone && !all[i].links() && !c[key].cdrom() && key != "tpmstate0": // those two are copied
 			return cannotLink(all[i])
 		}
 	}

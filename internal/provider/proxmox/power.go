@@ -1,8 +1,10 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"strconv"
 	"time"
 
 	"devbox/internal/provider"
@@ -30,9 +32,15 @@ func (v *vm) refuseSuspended(machine string) error {
 	return nil
 }
 
+type runStatus struct {
+	Status, QMPStatus string
+	HA                struct{ Managed number }
+}
+
 func (s *session) power(ctx context.Context, v *vm) (power, error) {
 	// A VM that has gone must be looked for again, which is for the caller's loop to do.
-	reply, err := call[struct{ Status, QMPStatus string }](ctx, s, http.MethodGet, v.path()+"/status/current", nil)
+	reply, err := call[runStatus](ctx, s, http.MethodGet, v.path()+"/status/current", nil)
+	v.managed = reply.HA.Managed != 0
 	switch {
 	case reply.Status != "running" && v.hibernated():
 		return hibernated, err
@@ -44,6 +52,23 @@ func (s *session) power(ctx context.Context, v *vm) (power, error) {
 	return on, err
 }
 
+// switchPower sends a command such as "start". Under HA its task only leaves an order, so the outcome is waited for.
+func (s *session) switchPower(ctx context.Context, v *vm, command string, p params, want power) error {
+	if err := s.act(ctx, v, http.MethodPost, "/status/"+command, p); err != nil || !v.managed {
+		return err
+	}
+	for start, poll := time.Now(), s.poller(); time.Since(start) < s.limits.manager; {
+		if now, err := s.power(ctx, v); now == want && err == nil || err != nil && classify(err) != uncertain {
+			return err
+		}
+		if err := poll.pause(ctx); err != nil {
+			return err
+		}
+	}
+	return ui.Errorf("the HA manager has not carried out the %s of %s after %s", command, v, s.limits.manager).
+		WithHint("look at the VM's state under Datacenter > HA.")
+}
+
 // changePower is change for a step that depends on the run state.
 func (s *session) changePower(ctx context.Context, m provider.Machine, what string, step func(*vm, power) error) error {
 	return s.change(ctx, m, what, func(v *vm) error {
@@ -53,6 +78,17 @@ func (s *session) changePower(ctx context.Context, m provider.Machine, what stri
 		}
 		return step(v, now)
 	})
+}
+
+// running returns the machine's VM, if that runs.
+func (s *session) running(ctx context.Context, m provider.Machine) (v *vm, err error) {
+	err = s.changePower(ctx, m, "asking Proxmox", func(found *vm, now power) error {
+		if v = found; now != on {
+			return ui.Errorf("%s is not running", v).WithHint("run `devbox up %s`.", m.Name)
+		}
+		return nil
+	})
+	return v, err
 }
 
 // Inspect asks the VM's own node, since the cluster's index lags.
@@ -91,7 +127,7 @@ func (s *session) powerOn(ctx context.Context, v *vm, now power) error {
 	case paused:
 		return s.act(ctx, v, http.MethodPost, "/status/resume", nil)
 	}
-	return s.act(ctx, v, http.MethodPost, "/status/start", nil)
+	return s.switchPower(ctx, v, "start", nil, on)
 }
 
 // Stop shuts the guest down, or pulls the plug.
@@ -110,7 +146,11 @@ func (c *cluster) Stop(ctx context.Context, m provider.Machine, force bool) erro
 			if err := s.powerOn(ctx, v, now); err != nil {
 				return err
 			}
-			return s.act(ctx, v, http.MethodPost, "/status/shutdown", params{"timeout": "20"})
+			timeout := 20 * time.Second
+			if v.managed { // the HA manager pulls the plug at the timeout
+				timeout = s.limits.manager
+			}
+			return s.switchPower(ctx, v, "shutdown", params{"timeout": strconv.Itoa(int(timeout.Seconds()))}, off)
 		})
 		if !says(err, "powerdown failed") || time.Since(start) > s.limits.task {
 			return err
@@ -130,10 +170,10 @@ func (s *session) powerOff(ctx context.Context, v *vm, now power) error {
 		return s.apply(ctx, v, edit{"vmstate": ""}) // this lifts the lock too
 	}
 	p := params{}
-	if s.version.atLeast(8, 2) {
+	if s.version.atLeast(8, 2) && !v.managed {
 		p["overrule-shutdown"] = "1"
 	}
-	return s.act(ctx, v, http.MethodPost, "/status/stop", p)
+	return s.switchPower(ctx, v, "stop", p, off)
 }
 
 // Suspend hibernates the machine, which frees its memory on the node.
@@ -155,6 +195,7 @@ func (c *cluster) Destroy(ctx context.Context, m provider.Machine) error {
 	s := c.session(m.Task)
 	// A clone bears no mark until it is complete, and an upload is not listed. Damaged notes read as an unfinished create.
 	if n, _ := provider.LoadNotes[notes](m); !n.Created {
+		m.HypervisorID = cmp.Or(m.HypervisorID, strconv.Itoa(n.ID))
 		err := s.do(ctx, "waiting for unfinished tasks", func() error {
 			return s.awaitTasks(ctx, func(task upid) bool { return task.kind() == "qmclone" || task.uploads() })
 		})

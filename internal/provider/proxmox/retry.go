@@ -17,6 +17,7 @@ type limits struct {
 	request             time.Duration
 	task                time.Duration // also an upload's
 	lock                time.Duration // for a backup or the like to release a VM
+	manager             time.Duration // for the HA manager to start or stop a VM
 	silence             time.Duration // for which polls of a task may fail
 	otherNICs           time.Duration // for DHCP on further NICs, once the first has an address
 	// New VMs get a random id from this range, so that two people rarely want the same one.
@@ -30,6 +31,7 @@ var defaultLimits = limits{
 	request:   time.Minute,
 	task:      2 * time.Hour,
 	lock:      10 * time.Minute,
+	manager:   5 * time.Minute,
 	silence:   5 * time.Minute,
 	otherNICs: 15 * time.Second,
 	firstID:   10_000, lastID: 999_999,

@@ -64,6 +64,7 @@ func (c *cluster) SaveSnapshot(ctx context.Context, m provider.Machine, saved st
 // RestoreSnapshot rolls back. Proxmox stops the VM, and starts it again if the snapshot holds its memory.
 func (c *cluster) RestoreSnapshot(ctx context.Context, m provider.Machine, saved state.Snapshot) error {
 	s := c.session(m.Task)
+	var discarded bool // the memory of a suspended machine
 	err := s.changePower(ctx, m, "restoring snapshot "+saved.Name, func(v *vm, now power) error {
 		found, err := s.snapshot(ctx, v, saved)
 		if found == nil {
@@ -71,6 +72,7 @@ func (c *cluster) RestoreSnapshot(ctx context.Context, m provider.Machine, saved
 				WithHint("it was deleted on the cluster; `devbox snapshot delete %s %s` forgets it.", saved.Name, m.Name))
 		}
 		if now == hibernated {
+			discarded = true
 			if err := s.powerOff(ctx, v, now); err != nil {
 				return err
 			}
@@ -79,6 +81,9 @@ func (c *cluster) RestoreSnapshot(ctx context.Context, m provider.Machine, saved
 	})
 	switch {
 	case says(err, "not most recent snapshot"):
+		if !discarded {
+			err = fmt.Errorf("%w, so %w", err, provider.ErrUntouched) // Proxmox looks before it stops the VM
+		}
 		return ui.Errorf("%w", err).WithHint("this storage restores only its newest snapshot: delete the later ones first.")
 	case err != nil || !saved.Running:
 		return err

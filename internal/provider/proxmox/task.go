@@ -36,14 +36,15 @@ func (s *session) await(ctx context.Context, task upid) error {
 		return nil
 	}
 	exit, err := s.exitStatus(ctx, task)
-	switch {
-	case err != nil || exit == "OK":
+	if err != nil {
 		return err
-	case strings.HasPrefix(exit, "WARNINGS: "):
-		s.task.Debugf("proxmox: task %s ended with %s", task.kind(), exit)
+	}
+	outcome := s.failed(inTask, exit)
+	s.task.Debugf("proxmox: task %s on %s ended: %s", task.kind(), task.node(), outcome.text)
+	if exit == "OK" || strings.HasPrefix(exit, "WARNINGS: ") {
 		return nil
 	}
-	return s.failed(inTask, exit)
+	return s.withHint(outcome)
 }
 
 // exitStatus waits for a task to end. A failed poll says nothing about the task, so polling goes on.

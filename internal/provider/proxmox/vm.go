@@ -18,6 +18,8 @@ type vm struct {
 	id     int
 	node   string
 	config vmConfig
+	// managed means that the HA manager starts and stops it. It is known once its power has been read.
+	managed bool
 }
 
 func (v *vm) path() string   { return nodePath(v.node) + "/qemu/" + strconv.Itoa(v.id) }
@@ -101,6 +103,12 @@ func (c vmConfig) numbered(prefixes ...string) (keys []string) {
 }
 
 func (c vmConfig) drives() []string { return c.numbered("scsi", "virtio", "sata", "ide") }
+
+// volumes returns the keys of all that lies on a storage: disks, ISOs, and the firmware's and the TPM's state.
+func (c vmConfig) volumes() []string {
+	keys := append(c.drives(), c.numbered("efidisk", "tpmstate")...)
+	return slices.DeleteFunc(keys, func(key string) bool { return !strings.Contains(string(c[key].volume()), ":") })
+}
 
 func (c vmConfig) disks() []string {
 	return slices.DeleteFunc(c.drives(), func(key string) bool { return c[key].cdrom() })

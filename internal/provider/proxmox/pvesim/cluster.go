@@ -2,6 +2,7 @@ package pvesim
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -18,19 +19,26 @@ import (
 
 func (s *Server) version(*request) (any, error) { return object{"version": s.options.Version}, nil }
 
-// permissions gives Token every privilege that matters. It reports OtherToken as lacking SDN.Use, though nothing enforces that.
-func (s *Server) permissions(r *request) (any, error) {
-	granted := object{}
-	for name := range strings.FieldsSeq(`VM.Allocate VM.Audit VM.Clone VM.PowerMgmt VM.Snapshot VM.GuestAgent.Audit VM.Monitor
+// AllPrivileges is every privilege that matters.
+func AllPrivileges() []string {
+	return strings.Fields(`VM.Allocate VM.Audit VM.Clone VM.Console VM.PowerMgmt VM.Snapshot VM.GuestAgent.Audit VM.Monitor
 		VM.Config.CDROM VM.Config.Cloudinit VM.Config.CPU VM.Config.Disk VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options
-		Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit Sys.Audit`) {
+		Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit Pool.Audit SDN.Use Sys.Audit`)
+}
+
+func (s *Server) permissions(r *request) (any, error) {
+	path, names := cmp.Or(r.params["path"], "/"), AllPrivileges()
+	if s.options.Privileges != nil {
+		names = s.options.Privileges(path)
+	}
+	granted := object{}
+	for _, name := range names {
 		granted[name] = 1
 	}
-	if strings.HasPrefix(Token, r.user) {
-		granted["SDN.Use"] = 1
-	}
-	return object{"/": granted}, nil
+	return object{path: granted}, nil
 }
+
+func (s *Server) listPools(*request) (any, error) { return []object{{"poolid": Pool}}, nil }
 
 func (s *Server) listNodes(*request) (any, error) {
 	var list []object

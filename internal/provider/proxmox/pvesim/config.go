@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,6 +22,7 @@ var (
 	sizePattern = regexp.MustCompile(`size=(\d+)([MG])`)
 	newDisk     = regexp.MustCompile(`^([\w.-]+):([\d.]+)(,.*)?$`)
 	importFrom  = regexp.MustCompile(`,import-from=([^,]+)`)
+	diskFormat  = regexp.MustCompile(`,format=(\w+)`)
 	formats     = map[string]*regexp.Regexp{
 		"name":     regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`),
 		"tags":     regexp.MustCompile(`^(?i)[a-z0-9_][a-z0-9_+.-]*(;[a-z0-9_][a-z0-9_+.-]*)*$`),
@@ -61,6 +63,8 @@ func volumeOf(drive string) string {
 	volume, _, _ := strings.Cut(drive, ",")
 	return volume
 }
+
+func isCD(drive string) bool { return strings.Contains(drive, "media=cdrom") }
 
 // mebibytes reads the size in a drive's value.
 func mebibytes(drive string) int {
@@ -118,6 +122,9 @@ func (s *Server) configure(r *request) (any, error) {
 		if digest := r.params["digest"]; digest != "" && digest != m.config.digest() {
 			return errors.New("checksum mismatch (file change by other user?)")
 		}
+		if tags := r.params["tags"]; tags != "" && s.options.RestrictTags {
+			return fmt.Errorf("Permission check failed (/, Sys.Modify for modifying tag '%s')", tags) //nolint:staticcheck // Proxmox's words.
+		}
 		balloon, _ := strconv.Atoi(cmp.Or(r.params["balloon"], m.config["balloon"]))
 		if memory, _ := strconv.Atoi(cmp.Or(r.params["memory"], m.config["memory"], "512")); balloon > memory && !slices.Contains(deleted, "balloon") {
 			return errors.New("balloon value too large (must be smaller than assigned memory)")
@@ -138,7 +145,7 @@ func (s *Server) configure(r *request) (any, error) {
 // set stores settings, and makes the disks and MACs that they ask for.
 func (s *Server) set(m *machine, params Config) error {
 	c := maps.Clone(params)
-	maps.DeleteFunc(c, func(key, _ string) bool { return key == "delete" || key == "digest" || key == "vmid" })
+	maps.DeleteFunc(c, func(key, _ string) bool { return key == "delete" || key == "digest" || key == "vmid" || key == "pool" })
 	for _, key := range c.numbered("net") {
 		if model, rest, _ := strings.Cut(c[key], ","); !macPattern.MatchString(c[key]) {
 			c[key] = model + "=" + randomMAC() + "," + rest
@@ -156,6 +163,14 @@ func (s *Server) set(m *machine, params Config) error {
 			return fmt.Errorf("storage '%s' does not support vm images", match[1])
 		}
 		gib, _ := strconv.ParseFloat(match[2], 64)
+		var format string
+		var data []byte
+		if asked := diskFormat.FindStringSubmatch(match[3]); asked != nil {
+			format, match[3] = asked[1], strings.Replace(match[3], asked[0], "", 1)
+			if format != "raw" && !s.storage(match[1]).hasFiles() {
+				return fmt.Errorf("unsupported format '%s'", format)
+			}
+		}
 		if source := importFrom.FindStringSubmatch(match[3]); source != nil {
 			if gib != 0 || !strings.Contains(source[1], ":import/") {
 				return errors.New("'import-from' requires special syntax, and a volume of type 'images' or 'import'")
@@ -163,27 +178,33 @@ func (s *Server) set(m *machine, params Config) error {
 			if err := s.need(m.node, source[1]); err != nil {
 				return err
 			}
+			format, data = cmp.Or(format, path.Ext(source[1])[1:]), s.files[s.fileKey(m.node, source[1])]
 			gib, match[3] = 1, strings.Replace(match[3], source[0], "", 1) // the image is not read, so every one counts as 1GiB
 		}
-		c[key] = s.allocate(m, match[1]+":", "disk") + match[3] + "," + sizeProperty(int(gib*1024))
+		volume := s.allocate(m, match[1]+":", "disk", format)
+		s.files[s.fileKey(m.node, volume)] = data
+		c[key] = volume + match[3] + "," + sizeProperty(int(gib*1024))
 	}
 	maps.Copy(m.config, c)
 	return nil
 }
 
 func (s *Server) need(node, volume string) error {
-	if _, ok := s.files[s.fileKey(node, volume)]; !ok {
+	if _, ok := s.files[s.fileKey(node, volume)]; !ok && volume != "none" {
 		return fmt.Errorf("volume '%s' does not exist", volume)
 	}
 	return nil
 }
 
 // allocate makes a volume for a VM. The prefix is the storage, and for a linked clone its base.
-func (s *Server) allocate(m *machine, prefix, kind string) string {
+func (s *Server) allocate(m *machine, prefix, kind, format string) string {
 	volume := fmt.Sprintf("%svm-%d-%s", prefix, m.id, kind)
 	if kind != "cloudinit" {
 		volume += "-" + strconv.Itoa(m.volumes)
 		m.volumes++
+		if s.storage(prefix).hasFiles() {
+			volume += "." + cmp.Or(format, "raw")
+		}
 	}
 	s.files[s.fileKey(m.node, volume)] = nil
 	return volume

@@ -9,6 +9,8 @@ type Op string
 const (
 	Version        Op = "version"
 	Permissions    Op = "permissions"
+	Pools          Op = "pools"
+	Terminal       Op = "vncproxy"
 	Nodes          Op = "nodes"
 	Resources      Op = "resources"
 	NextID         Op = "nextid"

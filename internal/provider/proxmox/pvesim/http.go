@@ -55,7 +55,8 @@ func (s *Server) routes() http.Handler {
 		handle               func(*request) (any, error)
 	}{
 		{Version, "GET", "/version", "", s.version},
-		{Permissions, "GET", "/access/permissions", "", s.permissions},
+		{Permissions, "GET", "/access/permissions", "path", s.permissions},
+		{Pools, "GET", "/pools", "", s.listPools},
 		{Nodes, "GET", "/nodes", "", s.listNodes},
 		{Resources, "GET", "/cluster/resources", "type", s.resources},
 		{NextID, "GET", "/cluster/nextid", "vmid", s.nextID},
@@ -66,9 +67,9 @@ func (s *Server) routes() http.Handler {
 		{DeleteFile, "DELETE", node + "/storage/{storage}/content/{volume}", "", s.deleteFile},
 		{Tasks, "GET", node + "/tasks", "source|limit", s.listTasks},
 		{TaskStatus, "GET", node + "/tasks/{upid}/status", "", s.taskStatus},
-		{Create, "POST", node + "/qemu", "vmid|" + configKeys, s.create},
-		{Clone, "POST", vm + "/clone", "newid|name|description|full|storage|target", s.clone},
-		{MakeTemplate, "POST", vm + "/template", "", s.makeTemplate},
+		{Create, "POST", node + "/qemu", "vmid|pool|" + configKeys, s.create},
+		{Clone, "POST", vm + "/clone", "newid|name|description|full|storage|format|pool|target", s.clone},
+		{MakeTemplate, "POST", vm + "/template", "disk", s.makeTemplate},
 		{ReadConfig, "GET", vm + "/config", "", s.readConfig},
 		{Configure, "POST", vm + "/config", "delete|digest|" + configKeys, s.configure},
 		{Resize, "PUT", vm + "/resize", "disk|size", s.resize},
@@ -83,6 +84,7 @@ func (s *Server) routes() http.Handler {
 		{Rollback, "POST", vm + "/snapshot/{name}/rollback", "", s.rollback},
 		{DeleteSnapshot, "DELETE", vm + "/snapshot/{name}", "", s.deleteSnapshot},
 		{Agent, "GET", vm + "/agent/network-get-interfaces", "", s.agent},
+		{Terminal, "POST", vm + "/termproxy", "serial", s.openTerminal},
 	} {
 		known := regexp.MustCompile("^(" + route.params + ")$")
 		mux.HandleFunc(route.method+" /api2/json"+route.path, func(w http.ResponseWriter, raw *http.Request) {
@@ -95,6 +97,7 @@ func (s *Server) routes() http.Handler {
 			s.reply(w, data, err)
 		})
 	}
+	mux.HandleFunc("GET /api2/json"+vm+"/vncwebsocket", s.serveTerminal)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.reply(w, nil, &refusal{status: http.StatusNotImplemented, text: fmt.Sprintf("Method '%s %s' not implemented", r.Method, r.URL.Path)})
 	})

@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -18,7 +19,21 @@ func (m *machine) status() string {
 func (m *machine) notRunning() error { return fmt.Errorf("VM %d is not running", m.id) }
 
 func (s *Server) status(r *request) (any, error) {
-	return object{"status": r.vm.status(), "qmpstatus": r.vm.status(), "lock": r.vm.config["lock"]}, nil
+	m := r.vm
+	if m.orderAge++; m.order != nil && m.orderAge > 3 {
+		order := m.order
+		m.order = nil
+		order()
+	}
+	return object{"status": m.status(), "qmpstatus": m.status(), "lock": m.config["lock"], "ha": object{"managed": flag(m.managed)}}, nil
+}
+
+// tellManager is a task that ends as soon as the HA manager has its order.
+func (s *Server) tellManager(r *request, order func()) (any, error) {
+	return s.spawn(r, func() error {
+		r.vm.order, r.vm.orderAge = order, 0
+		return nil
+	})
 }
 
 func (s *Server) powerOn(m *machine) (err error) {
@@ -37,6 +52,9 @@ func (s *Server) powerOff(m *machine, graceful bool) {
 }
 
 func (s *Server) start(r *request) (any, error) {
+	if r.vm.managed {
+		return s.tellManager(r, func() { _ = s.powerOn(r.vm) })
+	}
 	return s.exclusive(r, "suspended", func(m *machine) error {
 		switch {
 		case m.running:
@@ -60,6 +78,12 @@ func (s *Server) start(r *request) (any, error) {
 }
 
 func (s *Server) stop(r *request) (any, error) {
+	if r.vm.managed && r.params["overrule-shutdown"] != "" {
+		return nil, badParameter("overrule-shutdown", "Not applicable for HA resources.")
+	}
+	if r.vm.managed {
+		return s.tellManager(r, func() { s.powerOff(r.vm, false) })
+	}
 	return s.exclusive(r, "", func(m *machine) error {
 		s.powerOff(m, false)
 		return nil
@@ -67,6 +91,10 @@ func (s *Server) stop(r *request) (any, error) {
 }
 
 func (s *Server) shutdown(r *request) (any, error) {
+	if r.vm.managed { // the manager pulls the plug at the timeout, and this guest needs a minute
+		timeout, _ := strconv.Atoi(r.params["timeout"])
+		return s.tellManager(r, func() { s.powerOff(r.vm, timeout >= 60) })
+	}
 	return s.exclusive(r, "", func(m *machine) error {
 		if s.options.NoShutdown {
 			return errors.New("VM quit/powerdown failed - got timeout")
@@ -85,7 +113,7 @@ func (s *Server) suspend(r *request) (any, error) {
 			return m.notRunning()
 		}
 		s.powerOff(m, false)
-		m.config["lock"], m.config["vmstate"] = "suspended", s.allocate(m, "shared:", "state-suspend")
+		m.config["lock"], m.config["vmstate"] = "suspended", s.allocate(m, "shared:", "state-suspend", "")
 		return nil
 	})
 }
@@ -99,6 +127,12 @@ func (s *Server) agent(r *request) (any, error) {
 		return nil, errors.New("No QEMU guest agent configured") //nolint:staticcheck // Proxmox's words.
 	case !m.running:
 		return nil, m.notRunning()
+	case s.options.Agent != nil:
+		var result json.RawMessage
+		var err error
+		vm := s.view(m)
+		s.unlocked(func() { result, err = s.options.Agent(vm) })
+		return object{"result": result}, err
 	case asked == 1 || s.options.NoAgent:
 		return nil, errors.New("QEMU guest agent is not running")
 	case asked == 2:

@@ -8,6 +8,7 @@ package pvesim
 
 import (
 	"cmp"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -36,7 +37,10 @@ const (
 	TemplateID = 9000
 )
 
-// Options shape a cluster. The hooks run without the cluster's lock, and may run for several VMs at once.
+// Pool is the cluster's one resource pool.
+const Pool = "labs"
+
+// Options configure a cluster. The hooks run without the cluster's lock, and may run for several VMs at once.
 type Options struct {
 	// Version defaults to 9.0.3. Older ones lack what the real releases lack.
 	Version string
@@ -51,6 +55,12 @@ type Options struct {
 	NoAgent bool
 	// NoShutdown makes every guest ignore the power button.
 	NoShutdown bool
+	// RestrictTags lets nobody but an administrator set a tag.
+	RestrictTags bool
+	// Privileges lists what a token holds on a path. The default is all. Only /access/permissions goes by it.
+	Privileges func(path string) []string
+	// Agent, if set, answers for the guest agent in place of Address and NoAgent.
+	Agent func(VM) (json.RawMessage, error)
 }
 
 // DefaultAddress is an address from a range that is reserved for benchmarks, and so leads nowhere.
@@ -77,6 +87,8 @@ type Server struct {
 	faults   []*Fault
 	holds    map[Op]*hold
 	calls    map[Op]int
+
+	breakConversion bool
 }
 
 type node struct {
@@ -92,13 +104,16 @@ type storage struct {
 	free                int64 // GiB
 }
 
+// hasFiles reports whether its disks are files, which are raw unless another format is asked for.
+func (st *storage) hasFiles() bool { return st.kind == "dir" || st.kind == "nfs" }
+
 // fileKey locates a volume. Its node is empty on shared storage.
 type fileKey struct{ node, volume string }
 
 // New starts a cluster that lasts until the test ends.
 //
 // Node pve2 has more free memory than pve1, but lacks bridge vmbr1. Storages local (ISOs and
-// imports), local-lvm (thin) and thick (no linked clones) are each node's own; shared is not.
+// imports), local-lvm (thin) and thick (no linked clones) are each node's own; shared (Ceph) and nfs are not.
 func New(t testing.TB, options Options) *Server {
 	t.Helper()
 	options.Version = cmp.Or(options.Version, "9.0.3")
@@ -113,6 +128,7 @@ func New(t testing.TB, options Options) *Server {
 			{name: "local-lvm", kind: "lvmthin", content: "images,rootdir", free: 500},
 			{name: "thick", kind: "lvm", content: "images", free: 900},
 			{name: "shared", kind: "rbd", content: "images", shared: true, free: 200},
+			{name: "nfs", kind: "nfs", content: "images", shared: true, free: 100},
 		},
 		vms: map[int]*machine{}, files: map[fileKey][]byte{}, holds: map[Op]*hold{}, calls: map[Op]int{},
 	}
@@ -162,7 +178,10 @@ type VM struct {
 	// MACs are the NICs' addresses, in order and in lower case.
 	MACs []string
 	// Seed is the uploaded ISO that is attached, if one is.
-	Seed      []byte
+	Seed []byte
+	// Images holds, by drive, the uploaded file that a disk began as or that an ISO is.
+	Images    map[string][]byte
+	Pool      string
 	Snapshots []string
 }
 
@@ -173,7 +192,7 @@ func (s *Server) Add(vm VM) {
 	m := &machine{id: vm.ID, node: vm.Node, config: maps.Clone(vm.Config), running: vm.Running, indexed: indexLag}
 	s.vms[vm.ID] = m
 	for _, key := range m.config.drives() {
-		if volume := volumeOf(m.config[key]); !strings.Contains(volume, ":iso/") {
+		if volume := volumeOf(m.config[key]); strings.Contains(volume, ":") {
 			s.files[s.fileKey(m.node, volume)] = nil
 		}
 	}
@@ -198,6 +217,20 @@ func (s *Server) Hide(id int, hidden bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.vms[id].hidden = hidden
+}
+
+// Manage puts a VM under high availability.
+func (s *Server) Manage(id int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.vms[id].managed = true
+}
+
+// BreakConversion makes the next conversion to a template end after it has set the flag, and before it converts a disk.
+func (s *Server) BreakConversion() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.breakConversion = true
 }
 
 // SetOnline takes a node down or brings it back.
@@ -237,13 +270,15 @@ func (s *Server) Calls(op Op) int {
 }
 
 func (s *Server) view(m *machine) VM {
-	vm := VM{ID: m.id, Node: m.node, Config: maps.Clone(m.config), Running: m.running}
+	vm := VM{ID: m.id, Node: m.node, Config: maps.Clone(m.config), Running: m.running, Pool: m.pool, Images: map[string][]byte{}}
 	for _, key := range m.config.numbered("net") {
 		vm.MACs = append(vm.MACs, strings.ToLower(macPattern.FindString(m.config[key])))
 	}
 	for _, key := range m.config.drives() {
-		if volume := volumeOf(m.config[key]); strings.Contains(volume, ":iso/") {
-			vm.Seed = s.files[s.fileKey(m.node, volume)]
+		volume := volumeOf(m.config[key])
+		vm.Images[key] = s.files[s.fileKey(m.node, volume)]
+		if strings.Contains(volume, ":iso/devbox-") {
+			vm.Seed = vm.Images[key]
 		}
 	}
 	for _, saved := range m.snapshots {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,11 +18,16 @@ type machine struct {
 	running   bool
 	snapshots []snapshot
 	base      *machine // of a linked clone
+	pool      string
 	hidden    bool
-	busy      bool // a task holds its lock file
-	volumes   int  // how many it has ever had
-	indexed   int  // listings since it was made
-	asked     int  // agent requests since it started
+	managed   bool // by the HA manager
+	// order is what the HA manager was told. It carries that out once the status has been read a few times.
+	order    func()
+	orderAge int
+	busy     bool // a task holds its lock file
+	volumes  int  // how many it has ever had
+	indexed  int  // listings since it was made
+	asked    int  // agent requests since it started
 }
 
 // birth is a task that makes a VM. The id is checked before the task and again in
@@ -36,6 +42,8 @@ func (s *Server) birth(r *request, idParam, node, lock string, fill func(*machin
 		return nil, badParameter(idParam, "invalid format - value does not look like a valid VM ID")
 	case s.taken(id):
 		return nil, exists
+	case r.params["pool"] != "" && r.params["pool"] != Pool:
+		return nil, fmt.Errorf("pool '%s' does not exist", r.params["pool"])
 	}
 	return s.spawn(r, func() error {
 		if rival := s.vms[id]; rival != nil && rival.busy {
@@ -46,7 +54,7 @@ func (s *Server) birth(r *request, idParam, node, lock string, fill func(*machin
 		m := &machine{id: id, node: r.node, config: Config{"lock": lock}, busy: true}
 		s.vms[id] = m
 		s.work(r.op)
-		m.node, m.config, m.busy = node, Config{}, false
+		m.node, m.config, m.busy, m.pool = node, Config{}, false, r.params["pool"]
 		err := fill(m)
 		if err != nil {
 			s.erase(m)
@@ -62,8 +70,10 @@ func (s *Server) create(r *request) (any, error) {
 func (s *Server) clone(r *request) (any, error) {
 	source, target := r.vm, cmp.Or(r.params["target"], r.node)
 	full := r.params["full"] == "1" || r.params["full"] == "" && source.config["template"] != "1"
-	if !full && r.params["storage"] != "" {
-		return nil, errors.New("parameter 'storage' not allowed for linked clones")
+	for _, name := range []string{"storage", "format"} {
+		if !full && r.params[name] != "" {
+			return nil, fmt.Errorf("parameter '%s' not allowed for linked clones", name)
+		}
 	}
 	if n := s.node(target); n == nil || n.offline {
 		return nil, fmt.Errorf("no such node '%s'", target)
@@ -72,11 +82,12 @@ func (s *Server) clone(r *request) (any, error) {
 		volume := volumeOf(source.config[key])
 		from, to := s.storage(volume), s.storage(cmp.Or(r.params["storage"], volume))
 		switch {
+		case from == nil: // an empty CD drive
 		case to == nil:
 			return nil, fmt.Errorf("storage '%s' does not exist", r.params["storage"])
 		case target != r.node && (!from.shared || !to.shared):
 			return nil, fmt.Errorf("can't clone VM to node '%s' (VM uses local storage)", target)
-		case !full && (from.kind == "lvm" || source.config["template"] != "1"):
+		case !full && !isCD(source.config[key]) && !strings.Contains(volume, ":base-"):
 			return nil, fmt.Errorf("Linked clone feature is not supported for '%s' (%s)", volume, key) //nolint:staticcheck // Proxmox's words.
 		}
 	}
@@ -92,15 +103,19 @@ func (s *Server) clone(r *request) (any, error) {
 		}
 		for _, key := range m.config.drives() {
 			volume := volumeOf(m.config[key])
-			prefix, copied := cmp.Or(r.params["storage"], s.storage(volume).name)+":", volume
+			from, _, _ := strings.Cut(volume, ":")
+			prefix, copied := cmp.Or(r.params["storage"], from)+":", volume
 			switch {
 			case strings.HasSuffix(volume, "-cloudinit"):
-				copied = s.allocate(m, prefix, "cloudinit")
-			case strings.Contains(m.config[key], "media=cdrom"):
+				copied = s.allocate(m, prefix, "cloudinit", "")
+			case isCD(m.config[key]):
 			case full:
-				copied = s.allocate(m, prefix, "disk")
+				copied = s.allocate(m, prefix, "disk", cmp.Or(r.params["format"], strings.TrimPrefix(path.Ext(volume), ".")))
 			default:
-				copied, m.base = s.allocate(m, volume+"/", "disk"), source
+				copied, m.base = s.allocate(m, volume+"/", "disk", "qcow2"), source
+			}
+			if data := s.files[s.fileKey(source.node, volume)]; data != nil {
+				s.files[s.fileKey(m.node, copied)] = data
 			}
 			m.config[key] = copied + strings.TrimPrefix(m.config[key], volume)
 		}
@@ -110,10 +125,27 @@ func (s *Server) clone(r *request) (any, error) {
 
 func (s *Server) makeTemplate(r *request) (any, error) {
 	return s.exclusive(r, "", func(m *machine) error {
-		if m.config["template"] == "1" {
+		if m.config["template"] == "1" && r.params["disk"] == "" {
 			return errors.New("you can't convert a template to a template")
 		}
 		m.config["template"] = "1"
+		if s.breakConversion {
+			s.breakConversion = false
+			return errors.New("received interrupt")
+		}
+		for _, key := range m.config.drives() {
+			volume := volumeOf(m.config[key])
+			if isCD(m.config[key]) || s.storage(volume).kind == "lvm" || key != cmp.Or(r.params["disk"], key) {
+				continue
+			}
+			if err := s.need(m.node, volume); err != nil {
+				return err
+			}
+			base, data := strings.Replace(volume, ":vm-", ":base-", 1), s.files[s.fileKey(m.node, volume)]
+			delete(s.files, s.fileKey(m.node, volume))
+			s.files[s.fileKey(m.node, base)] = data
+			m.config[key] = base + strings.TrimPrefix(m.config[key], volume)
+		}
 		return nil
 	})
 }
@@ -141,7 +173,7 @@ func (s *Server) erase(m *machine) {
 	delete(s.vms, m.id)
 	maps.DeleteFunc(s.files, func(key fileKey, _ []byte) bool {
 		name := key.volume[strings.LastIndexAny(key.volume, ":/")+1:]
-		return strings.HasPrefix(name, fmt.Sprintf("vm-%d-", m.id))
+		return strings.HasPrefix(name, fmt.Sprintf("vm-%d-", m.id)) || strings.HasPrefix(name, fmt.Sprintf("base-%d-", m.id))
 	})
 }
 
@@ -178,6 +210,11 @@ func (s *Server) saveSnapshot(r *request) (any, error) {
 	return s.exclusive(r, "", func(m *machine) error {
 		if _, err := m.snapshot(name); err == nil {
 			return fmt.Errorf("snapshot name '%s' already used", name)
+		}
+		for _, key := range m.config.drives() {
+			if strings.HasSuffix(volumeOf(m.config[key]), ".raw") {
+				return errors.New("snapshot feature is not available")
+			}
 		}
 		m.snapshots = append(m.snapshots, snapshot{name, maps.Clone(m.config), m.running && r.params["vmstate"] == "1"})
 		return nil

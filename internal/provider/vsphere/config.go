@@ -6,11 +6,10 @@
 package vsphere
 
 import (
-	"cmp"
-	"context"
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
@@ -28,6 +27,10 @@ type config struct {
 	datacenter     string
 	caFile         string
 	insecure       bool
+	// routeGrace is how long a guest with an address may take to get a default route. Some networks have none.
+	routeGrace time.Duration
+	// machines is what the Devfile declares, for Diagnose.
+	machines []declared
 }
 
 func configure(b *devfile.Block) provider.Config {
@@ -38,6 +41,7 @@ func configure(b *devfile.Block) provider.Config {
 		datacenter: b.String("datacenter", ""),
 		caFile:     b.File("ca_file"),
 		insecure:   b.Bool("insecure", false),
+		routeGrace: 30 * time.Second,
 	}
 	if c.insecure && c.caFile != "" {
 		b.Faultf("insecure", "insecure = true would ignore ca_file").WithHint("remove one of them.")
@@ -75,33 +79,4 @@ func parseURL(text string) (*url.URL, error) {
 	}
 	// A URL copied from the web client has a path of its own, but the API is always at /sdk.
 	return &url.URL{Scheme: u.Scheme, Host: strings.ToLower(u.Host), Path: "/sdk"}, nil
-}
-
-// Diagnose logs in and looks for the datacenter.
-func (c *config) Diagnose(ctx context.Context, env provider.Env) []provider.Finding {
-	const connection, datacenter = "vSphere connection", "vSphere datacenter"
-	v, err := c.connect(ctx, env, c.url)
-	if err != nil {
-		return []provider.Finding{failure(connection, err)}
-	}
-	defer func() { _ = v.Close() }()
-	findings := []provider.Finding{{Check: connection, Severity: provider.OK, Detail: v.client.ServiceContent.About.FullName + " at " + v.client.URL().Host}}
-	if c.insecure {
-		findings = append(findings, provider.Finding{
-			Check: "vSphere certificate", Severity: provider.Warning, Detail: "it is not verified",
-			Fix: "replace insecure = true with ca_file.",
-		})
-	}
-	found, err := func() (found entity, err error) {
-		defer explain(&err)
-		return v.datacenter(ctx)
-	}()
-	if err != nil {
-		return append(findings, failure(datacenter, err))
-	}
-	return append(findings, provider.Finding{Check: datacenter, Severity: provider.OK, Detail: found.name})
-}
-
-func failure(check string, err error) provider.Finding {
-	return provider.Finding{Check: check, Severity: provider.Failure, Detail: err.Error(), Fix: cmp.Or(ui.HintOf(err), `check the provider "vsphere" block.`)}
 }

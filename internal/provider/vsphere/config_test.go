@@ -30,6 +30,10 @@ func TestDevfileFaults(t *testing.T) {
 		{"", `customize = "linus"`, `did you mean "linux"`},
 		{"", `datastor = "x"`, `did you mean "datastore"`},
 		{"", lines(`full_clone = false`, `disk_type = "thick"`), "linked clone"},
+		{"", `name = "a/b"`, "cannot be the name of a VM"},
+		{"count = 2", `name = "web"`, "more than one machine"},
+		{"", lines(`datastore = "a"`, `datastore_cluster = "b"`), "both set"},
+		{"", `wait_for_guest_net_timeout = 0`, "SSH needs one"},
 		{`memory = "1025MiB"`, "", `"1028MiB"`},
 		{`arch = "arm64"`, "", "amd64"},
 		{`nic "private" {}`, "", "makes no networks"},
@@ -80,7 +84,7 @@ func TestEndpoint(t *testing.T) {
 		must(t, err)
 		got, err := f.Config.Endpoint()
 		if err != nil {
-			got = shown(err)
+			got = providertest.Printed(err)
 		}
 		if !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
 			t.Errorf("Endpoint of %q = %s; want %q", text, got, want)
@@ -134,6 +138,9 @@ func TestSecretsStayOut(t *testing.T) {
 	var seen strings.Builder
 	f.UI = ui.New(strings.NewReader(""), &seen, &seen)
 	f.UI.EnableDebug()
+	f.Env.Task = f.UI.Task("vsphere")
+	f.Provider = f.Connect(t, f.Env)
+	secrets = append(secrets, *f.Provider.(*vcenter).session.key.Load())
 	c := f.Prepare(t, "app")
 	s.Intercept("CustomizeVM_Task", vspheretest.Refuse("bad spec: Adm1n-word AAAAA-BBBBB "+vspheretest.Password, &types.InvalidArgument{}))
 	err := f.TryCreate(t.Context(), c)
@@ -147,7 +154,7 @@ func TestSecretsStayOut(t *testing.T) {
 		seen.Write(text)
 		return err
 	}))
-	wantText(t, seen.String(), `"endpoint"`, "debug")
+	wantText(t, seen.String(), `"endpoint"`, "Login SessionManager: ok", "CloneVM_Task vm-", "read Task info: ok", "bad spec: *** *** ***, ")
 	for _, secret := range secrets {
 		if strings.Contains(seen.String(), secret) {
 			t.Errorf("%q is in the output or a record", secret)

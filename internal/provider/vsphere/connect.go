@@ -76,7 +76,7 @@ func (c *config) connect(ctx context.Context, env provider.Env, endpoint string)
 	if !client.IsVC() {
 		return nil, ui.Errorf("%s is an ESXi host, which cannot clone", u.Host).WithHint("set url to the vCenter that manages it.")
 	}
-	s := &session{wire: wire, credentials: types.Login{This: *client.ServiceContent.SessionManager, UserName: c.user, Password: c.password, Locale: "en_US"}}
+	s := &session{wire: wire, log: env.Task, credentials: types.Login{This: *client.ServiceContent.SessionManager, UserName: c.user, Password: c.password, Locale: "en_US"}}
 	s.conceal(c.password)
 	if err := s.login(ctx, 0); fault.Is(err, &types.InvalidLogin{}) {
 		return nil, ui.Errorf("vCenter %s refused the user or password", u.Host).
@@ -85,6 +85,7 @@ func (c *config) connect(ctx context.Context, env provider.Env, endpoint string)
 		return nil, unreachable(u.Host, err)
 	}
 	client.RoundTripper = s
+	env.Task.Debugf("vsphere: %s", ui.Printable(client.ServiceContent.About.FullName))
 	return &vcenter{config: c, env: env, client: client, session: s, collector: property.DefaultCollector(client)}, nil
 }
 

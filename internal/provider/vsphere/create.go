@@ -1,9 +1,9 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/vmware/govmomi/object"
@@ -12,6 +12,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"devbox/internal/provider"
+	"devbox/internal/provider/guestnet"
 	"devbox/internal/state"
 )
 
@@ -25,7 +26,8 @@ type notes struct {
 	// Task is that clone, once vCenter has answered.
 	Task string `json:"task,omitempty"`
 	// Customizing is true until the guest has reported success.
-	Customizing bool `json:"customizing,omitempty"`
+	Customizing bool             `json:"customizing,omitempty"`
+	Subnets     guestnet.Subnets `json:"subnets,omitempty"`
 }
 
 // Create clones the machine powered off and configures it in further steps, since its MACs are not known before.
@@ -33,7 +35,7 @@ func (v *vcenter) Create(ctx context.Context, m provider.Machine, b provider.Blu
 	defer explain(&err)
 	o := b.Options.(*options)
 	v.session.conceal(o.windows.adminPassword, o.windows.productKey)
-	p, err := v.place(ctx, m, o)
+	p, err := v.place(ctx, m.Task, m.Spec, o)
 	if err == nil && p.source == nil {
 		p.source, err = v.boxSource(ctx, m, b, p)
 	}
@@ -56,13 +58,18 @@ func (v *vcenter) boxSource(ctx context.Context, m provider.Machine, b provider.
 }
 
 func (v *vcenter) prepareClone(ctx context.Context, m provider.Machine, vm *machineVM, b provider.Blueprint, p *placement) error {
+	o := b.Options.(*options)
 	if err := v.attachNetworks(ctx, m, vm, p.networks); err != nil {
 		return err
 	}
-	if err := v.resize(ctx, m, vm, m.Spec, b.Options.(*options)); err != nil {
+	if err := v.resize(ctx, m, vm, m.Spec, o); err != nil {
 		return err
 	}
 	if err := v.customize(ctx, m, vm, b); err != nil {
+		return err
+	}
+	customizing := o.customize == byLinuxPrep || o.customize == bySysprep
+	if err := provider.SaveNotes(m, notes{Customizing: customizing, Subnets: guestnet.SubnetsOf(b.Config)}); err != nil {
 		return err
 	}
 	return v.powerOn(ctx, m, vm)
@@ -70,13 +77,17 @@ func (v *vcenter) prepareClone(ctx context.Context, m provider.Machine, vm *mach
 
 func (v *vcenter) clone(ctx context.Context, m provider.Machine, p *placement, o *options) (*machineVM, error) {
 	began := time.Now()
+	name := cmp.Or(o.name, vmName(m))
+	if err := v.followStorageDRS(ctx, m.Task, p, name, cloneSpec(m, p, o)); err != nil {
+		return nil, err
+	}
 	progress := notes{Source: p.source.ref.Value}
 	if err := provider.SaveNotes(m, progress); err != nil {
 		return nil, err
 	}
 	spec := cloneSpec(m, p, o)
 	err := v.run(ctx, m.Task, "cloning "+p.source.name, func(ctx context.Context) (*object.Task, error) {
-		task, err := object.NewVirtualMachine(v.client, p.source.ref).Clone(ctx, object.NewFolder(v.client, p.folder), vmName(m), spec)
+		task, err := object.NewVirtualMachine(v.client, p.source.ref).Clone(ctx, object.NewFolder(v.client, p.folder), name, spec)
 		switch {
 		case err == nil:
 			progress.Task = task.Reference().Value
@@ -120,13 +131,9 @@ func cloneSpec(m provider.Machine, p *placement, o *options) types.VirtualMachin
 	case !o.fullClone:
 		spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsMoveAllDiskBackingsAndAllowSharing)
 	case o.diskType != "":
-		datastore := p.source.datastore()
-		if p.datastore != nil {
-			datastore = *p.datastore
-		}
 		for _, disk := range disksOf(p.source.vm.Config.Hardware.Device) {
 			spec.Location.Disk = append(spec.Location.Disk, types.VirtualMachineRelocateSpecDiskLocator{
-				DiskId: disk.Key, Datastore: datastore, DiskBackingInfo: diskBacking(o.diskType),
+				DiskId: disk.Key, Datastore: p.diskDatastore(), DiskBackingInfo: diskBacking(o.diskType),
 			})
 		}
 	}
@@ -148,17 +155,7 @@ func (v *vcenter) unfinishedClones(ctx context.Context, m provider.Machine) ([]r
 		}
 		tasks = from.RecentTask
 	}
-	var running []reference
-	for _, ref := range tasks {
-		switch task, err := read[mo.Task](ctx, v, ref, "info"); {
-		case gone(err): // vCenter forgets a task some minutes after its end
-		case err != nil:
-			return nil, err
-		case !ended(task.Info) && strings.HasPrefix(task.Info.DescriptionId, "VirtualMachine.clone"):
-			running = append(running, ref)
-		}
-	}
-	return running, nil
+	return v.unfinished(ctx, tasks, "VirtualMachine.clone")
 }
 
 // awaitClone waits until no task can make the machine's VM any more, and cancels one that is surely ours.

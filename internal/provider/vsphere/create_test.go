@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/vmware/govmomi/object"
@@ -297,16 +299,44 @@ func TestInstanceUUIDNeverChanges(t *testing.T) {
 	}
 }
 
-func TestTwoPeopleAtOnce(t *testing.T) {
+func TestTwentyMachinesFromTwoPeopleUnderFaults(t *testing.T) {
 	s := start(t)
-	var group errgroup.Group
+	before := s.Files()
+	busy := vspheretest.Refuse("Another task is in progress.", &types.TaskInProgress{})
+	raced := vspheretest.Refuse("The object was changed meanwhile.", &types.ConcurrentAccess{})
+	for _, method := range []string{"CloneVM_Task", "ReconfigVM_Task", "PowerOnVM_Task", "PowerOffVM_Task", "Destroy_Task"} {
+		s.Intercept(method, slices.Repeat([]vspheretest.Interceptor{busy, raced}, 5)...)
+	}
+	s.Intercept("CloneVM_Task", vspheretest.LoseAnswer)
+	s.Intercept("ReconfigVM_Task", vspheretest.LoseAnswer)
+	var creating, destroying errgroup.Group
+	var failures atomic.Int32
+	var destroy []func() error
 	for range 2 {
-		f := open(t, s, app("count = 3", fromTemplate))
+		f := open(t, s, app(lines("count = 10", `disk "data" { size = 1 }`), fromTemplate))
 		for _, m := range f.File.Machines {
 			c := f.Prepare(t, m.Name)
-			group.Go(func() error { return f.TryCreate(t.Context(), c) })
+			remove := func() error { return f.Provider.Destroy(t.Context(), c.Machine) }
+			destroy = append(destroy, remove)
+			creating.Go(func() error {
+				if f.TryCreate(t.Context(), c) == nil {
+					return nil
+				}
+				failures.Add(1)
+				return remove() // as the workflow does
+			})
 		}
 	}
-	must(t, group.Wait())
-	wantVMs(t, s, appVM, 6)
+	if must(t, creating.Wait()); failures.Load() != 2 {
+		t.Errorf("%d machines failed; want the two whose answers were lost", failures.Load())
+	}
+	wantVMs(t, s, appVM, 18)
+	for _, remove := range destroy {
+		destroying.Go(remove)
+	}
+	must(t, destroying.Wait())
+	wantVMs(t, s, appVM, 0)
+	if after := s.Files(); !slices.Equal(after, before) {
+		t.Errorf("the datastore has %q; want %q", after, before)
+	}
 }

@@ -41,9 +41,6 @@ func (v *vcenter) customize(ctx context.Context, m provider.Machine, vm *machine
 		}
 		return v.reconfigure(ctx, m, vm, "writing the cloud-init seed", spec)
 	}
-	if err := provider.SaveNotes(m, notes{Customizing: true}); err != nil {
-		return err
-	}
 	spec := customization(m.Spec.Hostname, nics, o)
 	return v.run(ctx, m.Task, "preparing the guest's customization", func(ctx context.Context) (*object.Task, error) {
 		return vm.Customize(ctx, spec)

@@ -6,45 +6,51 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/vmware/govmomi/vim25/methods"
-	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"devbox/internal/cloudinit"
 	"devbox/internal/provider"
+	"devbox/internal/provider/guestnet"
 	"devbox/internal/ui"
 )
-
-const sshPort = 22
 
 // Dial also waits for customization, which is part of the first boot. So an
 // interrupted wait is taken up again, and a guest that failed stays to be examined.
 func (v *vcenter) Dial(ctx context.Context, m provider.Machine) (_ provider.Access, err error) {
 	defer explain(&err)
+	m.BootTimeout = guestnet.Timeout(m)
 	deadline := time.Now().Add(m.BootTimeout)
 	vm, err := v.existing(ctx, m)
-	if err == nil {
-		err = v.awaitCustomization(ctx, m, vm, deadline)
-	}
 	if err != nil {
 		return provider.Access{}, err
 	}
-	return v.awaitAddresses(ctx, m, vm, deadline)
+	n, err := provider.LoadNotes[notes](m)
+	if err != nil {
+		return provider.Access{}, err
+	}
+	if n.Customizing && m.BootTimeout > 0 && !m.WasReady {
+		if err := v.awaitCustomization(ctx, m, vm, deadline); err != nil {
+			return provider.Access{}, err
+		}
+		n.Customizing = false
+		if err := provider.SaveNotes(m, n); err != nil {
+			return provider.Access{}, err
+		}
+	}
+	w := &addressWait{m: m, subnets: n.Subnets, grace: min(v.config.routeGrace, m.BootTimeout)}
+	return v.awaitAddresses(ctx, w, vm, deadline)
 }
 
 // awaitCustomization goes by events, since the task only stages the work. A
 // VM is customized once in its life, so none of its events is stale.
 func (v *vcenter) awaitCustomization(ctx context.Context, m provider.Machine, vm *machineVM, deadline time.Time) error {
-	progress, err := provider.LoadNotes[notes](m)
-	if err != nil || !progress.Customizing {
-		return err
-	}
 	began := time.Now()
-	defer m.Task.Wait("waiting for the guest's customization").End()
+	wait := m.Task.Wait("waiting for the guest's customization to start")
+	defer wait.End()
 	query := types.QueryEvents{This: *v.client.ServiceContent.EventManager, Filter: types.EventFilterSpec{
 		Entity: &types.EventFilterSpecByEntity{Entity: vm.Reference(), Recursion: types.EventFilterSpecRecursionOptionSelf},
 		EventTypeId: []string{
@@ -53,7 +59,7 @@ func (v *vcenter) awaitCustomization(ctx context.Context, m provider.Machine, vm
 		},
 	}}
 	stage := "start"
-	err = poll(ctx, time.Until(deadline), func(ctx context.Context) (succeeded bool, err error) {
+	err := poll(ctx, time.Until(deadline), func(ctx context.Context) (succeeded bool, err error) {
 		answer, err := methods.QueryEvents(ctx, v.client, &query)
 		if err != nil {
 			return false, err
@@ -66,6 +72,7 @@ func (v *vcenter) awaitCustomization(ctx context.Context, m provider.Machine, vm
 				succeeded = true
 			case *types.CustomizationStartedEvent:
 				stage = "finish"
+				wait.Set("waiting for the guest's customization to finish")
 			}
 		}
 		return succeeded, nil
@@ -74,11 +81,10 @@ func (v *vcenter) awaitCustomization(ctx context.Context, m provider.Machine, vm
 		return ui.Errorf("the guest's customization did not %s within %s", stage, m.BootTimeout).
 			WithHint("look at the VM's console. The template needs VMware Tools, and on Linux Perl; a slow guest needs a longer boot_timeout.")
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		m.Task.Took("customized", began)
 	}
-	m.Task.Took("customized", began)
-	return provider.SaveNotes(m, notes{})
+	return err
 }
 
 func (v *vcenter) customizationFailed(m provider.Machine, event *types.CustomizationFailed) error {
@@ -90,54 +96,106 @@ func (v *vcenter) customizationFailed(m provider.Machine, event *types.Customiza
 		WithHint("read %s in the guest, fix the cause, and run `devbox rebuild %s`.", v.session.quote(cmp.Or(event.LogLocation, "the customization log")), m.Name)
 }
 
+// addressWait is what is known so far of a guest's addresses.
+type addressWait struct {
+	m       provider.Machine
+	subnets guestnet.Subnets
+	// grace is how long an address with no default route is not taken, counted from unroutedSince.
+	grace         time.Duration
+	unroutedSince time.Time
+
+	addresses []netip.Addr // by NIC; not valid until known
+	// awaited is what is missing, or "", and seen what the guest reports in its place.
+	awaited, seen string
+}
+
 // awaitAddresses waits for the first NIC and for every static one. Other leases are noted if they are there by then.
-func (v *vcenter) awaitAddresses(ctx context.Context, m provider.Machine, vm *machineVM, deadline time.Time) (provider.Access, error) {
-	var access provider.Access
-	awaited, reported := "an address", []string(nil)
-	wait := m.Task.Wait("waiting for " + awaited)
+func (v *vcenter) awaitAddresses(ctx context.Context, w *addressWait, vm *machineVM, deadline time.Time) (provider.Access, error) {
+	m := w.m
+	w.awaited, w.seen = "an address", "nothing"
+	wait := m.Task.Wait("waiting for an address")
 	defer wait.End()
-	err := poll(ctx, time.Until(deadline), func(ctx context.Context) (bool, error) {
-		current, err := v.hardware(ctx, vm, "guest.net", powerProperty)
+	limit := time.Until(deadline)
+	if m.BootTimeout == 0 {
+		limit = requestLimit
+	}
+	err := poll(ctx, limit, func(ctx context.Context) (bool, error) {
+		current, err := v.hardware(ctx, vm, "guest.net", "guest.ipStack", powerProperty)
 		if err != nil {
 			return false, err
 		}
 		if current.Runtime.PowerState != poweredOn {
-			return false, ui.Errorf("its VM is not running").WithHint("`devbox up %s` starts it; if it stops by itself, look at its events in vCenter.", m.Name)
+			return false, ui.Errorf("its VM is not running").
+				WithHint("`devbox up %s` starts it; if it stops by itself, look at its events in vCenter.", m.Name)
 		}
 		nics := nicsOf(m.Spec, current.Config.Hardware.Device)
 		if len(nics) < max(len(m.Spec.NICs), 1) {
 			return false, ui.Errorf("a network card was removed from its VM").WithHint("add it again in vCenter, or run `devbox rebuild %s`.", m.Name)
 		}
-		var host netip.Addr
-		leased := map[string]netip.Addr{}
-		for i, nic := range nics {
-			reported = reportedOn(current, nic.MAC)
-			address := usable(reported, nic.Address.Addr())
-			switch {
-			case !address.IsValid() && (i == 0 || nic.Address.IsValid()):
-				awaited = describe(nic)
-				wait.Set("waiting for " + awaited)
-				return false, nil
-			case address.IsValid() && !nic.Address.IsValid() && nic.Network != "":
-				leased[nic.Network] = address
-			}
-			host = cmp.Or(host, address)
+		if w.note(current.Guest, nics); w.awaited == "" || m.BootTimeout == 0 {
+			return true, nil
 		}
-		access = provider.Access{Host: host.String(), Port: sshPort, Leased: leased}
-		return true, nil
+		wait.Set("waiting for " + w.awaited + "; the guest reports " + w.seen)
+		return false, nil
 	})
 	if errors.Is(err, errLate) {
-		err = ui.Errorf("the guest did not report %s within %s", awaited, m.BootTimeout).
-			WithDetail("it reports: " + some(reported)).
+		err = ui.Errorf("the guest did not report %s within %s", w.awaited, m.BootTimeout).WithDetail("it reports: " + w.seen).
 			WithHint("the template needs VMware Tools (open-vm-tools), and a nic with no ip needs DHCP on its network.")
 	}
-	return access, err
+	if err != nil {
+		return provider.Access{}, err
+	}
+	return guestnet.Access(m, w.addresses), nil
 }
 
-func describe(nic cloudinit.NIC) string {
+func (w *addressWait) note(guest *types.GuestInfo, nics []cloudinit.NIC) {
+	guest = cmp.Or(guest, &types.GuestInfo{})
+	w.addresses, w.awaited = nil, ""
+	for i, nic := range nics {
+		reported, subnet := reportedOn(guest, nic.MAC), w.subnets[nic.Network]
+		usable := reported.Usable(subnet)
+		address, missing := nic.Address.Addr(), ""
+		switch {
+		case address.IsValid() && !reported.Has(address):
+			missing = describe(nic, subnet)
+		case address.IsValid():
+		case i > 0:
+			address = usable.First()
+		case len(usable) == 0:
+			missing = describe(nic, subnet)
+		default:
+			if address = w.routable(usable, gatewaysOf(guest), subnet); !address.IsValid() {
+				missing = "an address with a default route"
+			}
+		}
+		w.addresses = append(w.addresses, address)
+		if w.awaited == "" && missing != "" {
+			w.awaited, w.seen = missing, reported.String()
+		}
+	}
+}
+
+// routable passes over what a template's old configuration left on the card, as long as a better address may yet come.
+func (w *addressWait) routable(usable guestnet.Reported, gateways []netip.Addr, subnet netip.Prefix) netip.Addr {
+	if routed := usable.Routed(gateways); len(routed) > 0 {
+		return routed.First()
+	}
+	if known, _ := netip.ParseAddr(w.m.Access.Host); usable.Has(known) {
+		return known
+	}
+	w.unroutedSince = cmp.Or(w.unroutedSince, time.Now())
+	if subnet.IsValid() || time.Since(w.unroutedSince) >= w.grace {
+		return usable.First()
+	}
+	return netip.Addr{}
+}
+
+func describe(nic cloudinit.NIC, subnet netip.Prefix) string {
 	what := "an address"
 	if nic.Address.IsValid() {
 		what = "the address " + nic.Address.Addr().String()
+	} else if subnet.IsValid() {
+		what += " in " + subnet.String()
 	}
 	if nic.Network == "" {
 		return what
@@ -146,37 +204,33 @@ func describe(nic cloudinit.NIC) string {
 }
 
 // reportedOn goes by MAC, which leaves out the guest's own bridges, such as Docker's.
-func reportedOn(vm mo.VirtualMachine, mac string) []string {
-	if vm.Guest == nil {
-		return nil
-	}
-	var addresses []string
-	for _, nic := range vm.Guest.Net {
+func reportedOn(guest *types.GuestInfo, mac string) (reported guestnet.Reported) {
+	for _, nic := range guest.Net {
 		if !strings.EqualFold(nic.MacAddress, mac) {
 			continue
 		}
-		addresses = appendNew(addresses, nic.IpAddress)
 		if nic.IpConfig != nil {
 			for _, address := range nic.IpConfig.IpAddress {
-				addresses = appendNew(addresses, []string{address.IpAddress})
+				reported.Add(address.IpAddress, int(address.PrefixLength))
+			}
+		}
+		for _, address := range nic.IpAddress { // all that old VMware Tools report
+			reported.Add(address, 0)
+		}
+	}
+	return reported
+}
+
+func gatewaysOf(guest *types.GuestInfo) (gateways []netip.Addr) {
+	for _, stack := range guest.IpStack {
+		if stack.IpRouteConfig == nil {
+			continue
+		}
+		for _, route := range stack.IpRouteConfig.IpRoute {
+			if gateway, err := netip.ParseAddr(route.Gateway.IpAddress); err == nil && route.PrefixLength == 0 {
+				gateways = append(gateways, gateway)
 			}
 		}
 	}
-	return addresses
-}
-
-// usable returns the static address if there is one, else the first IPv4 address that others can reach.
-func usable(reported []string, static netip.Addr) netip.Addr {
-	if static.IsValid() {
-		if slices.Contains(reported, static.String()) {
-			return static
-		}
-		return netip.Addr{}
-	}
-	for _, text := range reported {
-		if address, err := netip.ParseAddr(text); err == nil && address.Is4() && address.IsGlobalUnicast() {
-			return address
-		}
-	}
-	return netip.Addr{}
+	return gateways
 }

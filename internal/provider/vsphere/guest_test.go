@@ -5,9 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"reflect"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/vmware/govmomi/event"
 	"github.com/vmware/govmomi/vim25/types"
@@ -18,18 +16,9 @@ import (
 	"devbox/internal/state"
 )
 
-// dialInVain dials until the boot timeout, which it lengthens until the answer
-// holds the wanted text: on a busy computer a short one ends before the first look.
-func dialInVain(t *testing.T, f *providertest.Fixture, c *providertest.Case, want string) error {
+func wantNoAddress(t *testing.T, f *providertest.Fixture, c *providertest.Case, want ...string) {
 	t.Helper()
-	m := c.Machine
-	for m.BootTimeout = 50 * time.Millisecond; ; m.BootTimeout *= 2 {
-		_, err := f.Provider.Dial(t.Context(), m)
-		if err == nil || strings.Contains(shown(err), want) || m.BootTimeout > 10*time.Second {
-			wantError(t, err, want, "within "+m.BootTimeout.String())
-			return err
-		}
-	}
+	wantError(t, f.DialUntil(t, c, want[0]), append(want, "within ")...)
 }
 
 func TestCloudInitSeed(t *testing.T) {
@@ -119,9 +108,9 @@ func TestCustomizationGoesByItsEvents(t *testing.T) {
 	events := event.NewManager(s.Client)
 
 	must(t, events.PostEvent(t.Context(), &types.CustomizationSucceeded{CustomizationEvent: about(vspheretest.PlainVM)}))
-	_ = dialInVain(t, f, c, "customization did not start")
+	wantNoAddress(t, f, c, "customization did not start")
 	must(t, events.PostEvent(t.Context(), &types.CustomizationStartedEvent{CustomizationEvent: about(appVM)}))
-	_ = dialInVain(t, f, c, "customization did not finish")
+	wantNoAddress(t, f, c, "customization did not finish")
 
 	must(t, events.PostEvent(t.Context(), &types.CustomizationNetworkSetupFailed{
 		CustomizationFailed: types.CustomizationFailed{CustomizationEvent: about(appVM), Reason: "scriptFailed"},
@@ -139,7 +128,7 @@ func TestAddresses(t *testing.T) {
 	c := f.Create(t, "app")
 	useless := []string{"169.254.3.4", "fe80::1", "127.0.0.1", "0.0.0.0", "224.0.0.1", "2001:db8::1"}
 	s.Report(useless...)
-	wantError(t, dialInVain(t, f, c, "it reports: 169.254.3.4"), `did not report an address on network "dhcp"`, "VMware Tools")
+	wantNoAddress(t, f, c, "it reports: 169.254.3.4", `did not report an address on network "dhcp"`, "VMware Tools")
 	s.Report(append(useless, "192.0.2.77")...)
 	must(t, f.Dial(t.Context(), c))
 	if m := c.Machine; m.Access.Host != "192.0.2.77" || m.Access.Leased["dhcp"].String() != "192.0.2.77" {
@@ -148,7 +137,7 @@ func TestAddresses(t *testing.T) {
 
 	f = open(t, s, app(staticNIC, fromTemplate))
 	c = f.Create(t, "app")
-	_ = dialInVain(t, f, c, `did not report the address 10.0.0.10 on network "lan"`)
+	wantNoAddress(t, f, c, `did not report the address 10.0.0.10 on network "lan"`)
 	s.Report("192.0.2.77", "10.0.0.10")
 	must(t, f.Dial(t.Context(), c))
 	if c.Machine.Access.Host != "10.0.0.10" {

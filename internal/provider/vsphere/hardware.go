@@ -129,8 +129,8 @@ func (v *vcenter) attachNetworks(ctx context.Context, m provider.Machine, vm *ma
 		if i < len(networks) {
 			card.Backing, card.ExternalId, card.SubnetId = networks[i].backing, "", ""
 		}
-		// A MAC that was typed into the template would be every clone's.
-		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeGenerated), ""
+		// A MAC that was typed into the template would be every clone's, and a "generated" one changes at power-on.
+		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeAssigned), ""
 		card.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true, AllowGuestControl: true}
 		change(&spec, operation, device)
 	}

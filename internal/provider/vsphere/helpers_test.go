@@ -1,7 +1,6 @@
 package vsphere
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,7 +11,6 @@ import (
 	"devbox/internal/provider"
 	"devbox/internal/provider/providertest"
 	"devbox/internal/provider/vsphere/vspheretest"
-	"devbox/internal/ui"
 )
 
 const networkBlocks = `
@@ -84,19 +82,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// shown is an error as the user sees it, with its detail and hint.
-func shown(err error) string {
-	var out bytes.Buffer
-	ui.New(strings.NewReader(""), &out, &out).Report(err)
-	return out.String()
-}
-
 func wantError(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	if err == nil {
 		t.Fatalf("no error; want one with %q", parts)
 	}
-	wantText(t, shown(err), parts...)
+	wantText(t, providertest.Printed(err), parts...)
 }
 
 func wantText(t *testing.T, text string, parts ...string) {

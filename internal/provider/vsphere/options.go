@@ -5,9 +5,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
+	"devbox/internal/provider/guestnet"
 	"devbox/internal/state"
 )
 
@@ -35,12 +37,15 @@ const (
 )
 
 type options struct {
-	template                         string
+	name, template                   string
+	datastoreCluster                 string
 	cluster, pool, datastore, folder string
 	fullClone                        bool
 	diskType                         string // empty: the template's
 	customize                        string
+	customizeIsSet                   bool
 	windows                          windowsOptions
+	timeout                          state.Setting
 }
 
 type windowsOptions struct {
@@ -53,20 +58,37 @@ func (c *config) Machine(m *devfile.Machine) provider.Options {
 	b := m.Block.Child(kindName)
 	w := b.Child("windows")
 	o := &options{
-		template:  b.String("template", ""),
-		cluster:   b.String("cluster", ""),
-		pool:      b.String("resource_pool", ""),
-		datastore: b.String("datastore", ""),
-		folder:    b.String("folder", ""),
-		fullClone: b.Bool("full_clone", true),
-		diskType:  b.Choice("disk_type", "", thin, thick, eager),
-		customize: b.Choice("customize", byCloudInit, byCloudInit, byLinuxPrep, bySysprep, byNothing),
+		name:             b.String("name", ""),
+		datastoreCluster: b.String("datastore_cluster", ""),
+		timeout:          guestnet.DecodeTimeout(b, m),
+		customizeIsSet:   b.Has("customize"),
+		template:         b.String("template", ""),
+		cluster:          b.String("cluster", ""),
+		pool:             b.String("resource_pool", ""),
+		datastore:        b.String("datastore", ""),
+		folder:           b.String("folder", ""),
+		fullClone:        b.Bool("full_clone", true),
+		diskType:         b.Choice("disk_type", "", thin, thick, eager),
+		customize:        b.Choice("customize", byCloudInit, byCloudInit, byLinuxPrep, bySysprep, byNothing),
 		windows: windowsOptions{
 			adminPassword: w.String("admin_password", ""),
 			productKey:    w.String("product_key", ""),
 			workgroup:     w.String("workgroup", "WORKGROUP"),
 			timeZone:      w.Int("time_zone", gmt, 0, lastTimeZone),
 		},
+	}
+	if len(o.name) > longestName || o.name != strings.TrimSpace(o.name) || strings.ContainsAny(o.name, `/\%`) ||
+		strings.ContainsFunc(o.name, unicode.IsControl) {
+		b.Faultf("name", "%q cannot be the name of a VM", o.name).
+			WithHint(`use at most %d bytes, with no /, \ or %%, and no space at either end.`, longestName)
+	}
+	if o.name != "" && slices.ContainsFunc(c.machines, func(other declared) bool {
+		return other.Name != m.Name && other.options.name == o.name && other.options.folder == o.folder
+	}) {
+		b.Faultf("name", "more than one machine in the folder would be named %q", o.name).WithHint("give each a name of its own.")
+	}
+	if o.datastore != "" && o.datastoreCluster != "" {
+		b.Faultf("datastore_cluster", "datastore and datastore_cluster are both set").WithHint("remove one of them.")
 	}
 	if !o.fullClone && o.diskType != "" {
 		b.Faultf("disk_type", "a linked clone shares the template's disk, so it has no disk_type").WithHint("remove it, or set full_clone = true.")
@@ -77,6 +99,7 @@ func (c *config) Machine(m *devfile.Machine) provider.Options {
 		w.Faultf("", `the windows block applies only with customize = "windows"`).WithHint("set that, or remove the block.")
 	}
 	o.checkMachine(m)
+	c.machines = append(c.machines, declared{m, o})
 	return o
 }
 
@@ -124,9 +147,12 @@ func (o *options) NeedsBox() bool { return o.template == "" }
 // OwnLogin reports that the guest does not get devbox's seed.
 func (o *options) OwnLogin() bool { return o.customize != byCloudInit }
 
-// Settings leaves out the password and the product key.
+// Settings lists unset options too, so that `plan` sees one being removed. It leaves out the password and the product key.
 func (o *options) Settings() []state.Setting {
 	settings := []state.Setting{
+		o.timeout,
+		{Name: "name", Value: o.name},
+		{Name: "datastore_cluster", Value: o.datastoreCluster},
 		{Name: "template", Value: o.template},
 		{Name: "cluster", Value: o.cluster},
 		{Name: "resource_pool", Value: o.pool},
@@ -141,5 +167,5 @@ func (o *options) Settings() []state.Setting {
 			state.Setting{Name: "workgroup", Value: o.windows.workgroup},
 			state.Setting{Name: "time_zone", Value: strconv.Itoa(o.windows.timeZone)})
 	}
-	return slices.DeleteFunc(settings, func(s state.Setting) bool { return s.Value == "" })
+	return settings
 }

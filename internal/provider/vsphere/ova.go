@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/vmware/govmomi/fault"
 	"github.com/vmware/govmomi/nfc"
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/ovf"
@@ -24,6 +26,8 @@ const (
 	// boxMark is the whole annotation of an imported box.
 	boxMark   = "Imported by devbox. format %d installation %s box %s"
 	boxFormat = 1
+	// defaultNetwork is the port group that every ESXi host starts with.
+	defaultNetwork = "VM Network"
 )
 
 // boxTemplate returns the installation's template of a box, importing it if
@@ -106,12 +110,16 @@ func (v *vcenter) importOVA(ctx context.Context, t *ui.Task, image *box.Image, p
 	wait := t.Wait("importing the box")
 	defer wait.End()
 	archive := &importer.TapeArchive{Path: image.Path}
+	host, err := v.importHost(ctx, p)
+	if err != nil {
+		return reference{}, err
+	}
 	spec, files, err := v.importSpec(ctx, t, archive, p, name)
 	if err != nil {
 		return reference{}, err
 	}
 	spec.ConfigSpec.Annotation = mark
-	lease, err := object.NewResourcePool(v.client, p.pool).ImportVApp(ctx, spec, object.NewFolder(v.client, p.folder), nil)
+	lease, err := object.NewResourcePool(v.client, p.pool).ImportVApp(ctx, spec, object.NewFolder(v.client, p.folder), host)
 	if err != nil {
 		return reference{}, err
 	}
@@ -147,9 +155,13 @@ func (v *vcenter) importSpec(ctx context.Context, t *ui.Task, archive importer.A
 		return nil, nil, ui.Errorf("%w", err).WithHint(hint)
 	}
 	parameters := &types.OvfCreateImportSpecParams{EntityName: name, DiskProvisioning: thin}
-	if envelope.Network != nil && len(p.networks) > 0 {
+	if envelope.Network != nil {
 		for _, n := range envelope.Network.Networks {
-			parameters.NetworkMapping = append(parameters.NetworkMapping, types.OvfNetworkMapping{Name: n.Name, Network: p.networks[0].ref})
+			target, err := v.importNetwork(ctx, p, n.Name)
+			if err != nil {
+				return nil, nil, err
+			}
+			parameters.NetworkMapping = append(parameters.NetworkMapping, types.OvfNetworkMapping{Name: n.Name, Network: target})
 		}
 	}
 	result, err := ovf.NewManager(v.client).CreateImportSpec(ctx, string(descriptor), p.pool, *p.datastore, parameters)
@@ -167,6 +179,41 @@ func (v *vcenter) importSpec(ctx context.Context, t *ui.Task, archive importer.A
 		return nil, nil, ui.Errorf("it holds a vApp").WithHint(hint)
 	}
 	return spec, result.FileItem, nil
+}
+
+// importHost names a host that has the datastore, which a cluster without DRS needs. It is nil if the user sees none.
+func (v *vcenter) importHost(ctx context.Context, p *placement) (*object.HostSystem, error) {
+	for _, ref := range p.cluster.Host {
+		host, err := read[mo.HostSystem](ctx, v, ref, "runtime.connectionState", "runtime.inMaintenanceMode", "datastore")
+		switch {
+		case fault.Is(err, &types.NoPermission{}):
+		case err != nil:
+			return nil, err
+		case host.Runtime.ConnectionState != types.HostSystemConnectionStateConnected || host.Runtime.InMaintenanceMode:
+		case slices.Contains(host.Datastore, *p.datastore):
+			return object.NewHostSystem(v.client, ref), nil
+		}
+	}
+	return nil, nil
+}
+
+// importNetwork is where an OVA's network of this name is plugged in: the machine's first, else a fitting one of the cluster's.
+func (v *vcenter) importNetwork(ctx context.Context, p *placement, name string) (reference, error) {
+	if len(p.networks) > 0 {
+		return p.networks[0].ref, nil
+	}
+	all, err := v.entities(ctx, p.networkFolder, "Network")
+	if err != nil {
+		return reference{}, err
+	}
+	all = slices.DeleteFunc(all, func(e entity) bool { return !slices.Contains(p.cluster.Network, e.ref) })
+	for _, wanted := range []string{name, defaultNetwork} {
+		if i := slices.IndexFunc(all, func(e entity) bool { return e.name == wanted || len(all) == 1 }); i >= 0 {
+			return all[i].ref, nil
+		}
+	}
+	return reference{}, ui.Errorf("%s has no port group %q for the OVA's network card", p.cluster.Name, ui.Printable(name)).
+		WithHint("give the machine a nic on one of: %s.", some(namesOf(all)))
 }
 
 func upload(ctx context.Context, lease *nfc.Lease, archive importer.Archive, item nfc.FileItem, progress io.Writer) error {

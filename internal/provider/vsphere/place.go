@@ -20,9 +20,14 @@ type placement struct {
 	machines  reference // the datacenter's top folder of VMs
 	folder    reference
 	pool      reference
+	cluster   mo.ComputeResource
 	datastore *reference // nil: the template's
-	networks  []network  // one for each nic block
-	source    *source    // nil until a box is imported
+	// pod is the datastore cluster, if one is named. Members are those of its datastores that the machine can use.
+	pod           *reference
+	members       []reference
+	networkFolder reference
+	networks      []network // one for each nic block
+	source        *source   // nil until a box is imported
 }
 
 type network struct {
@@ -40,13 +45,35 @@ func (v *vcenter) Check(ctx context.Context, m provider.Machine, b provider.Blue
 		return ui.Errorf("with customize = %q the guest gets no login from devbox", o.customize).
 			WithHint("give the template's user and its private_key or password in the ssh block, or set enabled = false there.")
 	}
-	_, err = v.place(ctx, m, o)
-	return err
+	p, err := v.place(ctx, m.Task, m.Spec, o)
+	if err != nil || o.name == "" {
+		return err
+	}
+	return v.checkName(ctx, m, p.folder, o.name)
+}
+
+// checkName refuses a name that is taken, other than by the VM that a rebuild is about to replace.
+func (v *vcenter) checkName(ctx context.Context, m provider.Machine, folder reference, name string) error {
+	found, err := object.NewSearchIndex(v.client).FindChild(ctx, folder, name)
+	if err != nil || found == nil {
+		return err
+	}
+	if ref := found.Reference(); ref.Type == "VirtualMachine" {
+		vm, err := read[mo.VirtualMachine](ctx, v, ref, "config.instanceUuid", extraProperty)
+		if err != nil {
+			return err
+		}
+		l, _ := labelOf(vm)
+		if l.Name == m.Name && l.Stamp.Project == m.Stamp.Project && instanceUUID(l.Stamp) == vm.Config.InstanceUuid {
+			return nil
+		}
+	}
+	return ui.Errorf("its folder already has a VM named %q", name).WithHint("choose another name, or leave it out.")
 }
 
 // place resolves everything that a machine names, and changes nothing.
-func (v *vcenter) place(ctx context.Context, m provider.Machine, o *options) (*placement, error) {
-	defer m.Task.Wait("looking through the inventory").End()
+func (v *vcenter) place(ctx context.Context, t *ui.Task, spec state.Spec, o *options) (*placement, error) {
+	defer t.Wait("looking through the inventory").End()
 	found, err := v.datacenter(ctx)
 	if err != nil {
 		return nil, err
@@ -55,12 +82,12 @@ func (v *vcenter) place(ctx context.Context, m provider.Machine, o *options) (*p
 	if err != nil {
 		return nil, err
 	}
-	p := &placement{machines: dc.VmFolder, folder: dc.VmFolder}
+	p := &placement{machines: dc.VmFolder, folder: dc.VmFolder, networkFolder: dc.NetworkFolder}
 	if o.template != "" {
 		if found, err = v.lookup(ctx, dc.VmFolder, "VirtualMachine", "template", o.template); err != nil {
 			return nil, err
 		}
-		if p.source, err = v.readSource(ctx, found, m.Spec, o); err != nil {
+		if p.source, err = v.readSource(ctx, found, spec, o); err != nil {
 			return nil, err
 		}
 	}
@@ -70,14 +97,13 @@ func (v *vcenter) place(ctx context.Context, m provider.Machine, o *options) (*p
 		}
 		p.folder = found.ref
 	}
-	cluster, err := v.placePool(ctx, p, dc.HostFolder, o)
-	if err != nil {
+	if p.cluster, err = v.placePool(ctx, p, dc.HostFolder, o); err != nil {
 		return nil, err
 	}
-	if err := v.placeDisks(ctx, p, dc.DatastoreFolder, cluster, o); err != nil {
+	if err := v.placeDisks(ctx, p, dc.DatastoreFolder, o); err != nil {
 		return nil, err
 	}
-	p.networks, err = v.networks(ctx, dc.NetworkFolder, cluster, m.Spec.NICs)
+	p.networks, err = v.networks(ctx, dc.NetworkFolder, p.cluster, spec.NICs)
 	return p, err
 }
 
@@ -100,7 +126,7 @@ func (v *vcenter) placePool(ctx context.Context, p *placement, hosts reference, 
 		}
 		owner = found.Owner
 	}
-	switch cluster, err = read[mo.ComputeResource](ctx, v, owner, "name", "resourcePool", "datastore", "network"); {
+	switch cluster, err = read[mo.ComputeResource](ctx, v, owner, "name", "resourcePool", "datastore", "network", "host"); {
 	case err != nil:
 		return cluster, err
 	case o.pool != "":
@@ -132,38 +158,6 @@ func (v *vcenter) cluster(ctx context.Context, hosts reference, name string, fro
 		found, err = v.choose(ctx, all, "cluster", name)
 	}
 	return found.ref, err
-}
-
-func (v *vcenter) placeDisks(ctx context.Context, p *placement, datastores reference, cluster mo.ComputeResource, o *options) error {
-	all, err := v.entities(ctx, datastores, "Datastore")
-	if err != nil {
-		return err
-	}
-	mounted := slices.DeleteFunc(slices.Clone(all), func(e entity) bool { return !slices.Contains(cluster.Datastore, e.ref) })
-	var found entity
-	switch {
-	case o.datastore != "":
-		found, err = v.choose(ctx, all, "datastore", o.datastore)
-	case p.source == nil:
-		found, err = only(mounted, "datastore")
-	default:
-		// The clone stays on the template's datastore, which the cluster must then have.
-		i := slices.IndexFunc(all, func(e entity) bool { return e.ref == p.source.datastore() })
-		if i < 0 {
-			return nil
-		}
-		found = all[i]
-	}
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(mounted, found) {
-		return ui.Errorf("%s does not have datastore %q", cluster.Name, found.name).WithHint("set datastore to one of: %s.", some(namesOf(mounted)))
-	}
-	if o.datastore != "" || p.source == nil {
-		p.datastore = &found.ref
-	}
-	return nil
 }
 
 // networks resolves standard, distributed and NSX networks alike.
@@ -231,8 +225,9 @@ func (v *vcenter) readSource(ctx context.Context, e entity, spec state.Spec, o *
 		return nil, ui.Errorf("template %s boots with %s, not %s", e.name, firmware, spec.Firmware).WithHint("leave firmware out.")
 	case len(spec.NICs) == 0 && len(cardsOf(vm.Config.Hardware.Device)) == 0:
 		return nil, ui.Errorf("template %s has no network card", e.name).WithHint("give the machine a nic block.")
-	case o.customize == byLinuxPrep && strings.HasPrefix(vm.Config.GuestId, "win"):
-		return nil, ui.Errorf("template %s is a Windows guest", e.name).WithHint(`set customize = "windows".`)
+	case (o.customize == byLinuxPrep || !o.customizeIsSet) && strings.HasPrefix(vm.Config.GuestId, "win"):
+		return nil, ui.Errorf("template %s is a Windows guest, which customize = %q would leave unconfigured", e.name, o.customize).
+			WithHint(`set customize = "windows" in the vsphere block.`)
 	}
 	return s, nil
 }

@@ -30,6 +30,8 @@ const (
 type session struct {
 	wire        *soap.Client
 	credentials types.Login
+	log         *ui.Task
+	key         atomic.Pointer[string] // the session's id
 
 	loggingIn sync.Mutex
 	logins    atomic.Int64
@@ -43,9 +45,11 @@ func (s *session) login(ctx context.Context, seen int64) error {
 	if s.logins.Load() != seen {
 		return nil
 	}
-	if err := s.send(ctx, &methods.LoginBody{Req: &s.credentials}, &methods.LoginBody{}); err != nil {
+	var answer methods.LoginBody
+	if err := s.send(ctx, &methods.LoginBody{Req: &s.credentials}, &answer); err != nil {
 		return err
 	}
+	s.key.Store(&answer.Res.Returnval.Key)
 	s.logins.Add(1)
 	return nil
 }
@@ -74,11 +78,32 @@ func (s *session) RoundTrip(ctx context.Context, request, response soap.HasFault
 func (s *session) send(ctx context.Context, request, response soap.HasFault) error {
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
+	began := time.Now()
 	err := s.wire.RoundTrip(ctx, request, response)
 	if refusal := response.Fault(); refusal != nil {
 		refusal.String = s.quote(refusal.String) // err holds the same fault
 	}
+	outcome := "ok"
+	if err != nil {
+		outcome = s.quote(err.Error())
+	}
+	s.log.Debugf("vsphere: %s: %s, %s", describeRequest(request), outcome, time.Since(began).Round(time.Millisecond))
 	return err
+}
+
+// describeRequest names the method, its object and the properties read. Other arguments may hold a password or a key.
+func describeRequest(request soap.HasFault) string {
+	if read, ok := request.(*methods.RetrievePropertiesExBody); ok && len(read.Req.SpecSet) > 0 {
+		if spec := read.Req.SpecSet[0]; len(spec.ObjectSet) > 0 && len(spec.PropSet) > 0 {
+			return "read " + spec.ObjectSet[0].Obj.Type + " " + strings.Join(spec.PropSet[0].PathSet, ",")
+		}
+	}
+	call := reflect.ValueOf(request).Elem().FieldByName("Req").Elem() // govmomi generates every body alike
+	on, _ := reflect.TypeAssert[reference](call.FieldByName("This"))
+	if on.Type == "ContainerView" || on.Type == "HttpNfcLease" {
+		return call.Type().Name() // their ids hold the session's
+	}
+	return call.Type().Name() + " " + on.Value
 }
 
 func onlyReads(request soap.HasFault) bool {

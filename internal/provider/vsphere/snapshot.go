@@ -28,6 +28,9 @@ func (v *vcenter) snapshots(ctx context.Context, m provider.Machine, saved state
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := v.awaitSaves(ctx, m, vm); err != nil {
+		return nil, nil, err
+	}
 	current, err := read[mo.VirtualMachine](ctx, v, vm.Reference(), "snapshot")
 	if err != nil || current.Snapshot == nil {
 		return vm, nil, err
@@ -40,6 +43,22 @@ func (v *vcenter) snapshots(ctx context.Context, m provider.Machine, saved state
 	}
 	slices.SortStableFunc(found, func(a, b types.VirtualMachineSnapshotTree) int { return a.CreateTime.Compare(b.CreateTime) })
 	return vm, found, nil
+}
+
+// awaitSaves waits for a snapshot that an interrupted command began, which is listed only once it is whole.
+func (v *vcenter) awaitSaves(ctx context.Context, m provider.Machine, vm *machineVM) error {
+	defer m.Task.Wait("waiting for an interrupted snapshot to end").End()
+	current, err := read[mo.VirtualMachine](ctx, v, vm.Reference(), "recentTask")
+	if err != nil {
+		return err
+	}
+	saves, err := v.unfinished(ctx, current.RecentTask, "VirtualMachine.createSnapshot")
+	for _, task := range saves {
+		if _, err := v.await(ctx, task, func(int32) {}); err != nil && !gone(err) {
+			return err
+		}
+	}
+	return err
 }
 
 func (v *vcenter) SaveSnapshot(ctx context.Context, m provider.Machine, snapshot state.Snapshot) (err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/vmware/govmomi/fault"
@@ -86,6 +87,20 @@ func (v *vcenter) await(ctx context.Context, ref reference, progress func(percen
 	return info, err
 }
 
+// unfinished returns those of the tasks that have not ended, and whose kind starts with the prefix.
+func (v *vcenter) unfinished(ctx context.Context, tasks []reference, prefix string) (running []reference, err error) {
+	for _, ref := range tasks {
+		switch task, err := read[mo.Task](ctx, v, ref, "info"); {
+		case gone(err): // vCenter forgets a task some minutes after its end
+		case err != nil:
+			return nil, err
+		case !ended(task.Info) && strings.HasPrefix(task.Info.DescriptionId, prefix):
+			running = append(running, ref)
+		}
+	}
+	return running, nil
+}
+
 // run starts a task and waits for it to succeed. It starts it again while the VM is busy with another.
 func (v *vcenter) run(ctx context.Context, t *ui.Task, what string, start func(context.Context) (*object.Task, error)) error {
 	wait := t.Wait(what)
@@ -101,7 +116,9 @@ func (v *vcenter) run(ctx context.Context, t *ui.Task, what string, start func(c
 			t.Debugf("%s took %s", what, time.Since(began).Round(time.Millisecond))
 			return nil
 		}
-		if !fault.Is(err, &types.TaskInProgress{}) || time.Since(began) > busyLimit {
+		t.Debugf("%s failed: %v", what, err)
+		busy := fault.Is(err, &types.TaskInProgress{}) || fault.Is(err, &types.ConcurrentAccess{})
+		if !busy || time.Since(began) > busyLimit {
 			return fmt.Errorf("%s: %w", what, err)
 		}
 		wait.Set(what + ", after another task")

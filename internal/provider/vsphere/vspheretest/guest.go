@@ -26,6 +26,13 @@ func (s *Server) Report(addresses ...string) {
 	s.reported = append([]string{}, addresses...)
 }
 
+// Route sets the default gateway that every guest reports, at first 192.0.2.1. Their subnets are all /24.
+func (s *Server) Route(gateway string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gateway = gateway
+}
+
 // GuestInfo returns the decoded "userdata" or "metadata" of the VM whose name matches a pattern, or "".
 func (s *Server) GuestInfo(pattern, key string) string {
 	s.t.Helper()
@@ -48,6 +55,9 @@ func guestInfo(config *types.VirtualMachineConfigInfo, key string) []byte {
 func (s *Server) playGuests(ctx *simulator.Context, read *types.RetrievePropertiesEx) {
 	s.mu.Lock()
 	chosen := s.reported
+	stack := []types.GuestStackInfo{{IpRouteConfig: &types.NetIpRouteConfigInfo{IpRoute: []types.NetIpRouteConfigInfoIpRoute{
+		{Network: "0.0.0.0", Gateway: types.NetIpRouteConfigInfoGateway{IpAddress: s.gateway}},
+	}}}}
 	s.mu.Unlock()
 	for _, filter := range read.SpecSet {
 		if !slices.ContainsFunc(filter.PropSet, func(p types.PropertySpec) bool { return slices.Contains(p.PathSet, "guest.net") }) {
@@ -57,7 +67,7 @@ func (s *Server) playGuests(ctx *simulator.Context, read *types.RetrieveProperti
 			if vm, ok := ctx.Map.Get(target.Obj).(*simulator.VirtualMachine); ok {
 				ctx.WithLock(vm, func() {
 					if vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn {
-						ctx.Update(vm, []types.PropertyChange{{Name: "guest.net", Val: interfaces(vm, chosen)}})
+						ctx.Update(vm, []types.PropertyChange{{Name: "guest.net", Val: interfaces(vm, chosen)}, {Name: "guest.ipStack", Val: stack}})
 					}
 				})
 			}
@@ -71,11 +81,15 @@ func interfaces(vm *simulator.VirtualMachine, chosen []string) []types.GuestNicI
 	for i, nic := range cards {
 		switch seeded := seededAddresses(vm, nic.MacAddress); {
 		case i == 0 && chosen != nil:
-			nic.IpAddress, nic.IpConfig = chosen, nil
+			nic.IpAddress = chosen
 		case len(seeded) > 0:
 			nic.IpAddress = seeded
 		case len(nic.IpAddress) == 0:
 			nic.IpAddress = []string{fmt.Sprintf("192.0.2.%d", 10+i)}
+		}
+		nic.IpConfig = &types.NetIpConfigInfo{}
+		for _, address := range nic.IpAddress {
+			nic.IpConfig.IpAddress = append(nic.IpConfig.IpAddress, types.NetIpConfigInfoIpAddress{IpAddress: address, PrefixLength: 24})
 		}
 		report = append(report, nic)
 	}

@@ -56,6 +56,8 @@ type Server struct {
 	calls      []Call
 	intercepts map[string][]Interceptor
 	reported   []string
+	gateway    string
+	denied     []denial
 	heldClone  chan struct{}
 }
 
@@ -66,7 +68,7 @@ func Start(t testing.TB) *Server {
 	model.Host, model.ClusterHost, model.Autostart = 0, 1, false
 	model.OpaqueNetwork, model.PortgroupNSX = 1, 1
 	t.Cleanup(model.Remove)
-	s := &Server{t: t, intercepts: map[string][]Interceptor{}}
+	s := &Server{t: t, gateway: "192.0.2.1", intercepts: map[string][]Interceptor{}}
 	s.must(model.Create())
 	s.service = model.Service
 	s.service.TLS = &tls.Config{}
@@ -118,6 +120,30 @@ func (s *Server) Names(pattern string) []string {
 		if matches, _ := filepath.Match(pattern, vm.Name()); matches {
 			names = append(names, vm.Name())
 		}
+	}
+	return names
+}
+
+// AddDatastore mounts a new datastore on the cluster's host.
+func (s *Server) AddDatastore(name string) types.ManagedObjectReference {
+	s.t.Helper()
+	host, err := s.Finder.HostSystem(s.t.Context(), Cluster+"/*")
+	s.must(err)
+	system, err := host.ConfigManager().DatastoreSystem(s.t.Context())
+	s.must(err)
+	datastore, err := system.CreateLocalDatastore(s.t.Context(), name, s.t.TempDir())
+	s.must(err)
+	return datastore.Reference()
+}
+
+// Files lists what lies in the top folder of the datastore: a folder for each VM.
+func (s *Server) Files() (names []string) {
+	s.t.Helper()
+	datastore := s.service.Context.Map.Any("Datastore").(*simulator.Datastore)
+	entries, err := os.ReadDir(datastore.Summary.Url)
+	s.must(err)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
 	}
 	return names
 }

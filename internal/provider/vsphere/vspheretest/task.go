@@ -2,6 +2,7 @@ package vspheretest
 
 import (
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/vmware/govmomi/simulator"
@@ -42,6 +43,16 @@ func (s *Server) dispatch(ctx *simulator.Context, method *simulator.Method) (mo.
 	switch body := method.Body.(type) {
 	case *types.RetrievePropertiesEx:
 		s.playGuests(ctx, body)
+	case *types.PowerOnVM_Task:
+		regenerateMACs(ctx, body.This)
+	case *types.ImportVApp:
+		return nil, checkImport(ctx, body)
+	case *types.HasPrivilegeOnEntities:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		strict := &authority{slices.Clone(s.denied)}
+		method.This = strict.Reference()
+		return strict, nil
 	case *types.CloneVM_Task:
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -99,6 +99,12 @@ func checkAbilities(m *devfile.Machine, c choice) {
 			f.Block.Faultf("type", "%s cannot mount a folder of this computer", name).WithHint(`use type = "sync".`)
 		}
 	}
+	for _, nic := range m.NICs {
+		if nic.Network.VLAN != 0 && !can.TagVLANs {
+			nic.Network.Block.Faultf("vlan_id", "devbox cannot tag a VLAN on %s", name).
+				WithHint("set bridge to a bridge or port group that is on that VLAN, and remove vlan_id.")
+		}
+	}
 	if !can.KeepSeedPrivate && !m.SSH.InsertKey && !machine.BringsLogin(m, c.options) {
 		m.SSH.Block.Faultf("insert_key", "on %s the insecure key may not outlive first contact", name).WithHint("remove insert_key.")
 	}

@@ -7,3 +7,8 @@ import _ "embed"
 //
 //go:embed catalog.hcl
 var Catalog string
+
+// Vagrant is the text of vagrant.hcl.
+//
+//go:embed vagrant.hcl
+var Vagrant string

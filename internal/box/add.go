@@ -50,7 +50,7 @@ func (s *Store) Add(ctx context.Context, task *ui.Task, name string, ref Ref, re
 		case src.kind == KindAdded:
 			r, err = s.added(ctx, task, src)
 		case src.remote():
-			r, err = s.latest(ctx, task, src, offer{url: src.origin})
+			r, err = s.latest(ctx, task, src, src.offer())
 		default:
 			r, err = s.local(ctx, task, src)
 		}

@@ -77,8 +77,51 @@ func TestFindDigest(t *testing.T) {
 		a[:32] + "  x y.img":                                 "holds no",
 		"-----BEGIN PGP SIGNATURE-----\n" + a:                "holds no",
 	} {
-		if got, err := findDigest(text, "x y.img", false); !strings.Contains(fmt.Sprint(got, err), want) {
+		if got, err := findDigest(text, "x y.img", ""); !strings.Contains(fmt.Sprint(got, err), want) {
 			t.Errorf("%q gave %q, %v; want %s", text, got, err, want)
 		}
 	}
+}
+
+func TestOneNameInSeveralFolders(t *testing.T) {
+	u, server := newUser(t), newUpstream(t)
+	bios, uefi, top := disk("bios"), disk("uefi"), disk("top")
+	for i, start := range []string{"", "./", "/build/out/"} {
+		list := fmt.Sprintf("%s  %[4]sbios/d.qcow2\n%[2]s  %[4]suefi/d.qcow2\n%[3]s  d.qcow2\n", hex256(bios), hex256(uefi), hex256(top), start)
+		sums := server.put(fmt.Sprintf("/%d/SHA256SUMS", i), []byte(list))
+		for path, image := range map[string][]byte{"bios/d.qcow2": bios, "uefi/d.qcow2": uefi, "d.qcow2": top} {
+			u.gets(Ref{Source: server.put(fmt.Sprintf("/%d/%s", i, path), image), Checksum: sums}, image)
+			ref := u.file(path, image)
+			ref.Checksum = sums
+			u.gets(ref, image)
+		}
+	}
+	sums := server.put("/SUMS", fmt.Appendf(nil, "%s  a/e.qcow2\n%s  b/e.qcow2\n", hex256(bios), hex256(uefi)))
+	u.refuses(Ref{Source: server.put("/c/e.qcow2", bios), Checksum: sums}, "more than one checksum")
+}
+
+func TestVagrantsNames(t *testing.T) {
+	for name, want := range map[string]Equivalent{
+		"debian/bookworm64": {"debian/12", SameRelease}, "bento/ubuntu-24.04": {"ubuntu/24.04", SameRelease},
+		"generic/ubuntu2204": {"ubuntu/22.04", SameRelease}, "ubuntu/focal64": {"ubuntu/20.04", SameRelease},
+		"bento/rockylinux-9": {"rocky/9", SameRelease}, "generic/centos9s": {"centos-stream/9", SameRelease},
+		"fedora/44-cloud-base": {"fedora/44", SameRelease}, "opensuse/Tumbleweed.x86_64": {"opensuse-tumbleweed", SameRelease},
+		"archlinux/archlinux": {"arch", SameRelease}, "generic/debian12": {"debian/12", SameRelease},
+		"someone/debian-12-docker": {"debian/12", SameSystem},
+		"centos/7":                 {"rocky/8", OtherRelease}, "ubuntu/bionic64": {"ubuntu/20.04", OtherRelease},
+		"bento/debian-10": {"debian/11", OtherRelease}, "generic/alpine316": {"alpine/3.23", OtherRelease},
+		"generic/freebsd14": {"debian/13", NoMatch}, "someone/search": {"debian/13", NoMatch},
+	} {
+		equal(t, FromVagrant(name), want)
+	}
+	u := newUser(t)
+	all := must(u.catalog())
+	for _, rule := range loadVagrantTable().Rules {
+		equal(t, all[rule.Name].Name, rule.Name)
+	}
+	for name := range all {
+		equal(t, FromVagrant(name), Equivalent{name, SameRelease})
+	}
+	wantError(t, u.Check(Ref{Source: "debian/bookworm64"}), `that release is "debian/12"`)
+	wantError(t, u.Check(Ref{Source: "centos/7"}), `nearest in devbox's catalog is "rocky/8"`)
 }

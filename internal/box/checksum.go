@@ -132,8 +132,9 @@ func openSized(name string) (*os.File, int64, error) {
 	return file, info.Size(), nil
 }
 
-// published returns the digest that checksum, a digest or a checksum file's URL, gives the file called name.
-func (s *Store) published(ctx context.Context, task *ui.Task, checksum, name string) (digest, error) {
+// published returns the digest that checksum, a digest or a checksum file's URL, gives the file at a path:
+// that of its URL, or on this computer.
+func (s *Store) published(ctx context.Context, task *ui.Task, checksum, file string) (digest, error) {
 	if literal, ok := parseDigest(checksum); ok {
 		return literal, nil
 	}
@@ -141,7 +142,7 @@ func (s *Store) published(ctx context.Context, task *ui.Task, checksum, name str
 	if err != nil {
 		return "", err
 	}
-	found, err := findDigest(text, name, strings.HasPrefix(urlFile(checksum), name+"."))
+	found, err := findDigest(text, file, urlPath(checksum))
 	if err != nil {
 		return "", ui.Errorf("checksum file %s %w", Public(checksum), err).WithHint("check that it is the checksum file of this image.")
 	}
@@ -153,17 +154,22 @@ type checksumLine struct {
 	digest digest
 }
 
-// findDigest looks name up in a checksum file. A file with one hash answers
-// for any name if that hash is bare, or if the file is the image's sidecar:
-// those of "latest" links name the dated file.
-func findDigest(text, name string, sidecar bool) (digest, error) {
+// findDigest looks a file up in a checksum file, given the paths of both. Where a name is listed in several folders,
+// the path tells which. A file with one hash answers for any name if that hash is bare, or if the file is the
+// image's sidecar: those of "latest" links name the dated file.
+func findDigest(text, file, checksums string) (digest, error) {
 	lines := parseChecksums(text)
 	if len(lines) == 0 {
 		return "", errors.New("holds no SHA-256 or SHA-512 checksum")
 	}
+	name, best := path.Base(file), 1
+	sidecar := strings.HasPrefix(path.Base(checksums), name+".")
+	for _, line := range lines {
+		best = max(best, likeness(line.name, file))
+	}
 	for _, matches := range []func(checksumLine) bool{
-		func(l checksumLine) bool { return path.Clean(l.name) == name },
-		func(l checksumLine) bool { return path.Base(l.name) == name },
+		func(l checksumLine) bool { return path.Join(path.Dir(checksums), l.name) == path.Clean(file) },
+		func(l checksumLine) bool { return likeness(l.name, file) == best },
 		func(l checksumLine) bool { return l.name == "" || l.name == "-" || sidecar },
 	} {
 		var found digest
@@ -181,6 +187,19 @@ func findDigest(text, name string, sidecar bool) (digest, error) {
 		}
 	}
 	return "", fmt.Errorf("does not list %s", name)
+}
+
+// likeness grows with the number of last parts that a listed name shares with a path, and once more if it has no others.
+func likeness(listed, file string) int {
+	a, b := strings.Split(path.Clean(strings.ReplaceAll(listed, `\`, "/")), "/"), strings.Split(path.Clean(file), "/")
+	shared := 0
+	for shared < min(len(a), len(b)) && a[len(a)-1-shared] == b[len(b)-1-shared] {
+		shared++
+	}
+	if shared == len(a) {
+		return 2*shared + 1
+	}
+	return 2 * shared
 }
 
 // parseChecksums reads GNU, BSD and bare lines, and skips all others: comments and PGP armour.

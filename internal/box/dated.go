@@ -105,7 +105,7 @@ func (b buildSearch) debian() string {
 	stem := strings.TrimSuffix(urlFile(b.address), extension)
 	locate := func(version string) (address string, listed digest) {
 		address = beside(b.address, "../"+version+"/"+stem+"-"+version+extension)
-		listed, _ = findDigest(b.page(beside(address, "SHA512SUMS")), urlFile(address), false)
+		listed, _ = findDigest(b.page(beside(address, "SHA512SUMS")), urlFile(address), "")
 		return address, listed
 	}
 	var manifest struct {
@@ -169,7 +169,7 @@ func (b buildSearch) sameFolder(checksums string) string {
 	isBuild := func(name string) bool { return name != stem && datedPart.ReplaceAllString(name, "") == stem }
 	for _, name := range b.links("./", isBuild) {
 		address := beside(b.address, name)
-		if listed, _ := findDigest(b.page(address+suffix), name, true); listed == b.want {
+		if listed, _ := findDigest(b.page(address+suffix), name, name+suffix); listed == b.want {
 			return address
 		}
 	}

@@ -11,7 +11,7 @@ import (
 func FuzzChecksumFile(f *testing.F) {
 	f.Add(hex256(nil)+" *a\nSHA512 (b) = "+hex512(nil), "b")
 	f.Fuzz(func(t *testing.T, text, name string) {
-		if d, err := findDigest(text, name, false); err == nil {
+		if d, err := findDigest(text, name, ""); err == nil {
 			equal(t, strongDigest.MatchString(string(d)), true)
 			equal(t, strings.Contains(strings.ToLower(text), string(d[len("sha256:"):])), true)
 		}
@@ -64,7 +64,8 @@ func FuzzVagrantJSON(f *testing.F) {
 	f.Add(`{"provider": "libvirt", "disks": [{"path": "a"}], "devbox": {"format": 1}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if doc := parseVersions(text); doc != nil {
-			o, err := doc.newest("http://127.0.0.1/m.json", "amd64")
+			b, _ := doc.newest("amd64")
+			o, err := b.offer("http://127.0.0.1/m.json")
 			equal(t, isURL(o.url), err == nil)
 		}
 		if m, err := parseManifest([]byte(text)); err == nil {

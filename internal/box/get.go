@@ -181,7 +181,7 @@ func (s *Store) update(ctx context.Context, task *ui.Task, src source, lock *Loc
 	if err != nil {
 		return false, err
 	}
-	r, err := s.latest(ctx, task, src, offer{url: src.origin})
+	r, err := s.latest(ctx, task, src, src.offer())
 	if err != nil {
 		return false, err
 	}

@@ -18,7 +18,9 @@ func (s *Store) local(ctx context.Context, task *ui.Task, src source) (record, e
 	if err != nil {
 		return record{}, err
 	}
-	stored, err := s.cached(func(r record) bool { return r.Origin == src.origin && r.Stamp == before })
+	stored, err := s.cached(func(r record) bool {
+		return r.Origin == src.origin && r.Stamp == before && (src.listed == "" || r.Digests.has(src.listed))
+	})
 	if err != nil {
 		return record{}, err
 	}
@@ -42,8 +44,11 @@ func (s *Store) copyIn(ctx context.Context, task *ui.Task, src source, before st
 	if src.kind == KindPath {
 		wait := task.Wait("verifying " + filepath.Base(src.name))
 		var err error
-		file.Digests, err = hashFile(ctx, wait, src.origin, "")
+		file.Digests, err = hashFile(ctx, wait, src.origin, src.listed)
 		wait.End()
+		if err == nil && src.listed != "" {
+			err = file.Digests.verify(src.listed, "its Vagrant metadata")
+		}
 		if err != nil {
 			return record{}, err
 		}
@@ -77,9 +82,9 @@ func (s *Store) verifyLocal(ctx context.Context, task *ui.Task, src source, r *r
 	if src.checksum == "" || r.Checksums != "" && r.Checksums == src.checksumFile() {
 		return nil
 	}
-	name := filepath.Base(src.origin)
+	name := src.origin
 	if src.kind == KindAdded {
-		name = filepath.Base(r.Origin)
+		name = r.Origin
 	}
 	want, err := s.published(ctx, task, src.checksum, name)
 	if err != nil {

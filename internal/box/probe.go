@@ -17,7 +17,7 @@ func (s *Store) Probe(ctx context.Context, task *ui.Task, ref Ref) error {
 	if err != nil {
 		return err
 	}
-	want, err := s.published(ctx, task, src.checksum, urlFile(src.origin))
+	want, err := s.published(ctx, task, src.checksum, urlPath(src.origin))
 	if err == nil {
 		err = s.checkServed(ctx, task, src.origin)
 	}

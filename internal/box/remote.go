@@ -25,14 +25,14 @@ type offer struct {
 func (s *Store) recent(ctx context.Context, task *ui.Task, src source) (record, error) {
 	literal, isLiteral := parseDigest(src.checksum)
 	r, err := s.cached(func(r record) bool {
-		return r.Origin == Public(src.origin) && r.For == src.arch && r.URL != "" &&
+		return r.Origin == Public(src.origin) && r.For == src.arch && r.URL != "" && (src.listed == "" || r.Digests.has(src.listed)) &&
 			(src.checksum == "" || r.Digests.has(literal) || !isLiteral && r.Checksums == src.checksumFile())
 	})
 	if err != nil {
 		return record{}, err
 	}
 	if r == nil {
-		return s.latest(ctx, task, src, offer{url: src.origin})
+		return s.latest(ctx, task, src, src.offer())
 	}
 	r.Pin = cmp.Or(literal, r.Pin)
 	return src.own(*r), nil
@@ -44,7 +44,7 @@ func (s *Store) latest(ctx context.Context, task *ui.Task, src source, o offer) 
 	var want digest
 	// A checksum is of the box that metadata leads to, so its name must be known first.
 	if src.checksum != "" && !strings.HasSuffix(name, ".json") {
-		if want, err = s.published(ctx, task, src.checksum, name); err != nil {
+		if want, err = s.published(ctx, task, src.checksum, urlPath(o.url)); err != nil {
 			return r, err
 		}
 	}
@@ -73,7 +73,11 @@ func (s *Store) latest(ctx context.Context, task *ui.Task, src source, o offer) 
 	}
 	defer d.discardUnless(ctx)
 	if metadata := readVersions(d.path); metadata != nil && o.url == src.origin {
-		if o, err = metadata.newest(src.origin, src.arch); err != nil {
+		build, err := metadata.newest(src.arch)
+		if err == nil {
+			o, err = build.offer(src.origin)
+		}
+		if err != nil {
 			return r, err
 		}
 		return s.latest(ctx, task, src, o)
@@ -121,7 +125,7 @@ func (s *Store) verify(ctx context.Context, task *ui.Task, src source, d *downlo
 		return want, nil
 	}
 	// "Latest" may have moved during the download.
-	if want, err = s.published(ctx, task, src.checksum, urlFile(d.url)); err != nil {
+	if want, err = s.published(ctx, task, src.checksum, urlPath(d.url)); err != nil {
 		return "", err
 	}
 	return want, d.digests.verify(want, src.authority())
@@ -193,7 +197,7 @@ func (s *Store) exactly(ctx context.Context, task *ui.Task, src source, address 
 	}
 	// The checksum file can spare the download of a newer build.
 	if address == src.origin && changing(address) && src.checksumURL() != "" {
-		if now, _ := s.published(ctx, task, src.checksum, urlFile(address)); now.contradicts(want) {
+		if now, _ := s.published(ctx, task, src.checksum, urlPath(address)); now.contradicts(want) {
 			return record{}, fmt.Errorf("%s %w (%s)", Public(address), errOtherImage, now.short())
 		}
 	}

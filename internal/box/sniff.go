@@ -76,7 +76,7 @@ func describe(head []byte) string {
 	case starts("version https://git-lfs"):
 		return "a Git LFS pointer, not a disk image"
 	case starts("{"):
-		return "JSON, not a disk image (Vagrant metadata works only from a URL)"
+		return "JSON, but neither a disk image nor Vagrant metadata that leads to one"
 	case starts("KDMV"), starts("# Disk DescriptorFile"), starts("vhdxfile"), starts("conectix"), starts("<<< "):
 		return "a VMDK, VHD or VDI file, not a disk image in qcow2 or raw format"
 	}

@@ -27,7 +27,11 @@ type source struct {
 	mirror   bool   // origin comes from the user's catalog
 	firmware string // the catalog's
 	added    record // of KindAdded
+	listed   digest // what Vagrant metadata in a local file gives origin, if anything
 }
+
+// offer is the download that the source names.
+func (src source) offer() offer { return offer{src.origin, src.listed} }
 
 func (src source) remote() bool { return src.kind == KindCatalog || src.kind == KindURL }
 
@@ -109,8 +113,8 @@ func (s *Store) resolveName(src source, ref Ref) (source, error) {
 		return src, nil
 	}
 	file, fileErr := resolveFile(src, ref)
-	if fileErr == nil {
-		return file, nil
+	if fileErr == nil || file.origin != "" {
+		return file, fileErr
 	}
 	if src.origin, err = findVagrantBox(src.name, src.arch); err != nil || src.origin != "" {
 		if src.kind = KindVagrant; err == nil && src.explicit {
@@ -120,6 +124,16 @@ func (s *Store) resolveName(src source, ref Ref) (source, error) {
 	}
 	if imageEnd.MatchString(src.name) {
 		return src, fileErr
+	}
+	switch found := FromVagrant(src.name); found.Match {
+	case SameRelease, SameSystem:
+		return src, ui.Errorf("unknown box %q; in devbox's catalog that release is %q", src.name, found.Name).
+			WithHint("use %s. devbox does not look in Vagrant's registry.", found.Name)
+	case OtherRelease:
+		if guess := ui.DidYouMean(src.name, s.Names()); guess == "" {
+			return src, ui.Errorf("unknown box %q; the nearest in devbox's catalog is %q", src.name, found.Name).
+				WithHint("`devbox box search` lists the catalog. devbox does not look in Vagrant's registry.")
+		}
 	}
 	return src, ui.Errorf("unknown box %q%s", src.name, ui.DidYouMean(src.name, s.Names())).
 		WithHint("`devbox box search` lists the catalog. A box can also be a URL, a path, or a name from `devbox box add`.")
@@ -139,6 +153,31 @@ func resolveFile(src source, ref Ref) (source, error) {
 		return src, ui.Errorf("box %s is not a regular file", name).WithHint("name a disk image or a .box file.")
 	}
 	src.kind, src.name, src.origin = KindPath, name, name
+	if metadata := readVersions(name); metadata != nil {
+		return followMetadata(src, metadata)
+	}
+	return src, nil
+}
+
+// followMetadata resolves a local file of Vagrant metadata to the box that it lists: a URL, or another file.
+func followMetadata(src source, metadata *versions) (source, error) {
+	build, err := metadata.newest(src.arch)
+	if err == nil {
+		src.listed, err = build.digest()
+	}
+	if err != nil {
+		return src, about(src.name, err)
+	}
+	if isURL(build.URL) {
+		src.kind, src.name, src.origin = KindURL, Public(build.URL), build.URL
+		return src, nil
+	}
+	path, err := filePath(build.URL, filepath.Dir(src.origin))
+	if err != nil || !isFile(path) {
+		return src, about(src.name, ui.Errorf("its Vagrant metadata points at %q, which is not a file", Public(build.URL)).
+			WithHint("correct the url in it. A relative one starts at the metadata's folder."))
+	}
+	src.name, src.origin = path, path
 	return src, nil
 }
 

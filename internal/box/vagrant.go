@@ -15,7 +15,7 @@ import (
 	"devbox/internal/ui"
 )
 
-// versions is the document at a Vagrant metadata URL.
+// versions is the document of Vagrant metadata.
 type versions struct {
 	Versions []version `json:"versions"`
 }
@@ -52,8 +52,8 @@ func parseVersions(text string) *versions {
 	return &doc
 }
 
-// newest picks the highest version that has a libvirt build for arch. base is the document's own URL.
-func (doc *versions) newest(base, arch string) (offer, error) {
+// newest picks the highest version that has a libvirt build for arch.
+func (doc *versions) newest(arch string) (build, error) {
 	slices.SortStableFunc(doc.Versions, func(a, b version) int { return compareVersions(b.Version, a.Version) })
 	for _, v := range doc.Versions {
 		if v.Status != "" && v.Status != "active" {
@@ -64,33 +64,42 @@ func (doc *versions) newest(base, arch string) (offer, error) {
 			func(b build) bool { return b.Architecture == "" || b.Architecture == "unknown" && b.Default },
 		} {
 			if i := slices.IndexFunc(v.Providers, func(b build) bool { return b.Name == libvirtBoxes && fits(b) }); i >= 0 {
-				return v.Providers[i].offer(base)
+				return v.Providers[i], nil
 			}
 		}
 	}
-	return offer{}, ui.Errorf("its Vagrant metadata lists no libvirt box for %s", arch).WithHint("choose a box that has a libvirt build for this architecture.")
+	return build{}, ui.Errorf("its Vagrant metadata lists no libvirt box for %s", arch).WithHint("choose a box that has a libvirt build for this architecture.")
 }
 
+const metadataHint = "tell the box's publisher, or name the .box file yourself."
+
+// offer is the build of metadata at the URL base. Such metadata may not name a file on this computer.
 func (b build) offer(base string) (offer, error) {
-	const hint = "tell the box's publisher, or name the .box file's URL yourself."
 	address, err := url.Parse(base)
 	if err == nil {
 		address, err = address.Parse(b.URL)
 	}
 	if err != nil || b.URL == "" || !isURL(address.String()) || Public(address.String()) == Public(base) {
-		return offer{}, ui.Errorf("its Vagrant metadata points at %q, which is not the HTTP address of a box", Public(b.URL)).WithHint(hint)
+		return offer{}, ui.Errorf("its Vagrant metadata points at %q, which is not the HTTP address of a box", Public(b.URL)).WithHint(metadataHint)
 	}
-	o := offer{url: address.String()}
+	listed, err := b.digest()
+	if err != nil {
+		return offer{}, err
+	}
+	return offer{address.String(), listed}, nil
+}
+
+// digest is empty if the build has no checksum.
+func (b build) digest() (digest, error) {
 	algorithm := strings.ToLower(b.ChecksumType)
 	if b.Checksum == "" || algorithm == "none" {
-		return o, nil
+		return "", nil
 	}
 	sum, err := hex.DecodeString(strings.TrimSpace(b.Checksum))
 	if newHash, known := algorithms[algorithm]; err != nil || !known || len(sum) != newHash().Size() {
-		return offer{}, ui.Errorf("its Vagrant metadata has a malformed checksum of type %q", b.ChecksumType).WithHint(hint)
+		return "", ui.Errorf("its Vagrant metadata has a malformed checksum of type %q", b.ChecksumType).WithHint(metadataHint)
 	}
-	o.digest = digest(algorithm + ":" + hex.EncodeToString(sum))
-	return o, nil
+	return digest(algorithm + ":" + hex.EncodeToString(sum)), nil
 }
 
 var versionPart = regexp.MustCompile(`[0-9]+|[A-Za-z]+`)

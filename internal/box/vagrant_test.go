@@ -51,6 +51,26 @@ func TestGuessFirmware(t *testing.T) {
 	}
 }
 
+func TestVagrantMetadataInAFile(t *testing.T) {
+	server, data := newUpstream(t), vagrantBox(disk("own"))
+	metadata := func(url string, summed []byte) []byte {
+		return fmt.Appendf(nil, `{"versions": [{"version": "1", "providers": [{"name": "libvirt", "url": "old.box"}]},
+			{"version": "2", "providers": [{"name": "libvirt", "url": %q, "checksum_type": "md5", "checksum": "%x"}]}]}`, url, md5.Sum(summed))
+	}
+	for _, url := range []string{"own.box", "DIR/boxes/own.box", "file://DIR/boxes/own.box", server.put("/own.box", data)} {
+		u := newUser(t)
+		u.file("boxes/own.box", data)
+		url = strings.Replace(url, "DIR", u.dir, 1)
+		u.refuses(u.file("boxes/wrong.json", metadata(url, nil)), "checksum mismatch")
+		equal(t, u.gets(u.file("boxes/box.json", metadata(url, data)), disk("own")).Vagrant, true)
+		u.gets(Ref{Source: "boxes/box.json", Dir: u.dir}, disk("own"))
+		wantError(t, u.Check(u.file("gone.json", metadata("gone.box", data))), `"gone.box", which is not a file`)
+	}
+	u := newUser(t)
+	local := u.file("own.box", data)
+	u.refuses(Ref{Source: server.put("/reaching", metadata("file://"+local.Source, data))}, "not the HTTP address")
+}
+
 func TestVagrantMetadataURL(t *testing.T) {
 	u, server := newUser(t), newUpstream(t)
 	amd, arm := vagrantBox(disk("amd")), vagrantBox(disk("arm"))

@@ -1,4 +1,4 @@
-// Package provision runs a Devfile's provisioners: shell, file and ansible.
+// Package provision runs a Devfile's provisioners: shell, file, ansible and local.
 package provision
 
 import (
@@ -55,13 +55,13 @@ type Run struct {
 	Color         bool
 }
 
-var kinds = map[string]func(*devfile.Block) Step{"shell": decodeShell, "file": decodeFile, "ansible": decodeAnsible}
+var kinds = map[string]func(*devfile.Block) Step{"shell": decodeShell, "file": decodeFile, "ansible": decodeAnsible, "local": decodeLocal}
 
 // Decode reads a provision block, and reports its faults there. It returns nil for an unknown kind.
 func Decode(b *devfile.Block) Step {
 	decode := kinds[b.Label]
 	if decode == nil {
-		b.Faultf("", "unknown provisioner %q%s", b.Label, ui.DidYouMean(b.Label, slices.Sorted(maps.Keys(kinds)))).WithHint("use shell, file or ansible.")
+		b.Faultf("", "unknown provisioner %q%s", b.Label, ui.DidYouMean(b.Label, slices.Sorted(maps.Keys(kinds)))).WithHint("use shell, file, ansible or local.")
 		b.Ignore()
 		return nil
 	}

@@ -19,7 +19,7 @@ override RUN := $(value RUN)
 export RUN
 MAKEFLAGS += --no-print-directory
 
-.PHONY: build demo test quick deps linter images host released lint unit guests guests-long soak arm64 bench check-catalog install dist clean
+.PHONY: build demo test quick deps linter images host released lint unit unit-race scenarios guests guests-long soak arm64 bench check-catalog install dist clean
 
 build:
 	$(GO_BUILD) -o bin/devbox ./cmd/devbox
@@ -60,9 +60,15 @@ released:
 lint:
 	@scripts/lint
 
-# lint runs go vet.
-unit:
-	CGO_ENABLED=1 go test -race -vet=off ./...
+# lint runs go vet. The exhaustive scenarios would take ten times as long under the race detector.
+EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands
+unit: unit-race scenarios
+
+unit-race:
+	CGO_ENABLED=1 go test -race -vet=off -skip '$(EXHAUSTIVE)' ./...
+
+scenarios:
+	go test -vet=off -run '$(EXHAUSTIVE)' ./internal/scenario
 
 guests: build images host released
 	@scripts/guests guests 60m "$$RUN" '^TestLong'

@@ -119,7 +119,8 @@ func (m *Machine) requireSettledDisk() error {
 	case provider.OutOfSpace:
 		return m.outOfSpace()
 	case provider.Suspended:
-		return ui.Errorf("it is suspended, so its disk is not up to date").WithHint("run `devbox resume %s` or `devbox halt %[1]s` first.", m.slot.Name)
+		return ui.Errorf("it is suspended, so its disk is not up to date").
+			WithHint("run `devbox resume %s` or `devbox halt %[1]s` first.", m.slot.Name)
 	default:
 		return nil
 	}

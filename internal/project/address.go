@@ -143,7 +143,8 @@ func (a addressPlan) rangeOf(n *devfile.Network) (netip.Prefix, error) {
 	}
 	if n.CIDR.IsValid() {
 		if owner := a.owner(n.CIDR); owner != "" {
-			return n.CIDR, n.Block.Faultf("cidr", "%s is in use by %s", n.CIDR, owner).WithHint("choose another range, or leave cidr out to get a free one.")
+			return n.CIDR, n.Block.Faultf("cidr", "%s is in use by %s", n.CIDR, owner).
+				WithHint("choose another range, or leave cidr out to get a free one.")
 		}
 		return n.CIDR, nil
 	}
@@ -185,7 +186,8 @@ func (a addressPlan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]n
 	for _, name := range slices.Sorted(maps.Keys(fixed)) {
 		nic := fixed[name]
 		if user := users[nic.IP]; user != "" {
-			return nil, nic.Block.Faultf("ip", "%s is already the address of %s", nic.IP, user).WithHint("choose another, or destroy %s.", user)
+			return nil, nic.Block.Faultf("ip", "%s is already the address of %s", nic.IP, user).
+				WithHint("choose another, or destroy %s.", user)
 		}
 		users[nic.IP] = name
 	}
@@ -205,7 +207,8 @@ func (a addressPlan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]n
 	for _, m := range wanting {
 		for ; !leases[m.Name].IsValid(); tried++ {
 			if tried == size {
-				return nil, n.Block.Faultf("cidr", "%s has no free address left for %s", cidr, m.Name).WithHint("set a larger cidr.")
+				return nil, n.Block.Faultf("cidr", "%s has no free address left for %s", cidr, m.Name).
+					WithHint("set a larger cidr.")
 			}
 			if ip := offset(cidr.Addr(), (firstAssigned+tried)%size); free(ip) {
 				leases[m.Name], users[ip] = ip, m.Name

@@ -97,7 +97,8 @@ func splitRemote(argument string) (machineName, path string, remote bool) {
 func (p *Project) Sync(ctx context.Context, selectors []string, force, watch bool) error {
 	copies := func(m *devfile.Machine) bool { return len(m.Folders) > len(m.Mounts()) }
 	if p.Faults == nil && !slices.ContainsFunc(p.File.Machines, copies) {
-		return ui.Errorf("the Devfile has no folder of type sync").WithHint(`add one to a machine: folder "/project" { host = "." }.`)
+		return ui.Errorf("the Devfile has no folder of type sync").
+			WithHint(`add one to a machine: folder "/project" { host = "." }.`)
 	}
 	names, err := p.selectCreated(selectors, func(m *devfile.Machine) bool { return p.exists(m) && copies(m) })
 	if err != nil {

@@ -132,5 +132,6 @@ func (p *Project) one(selector string) (string, error) {
 			return created[0], nil
 		}
 	}
-	return "", UsageError{ui.Errorf("which machine? There are %s", ui.List(names)).WithHint("name one, or set primary = true in one.")}
+	return "", UsageError{ui.Errorf("which machine? There are %s", ui.List(names)).
+		WithHint("name one, or set primary = true in one.")}
 }

@@ -105,7 +105,8 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 func (p *Project) checkOverride(names []string) error {
 	for _, name := range names {
 		if r := p.existing[name]; r.Exists() && p.override != "" && p.override != r.Provider {
-			return UsageError{ui.Errorf("%s: it already exists on %s", name, r.Provider).WithHint("destroy it first, or leave --provider out.")}
+			return UsageError{ui.Errorf("%s: it already exists on %s", name, r.Provider).
+				WithHint("destroy it first, or leave --provider out.")}
 		}
 	}
 	return nil

@@ -201,3 +201,17 @@ func TestPlanAndDebugHideASensitiveValue(t *testing.T) {
 		}
 	})
 }
+
+func TestListUsesEachProjectsOwnCredentials(t *testing.T) {
+	scenario(t, func(r *rig) {
+		for _, name := range []string{"one", "two"} {
+			r.dir = r.root + "/" + name
+			r.check(os.Mkdir(r.dir, 0o700))
+			r.declare(`provider "fake" { token = "` + name + `" }` + pair)
+			r.must("up")
+		}
+		if said := r.exits(0, "list"); strings.Count(said, "running") != 4 {
+			r.failf("not all are running")
+		}
+	})
+}

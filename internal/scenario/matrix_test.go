@@ -43,14 +43,14 @@ func (r *rig) pause(name string) {
 
 // commands has each command that concerns a machine, and in which of the states it succeeds: a + for each, in order.
 var commands = []struct{ line, succeeds string }{
-	{"up web", "++++++?-++-"},
-	{"reload web", "--++++?-+--"},
+	{"up web", "+++++++-++-"},
+	{"reload web", "--+++++-+--"},
 	{"rebuild -f web", "++++++--++-"},
 	{"provision web", "--+--------"},
-	{"halt web", "++++++?+++-"},
+	{"halt web", "++++++++++-"},
 	{"halt -f web", "++++++++++-"},
 	{"suspend web", "++++++-+++-"},
-	{"resume web", "++++++?+++-"},
+	{"resume web", "++++++++++-"},
 	{"destroy -f web", "++++++++++-"},
 	{"snapshot save t web", "--++---++--"},
 	{"snapshot save s -f web", "--++---++--"},
@@ -107,7 +107,7 @@ func TestEveryCommandInEveryStateCutShortAtEveryCall(t *testing.T) {
 				}
 				for _, c := range commands {
 					whole := run(c.line, fault{})
-					if want := c.succeeds[i]; want != '?' && (whole.status == 0) != (want == '+') {
+					if (whole.status == 0) != (c.succeeds[i] == '+') {
 						t.Errorf("%s: exit status %d\n%s", c.line, whole.status, whole.said)
 					}
 					if whole.status != 0 && !strings.Contains(whole.said, "Error:") {

@@ -58,7 +58,8 @@ func (l *login) open(ctx context.Context, opened func(*VM)) error {
 	var outcome error
 	err := l.world.call(ctx, Point{Call: "login", Machine: l.target.Machine}, func() error {
 		vm := l.vm()
-		if outcome = l.admission(vm); outcome == nil {
+		outcome = l.admission(vm)
+		if outcome == nil {
 			l.boot = vm.boots
 			opened(vm)
 		}

@@ -14,12 +14,15 @@ import (
 // Kind is the world's entry in a table of providers.
 func (w *World) Kind() provider.Kind {
 	return provider.Kind{
-		Name: "fake", Configure: func(*devfile.Block) provider.Config { return config{w} },
+		Name: "fake", Configure: func(b *devfile.Block) provider.Config { return config{w, b.String("token", "")} },
 		Can: provider.Abilities{ForwardPorts: true, MountFolders: true, ReachWithoutNICs: true, KeepSeedPrivate: true, LockBoxLogins: true},
 	}
 }
 
-type config struct{ world *World }
+type config struct {
+	world *World
+	token string
+}
 
 func (config) Machine(m *devfile.Machine) provider.Options {
 	m.CPUs, m.Memory = cmp.Or(m.CPUs, 1), cmp.Or(m.Memory, devfile.GiB)
@@ -29,7 +32,7 @@ func (config) Machine(m *devfile.Machine) provider.Options {
 func (config) Endpoint() (string, error) { return "fake:///", nil }
 
 func (c config) Connect(ctx context.Context, env provider.Env, _ string) (provider.Provider, error) {
-	return hypervisor{c.world, env.Installation}, c.world.call(ctx, Point{Call: "Connect"})
+	return hypervisor{c.world, env.Installation, c.token}, c.world.call(ctx, Point{Call: "Connect"})
 }
 
 type options struct{}
@@ -41,6 +44,8 @@ func (options) Settings() []state.Setting { return nil }
 type hypervisor struct {
 	world        *World
 	installation string
+	// token is a credential. Inspect answers only to the one that a machine was made with.
+	token string
 }
 
 // vmStep is a step on a machine that the hypervisor has.
@@ -110,7 +115,7 @@ func (h hypervisor) makeDisk(m provider.Machine, contents Guest) error {
 	}
 	h.world.lastPort++
 	h.world.VMs[m.Stamp] = &VM{
-		Name: m.Name, Port: h.world.lastPort, Memory: m.Spec.Memory, HasDisk: true, Power: provider.Stopped,
+		Name: m.Name, token: h.token, Port: h.world.lastPort, Memory: m.Spec.Memory, HasDisk: true, Power: provider.Stopped,
 		Guest: contents, Snapshots: map[string]Guest{},
 	}
 	return nil
@@ -122,6 +127,8 @@ func (h hypervisor) Inspect(ctx context.Context, m provider.Machine) (provider.S
 		switch vm := h.world.VMs[m.Stamp]; {
 		case vm == nil:
 			now = provider.NotCreated
+		case vm.token != h.token:
+			return errors.New("the token is refused")
 		case !vm.HasDisk:
 			now = provider.Remnant
 		case vm.Paused && h.world.Full:

@@ -61,6 +61,8 @@ type VM struct {
 	Snapshots map[string]Guest // by ID
 	// SharedLogin is true while that is open.
 	SharedLogin bool
+
+	token string
 }
 
 // Guest is a system, as a snapshot or an image holds it.

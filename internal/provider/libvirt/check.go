@@ -79,7 +79,8 @@ func checkPortFree(port devfile.Port) error {
 		return port.Block.Faultf("host", "host port %s is in use", address).
 			WithHint("stop what uses it, choose another, or leave host out to get a free one.")
 	case errors.Is(err, syscall.EACCES):
-		return port.Block.Faultf("host", "only root may listen on port %d", port.Host).WithHint("choose a host port from 1024 up.")
+		return port.Block.Faultf("host", "only root may listen on port %d", port.Host).
+			WithHint("choose a host port from 1024 up.")
 	}
 	return port.Block.Faultf("bind", "this computer has no address %s", port.Bind)
 }

@@ -69,7 +69,8 @@ func (c config) Machine(m *devfile.Machine) provider.Options {
 	mounts := m.Mounts()
 	if u, err := parseURI(c.uri); err == nil && u.remote() {
 		for _, f := range mounts {
-			f.Block.Faultf("type", "a mount needs the hypervisor on this computer, and it is on %s", u.host).WithHint(`use type = "sync".`)
+			f.Block.Faultf("type", "a mount needs the hypervisor on this computer, and it is on %s", u.host).
+				WithHint(`use type = "sync".`)
 		}
 	}
 	if len(m.NICs) > maxNICs || len(m.Disks) > maxDisks || len(mounts) > maxMounts {

@@ -13,7 +13,7 @@ import (
 
 // Create implements provider.Provider.
 func (p *Provider) Create(ctx context.Context, m provider.Machine, bp provider.Blueprint) (state.Placement, error) {
-	return p.make(ctx, m, bp, func(j *job) error {
+	return p.makeMachine(ctx, m, bp, func(j *job) error {
 		release, err := j.basesLock().Share(ctx, j.task)
 		if err != nil {
 			return err
@@ -32,8 +32,8 @@ func (p *Provider) Create(ctx context.Context, m provider.Machine, bp provider.B
 	})
 }
 
-// make is the frame of Create and RestoreImage.
-func (p *Provider) make(ctx context.Context, m provider.Machine, bp provider.Blueprint, start func(*job) error) (placement state.Placement, err error) {
+// makeMachine is the frame of Create and RestoreImage.
+func (p *Provider) makeMachine(ctx context.Context, m provider.Machine, bp provider.Blueprint, start func(*job) error) (placement state.Placement, err error) {
 	if err := checkImage(m, bp); err != nil {
 		return placement, err
 	}

@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,9 +36,8 @@ func (u uri) sockets() []string {
 	}
 	dir := "/run"
 	if u.session {
-		if dir = os.Getenv("XDG_RUNTIME_DIR"); dir == "" {
-			dir, _ = os.UserCacheDir()
-		}
+		cache, _ := os.UserCacheDir()
+		dir = cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), cache)
 	}
 	return []string{filepath.Join(dir, "libvirt/virtqemud-sock"), filepath.Join(dir, "libvirt/libvirt-sock")}
 }

@@ -147,7 +147,7 @@ func (p *Provider) HasImage(ctx context.Context, image provider.Image) (whole bo
 
 // RestoreImage implements provider.ImageSaver.
 func (p *Provider) RestoreImage(ctx context.Context, m provider.Machine, bp provider.Blueprint, image provider.Image) (state.Placement, error) {
-	return p.make(ctx, m, bp, func(j *job) error {
+	return p.makeMachine(ctx, m, bp, func(j *job) error {
 		if j.m.DomainType == "" {
 			domainType, why, err := j.chooseType(m.Spec)
 			if err != nil {

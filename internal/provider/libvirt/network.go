@@ -160,7 +160,8 @@ func (j *job) clearOutdated(want *x.Network) error {
 		return nil
 	}
 	if ports, _, err := j.lv.NetworkListAllPorts(handle, 1, 0); err == nil && len(ports) > 0 {
-		return ui.Errorf("its range or mode has changed, and running machines are still on the old one").WithHint("reload all machines on that network with one command.")
+		return ui.Errorf("its range or mode has changed, and running machines are still on the old one").
+			WithHint("reload all machines on that network with one command.")
 	}
 	return j.removeNetwork(handle)
 }

@@ -48,7 +48,8 @@ func (s *session) findPool(name string) (*pool, error) {
 		return nil, err
 	}
 	if def.Type != "dir" && def.Type != "fs" && def.Type != "netfs" {
-		return nil, ui.Errorf("pool %s is of type %s, which cannot hold qcow2 overlays", name, def.Type).WithHint("name a dir pool, or leave pool out.")
+		return nil, ui.Errorf("pool %s is of type %s, which cannot hold qcow2 overlays", name, def.Type).
+			WithHint("name a dir pool, or leave pool out.")
 	}
 	return &pool{s, handle, def.Target.Path}, nil
 }

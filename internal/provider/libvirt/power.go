@@ -279,7 +279,8 @@ func refuseWithMounts(m provider.Machine, what, instead string) error {
 	if len(m.Spec.Mounts) == 0 {
 		return nil
 	}
-	return ui.Errorf("a running machine with a mount cannot %s, because the share's state cannot be saved", what).WithHint("%s", instead)
+	return ui.Errorf("a running machine with a mount cannot %s, because the share's state cannot be saved", what).
+		WithHint("%s", instead)
 }
 
 // Suspend implements provider.Suspender.

@@ -80,7 +80,8 @@ func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, err
 	p.mu.Lock()
 	for len(p.idle) > 0 {
 		c := p.idle[len(p.idle)-1]
-		if p.idle = p.idle[:len(p.idle)-1]; c.IsConnected() {
+		p.idle = p.idle[:len(p.idle)-1]
+		if c.IsConnected() {
 			p.mu.Unlock()
 			return c, nil
 		}
@@ -151,7 +152,8 @@ func (p *Provider) with(ctx context.Context, task *ui.Task, operation func(*sess
 	}
 	if err != nil && (errors.Is(err, lv.ErrInterrupted) || !c.IsConnected()) {
 		c.close()
-		return ui.Errorf("the connection to libvirt at %s was lost", p.uri.text).WithHint("run the command again; it goes on from here.")
+		return ui.Errorf("the connection to libvirt at %s was lost", p.uri.text).
+			WithHint("run the command again; it goes on from here.")
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

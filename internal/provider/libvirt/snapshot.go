@@ -39,7 +39,8 @@ func (p *Provider) SaveSnapshot(ctx context.Context, m provider.Machine, saved s
 		})
 		if hasCode(err, lv.ErrOperationUnsupported, lv.ErrConfigUnsupported) && strings.Contains(err.Error(), "pflash") {
 			if status.off() {
-				return ui.Errorf("this libvirt cannot snapshot a UEFI machine").WithHint("upgrade to libvirt 9.3 or later, or use `devbox package`.")
+				return ui.Errorf("this libvirt cannot snapshot a UEFI machine").
+					WithHint("upgrade to libvirt 9.3 or later, or use `devbox package`.")
 			}
 			return ui.Errorf("this libvirt cannot snapshot a running UEFI machine").WithHint("%s", haltFirst)
 		}
@@ -89,7 +90,8 @@ func (p *Provider) DeleteSnapshot(ctx context.Context, m provider.Machine, saved
 	return p.onDefined(ctx, m, func(j *job, dom lv.Domain) error {
 		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved), 0)
 		if hasCode(err, lv.ErrNoDomainSnapshot) { // the disks may hold it all the same
-			if snapshot, err = j.recallSnapshot(dom, saved); refused(err) {
+			snapshot, err = j.recallSnapshot(dom, saved)
+			if refused(err) {
 				return nil
 			}
 		}

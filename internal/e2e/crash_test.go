@@ -182,6 +182,9 @@ func TestCallsThatOutliveTheirCommand(t *testing.T) {
 	p.must("snapshot", "restore", "s")
 	p.destroyAll()
 
+	if tester.session() { // it defines no networks
+		return
+	}
 	p.edit("ssh { enabled = false }", "warm_start = false\nnic \"lab\" {}")
 	p.write("Devfile.local.hcl", `network "lab" {}`)
 	waitsFor(p, p.killDuring("network define", "up"), "destroy", "-f")

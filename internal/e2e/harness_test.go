@@ -20,8 +20,11 @@ import (
 	projects "devbox/internal/project"
 )
 
+// asRoot starts a command that needs root, in any guest.
+const asRoot = "$(command -v sudo || command -v doas) "
+
 // quickBoots spares a guest's later boots cloud-init, which is two thirds of their time, where it is not what is tested.
-const quickBoots = "$(command -v sudo || command -v doas) touch /etc/cloud/cloud-init.disabled; sync"
+const quickBoots = asRoot + "touch /etc/cloud/cloud-init.disabled; sync"
 
 // awkward is in the path of every project and every devbox home.
 const awkward = `it's "100%" é`
@@ -116,6 +119,12 @@ func newProject(t *testing.T, u user, image, devfile string) *project {
 		check(t, os.RemoveAll(parent))
 	})
 	return p
+}
+
+// defaultProject is a project whose machines have no setting but their box.
+func defaultProject(t *testing.T, u user, image, devfile string) *project {
+	t.Helper()
+	return newProject(t, u, "", fmt.Sprintf("defaults { box = %q }\n", filepath.Join(images, image))+devfile)
 }
 
 func (p *project) own(path string) {

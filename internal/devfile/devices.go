@@ -15,11 +15,13 @@ import (
 type NIC struct {
 	Network *Network
 	IP      netip.Addr // not valid: devbox assigns one, or DHCP does on a bridge
-	Block   *Block
+	// Unconfigured is configure = false: it is plugged in, and the guest sets it up.
+	Unconfigured bool
+	Block        *Block
 }
 
 func (l *loader) nic(b *Block) NIC {
-	nic := NIC{IP: address(b, "ip"), Block: b}
+	nic := NIC{IP: address(b, "ip"), Unconfigured: !b.Bool("configure", true), Block: b}
 	var names []string
 	for _, n := range l.file.Networks {
 		if names = append(names, n.Name); n.Name == b.Label {
@@ -30,6 +32,8 @@ func (l *loader) nic(b *Block) NIC {
 	case n == nil:
 		b.Faultf("", "there is no network %q%s", b.Label, ui.DidYouMean(b.Label, names)).WithHint("declare it with network %q {}.", b.Label)
 	case !nic.IP.IsValid():
+	case nic.Unconfigured:
+		b.Faultf("ip", "a nic with configure = false gets no address, so it takes no ip").WithHint("remove one of the two.")
 	case !n.CIDR.IsValid():
 		if n.Block.lacks("cidr") {
 			b.Faultf("ip", "a fixed ip needs a cidr on network %q", n.Name).WithHint("add cidr = %q to the network.", netip.PrefixFrom(nic.IP, 24).Masked())

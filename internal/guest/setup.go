@@ -74,6 +74,10 @@ func (s Setup) addTo(to *script) *script {
 	// Last first: the kernel may have given a later interface the name that an earlier one needs.
 	for i := len(s.NICs) - 1; i >= 0; i-- {
 		nic, address, gateway := s.NICs[i], "", ""
+		if nic.Unconfigured {
+			boot.call("bare_nic", InterfaceName(i), nic.MAC)
+			continue
+		}
 		if nic.Address.IsValid() {
 			address, static = nic.Address.String(), append(static, "mac:"+nic.MAC)
 		}

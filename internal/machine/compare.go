@@ -174,6 +174,11 @@ func describeNIC(i int, nic state.NIC) (name, value string) {
 	}
 	if nic.Address.IsValid() {
 		words[0] = nic.Address.String()
+	} else if nic.Unconfigured {
+		words[0] = "not configured"
+	}
+	if nic.Range.IsValid() {
+		words = append(words, nic.Range.String())
 	}
 	words = slices.Concat(words, nic.DNS, nic.Search)
 	if nic.Domain != "" {

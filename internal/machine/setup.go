@@ -127,7 +127,7 @@ func (r *Running) learnAddresses(ctx context.Context) error {
 	}
 	leased := map[string]netip.Addr{}
 	for i, nic := range r.record.Spec.NICs {
-		if nic.Address.IsValid() {
+		if nic.Address.IsValid() || nic.Unconfigured {
 			continue
 		}
 		err := r.InGuest(ctx, "waiting for DHCP on "+nic.Network, func(ctx context.Context, conn guest.Runner) (err error) {

@@ -108,7 +108,7 @@ func (a addressPlan) make() (map[string]*state.Subnet, error) {
 	return plan, ui.Join(faults...)
 }
 
-// held returns the addresses that existing machines have on a network.
+// held returns the addresses that existing machines have on a network. An unconfigured nic holds only the range.
 func (a addressPlan) held(n *devfile.Network) map[string]netip.Prefix {
 	addresses := map[string]netip.Prefix{}
 	for name, r := range a.records {
@@ -117,7 +117,7 @@ func (a addressPlan) held(n *devfile.Network) map[string]netip.Prefix {
 		}
 		for _, nic := range r.Spec.NICs {
 			if nic.Network == n.Name && nic.Mode != state.Bridge {
-				addresses[name] = nic.Address
+				addresses[name] = cmp.Or(nic.Address, nic.Range)
 			}
 		}
 	}
@@ -172,7 +172,7 @@ func (a addressPlan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]n
 		for _, nic := range m.NICs {
 			if nic.Network == n && nic.IP.IsValid() {
 				fixed[m.Name] = nic
-			} else if nic.Network == n {
+			} else if nic.Network == n && !nic.Unconfigured {
 				wanting = append(wanting, m)
 			}
 		}

@@ -149,3 +149,21 @@ func TestAddressFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestUnconfiguredNICHoldsOnlyTheRange(t *testing.T) {
+	inUse := netip.MustParsePrefix("10.9.0.0/24")
+	wired := onLab(netip.Prefix{})
+	wired.Spec.NICs[0].Unconfigured, wired.Spec.NICs[0].Range = true, inUse
+	file := newWorkspace(t, io.Discard).valid(t, `network "lab" {}
+		machine "wired" {
+		  nic "lab" { configure = false }
+		}
+		machine "web" {
+		  nic "lab" {}
+		}`).File
+	subnets, err := addressPlan{file: file, records: map[string]*state.Machine{"wired": wired}}.make()
+	must(t, err)
+	if got := fmt.Sprint(subnets["lab"].CIDR, subnets["lab"].Leases); got != "10.9.0.0/24 map[web:10.9.0.100]" {
+		t.Errorf("got %s", got)
+	}
+}

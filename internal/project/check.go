@@ -94,6 +94,12 @@ func checkAbilities(m *devfile.Machine, c choice) {
 				WithHint("connect to the machine's address; `devbox status` shows it.")
 		}
 	}
+	for _, nic := range m.NICs {
+		if nic.Unconfigured && !can.ReachWithoutNICs {
+			nic.Block.Faultf("configure", "%s cannot leave a nic unconfigured, since it reaches the machine through its nics", name).
+				WithHint("remove configure.")
+		}
+	}
 	if !can.MountFolders {
 		for _, f := range m.Mounts() {
 			f.Block.Faultf("type", "%s cannot mount a folder of this computer", name).WithHint(`use type = "sync".`)

@@ -76,7 +76,12 @@ func (p *Project) wantedNICs(m *devfile.Machine) (nics []state.NIC) {
 				ip, cidr = subnet.Leases[m.Name], subnet.CIDR
 			}
 		}
-		if ip.IsValid() {
+		if declared.Unconfigured {
+			nic = state.NIC{Network: n.Name, Mode: n.Mode, Bridge: n.Bridge, Domain: n.Domain, Unconfigured: true}
+			if n.Mode != state.Bridge {
+				nic.Range = cidr
+			}
+		} else if ip.IsValid() {
 			nic.Address = netip.PrefixFrom(ip, cidr.Bits())
 			if n.Mode == state.NAT {
 				nic.Gateway = cidr.Addr().Next()

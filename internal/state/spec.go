@@ -1,6 +1,9 @@
 package state
 
-import "net/netip"
+import (
+	"cmp"
+	"net/netip"
+)
 
 // Spec is a machine's shape: what a Devfile asks for, once addresses are
 // assigned, and what a record says was applied. A size of zero is the
@@ -42,7 +45,13 @@ type NIC struct {
 	Domain  string       `json:"domain,omitempty"`
 	DNS     []string     `json:"dns,omitempty"`
 	Search  []string     `json:"dns_search,omitempty"`
+	// Unconfigured means no address and no DHCP: the guest sets it up. Range then stands in for Address, except on a bridge.
+	Unconfigured bool         `json:"unconfigured,omitempty"`
+	Range        netip.Prefix `json:"range,omitzero"`
 }
+
+// Subnet is the range of the NIC's network, if that is known.
+func (n NIC) Subnet() netip.Prefix { return cmp.Or(n.Address, n.Range).Masked() }
 
 // Port is a forward from the hypervisor's host to the guest.
 type Port struct {

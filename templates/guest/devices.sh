@@ -15,11 +15,11 @@ find_link() {
   return 1
 }
 
-# nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
-nic() {
+# plug NAME MAC [ADDRESS] names an interface and brings it up.
+plug() {
   find_link "$2" || { echo "no interface has the address $2" >&2 && return 1; }
   # NetworkManager keeps an interface that it took before it was told to leave it.
-  if [ -n "$3" ] && has nmcli; then nmcli device set "$link" managed no 2>/dev/null || :; fi
+  if [ -n "${3-}" ] && has nmcli; then nmcli device set "$link" managed no 2>/dev/null || :; fi
   if [ "$link" != "$1" ]; then
     if [ -e "/sys/class/net/$1" ]; then
       ip link set "$1" down
@@ -29,6 +29,21 @@ nic() {
     ip link set "$link" name "$1"
   fi
   ip link set "$1" up
+}
+
+# bare_nic NAME MAC leaves the addresses to the guest. It takes back only what this boot's earlier script gave.
+bare_nic() {
+  plug "$1" "$2" || return
+  [ -e "/run/devbox-nic-$2" ] || return 0
+  rm -f "/run/devbox-nic-$2"
+  if rm "/run/systemd/network/10-devbox-$1.network" 2>/dev/null; then networkctl reload; fi
+  ip -4 addr flush dev "$1"
+}
+
+# nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
+nic() {
+  plug "$1" "$2" "$3" || return
+  : >"/run/devbox-nic-$2"
   if [ -z "$3" ]; then
     dhcp "$1" "$2"
     return

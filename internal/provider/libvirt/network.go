@@ -32,7 +32,7 @@ func networkXML(stamp state.Stamp, nic state.NIC) *x.Network {
 		Name:     networkName(stamp, nic.Network),
 		Metadata: &x.NetworkMetadata{XML: marshalStamp(state.Stamp{Installation: stamp.Installation, Project: stamp.Project}, nic.Network)},
 		Bridge:   &x.NetworkBridge{STP: "off"}, // it would drop a new machine's first packets
-		IPs:      []x.NetworkIP{{Address: nic.Address.Masked().Addr().Next().String(), Prefix: uint(nic.Address.Bits())}},
+		IPs:      []x.NetworkIP{{Address: nic.Subnet().Addr().Next().String(), Prefix: uint(nic.Subnet().Bits())}},
 	}
 	if nic.Mode == state.NAT {
 		def.Forward = &x.NetworkForward{Mode: "nat"}

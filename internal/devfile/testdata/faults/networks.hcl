@@ -32,3 +32,9 @@ machine "d" {
   count = 3
   nic "lab" { ip = "10.66.3.10" } # ERROR: d-2: 10.66.3.10 is already the address of d-1
 }
+machine "unconfigured" {
+  nic "lab" {
+    configure = false
+    ip        = "10.66.3.77" # ERROR: configure = false gets no address
+  }
+}

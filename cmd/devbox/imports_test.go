@@ -11,7 +11,7 @@ import (
 
 // layers orders the packages in internal. Outside tests, imports point down this list only.
 var layers = []string{
-	"cli", "project", "machine", "checkpoint", "provider",
+	"cli", "vagrantfile", "project", "machine", "checkpoint", "provider",
 	"provision", "folder", "box", "devfile", "guest", "cloudinit", "state", "ui",
 }
 

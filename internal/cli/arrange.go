@@ -72,9 +72,12 @@ func (p *parsed) helpHint() string {
 
 func (p *parsed) unknownFlag(app *cli.App, word string) error {
 	word, _, _ = strings.Cut(word, "=")
+	if hint := vagrantCommands[word]; hint != "" {
+		return ui.Errorf("unknown flag %s", word).WithHint("%s", hint)
+	}
 	suggestion, hint := "", p.helpHint()
 	if name := strings.TrimLeft(word, "-"); len(name) > 1 { // a single letter is near to too much
-		suggestion = ui.DidYouMean("--"+name, append(flagNames(slices.Concat(p.ownFlags(), app.Flags)), "--help"))
+		suggestion = guess("--"+name, append(flagNames(slices.Concat(p.ownFlags(), app.Flags)), "--help"))
 	}
 	if p.command != nil && strings.Contains(p.command.ArgsUsage, "[--") {
 		hint += " Put -- before words that are to be passed on."
@@ -116,7 +119,7 @@ func parse(app *cli.App, words []string) (p parsed, err error) {
 		case len(choices) > 0:
 			at := slices.IndexFunc(choices, func(c *cli.Command) bool { return c.HasName(word) })
 			if at < 0 {
-				return p, ui.Errorf("unknown command %q%s", word, ui.DidYouMean(word, commandNames(choices))).WithHint("%s", p.helpHint())
+				return p, p.unknownCommand(word, commandNames(choices))
 			}
 			p.command, p.path = choices[at], append(p.path, word)
 		default:

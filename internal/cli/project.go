@@ -3,8 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -24,6 +22,7 @@ import (
 func (c *command) projectCommands() []*cli.Command {
 	return []*cli.Command{
 		c.define(spec{name: "init", arguments: "[BOX]", most: 1, summary: "write a starter Devfile.hcl", example: "devbox init ubuntu/24.04", run: c.onHost(c.initProject)}),
+		c.importCommand(),
 		c.define(spec{
 			name: "validate", summary: "check the Devfile", example: "devbox validate --var workers=3",
 			run: c.inProject(func(_ *cli.Context, p *project.Project) error {
@@ -74,19 +73,14 @@ func (c *command) initProject(ctx *cli.Context, host *project.Host) error {
 		}
 		starter.Body().Blocks()[0].Body().SetAttributeValue("box", cty.StringVal(ref.Source))
 	}
-	path := filepath.Join(ref.Dir, devfile.Name)
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if errors.Is(err, fs.ErrExist) {
-		return ui.Errorf("%s already exists", path).WithHint("edit it, or remove it first.")
-	}
-	if err != nil {
+	if err := createFile(filepath.Join(ref.Dir, devfile.Name), starter.Bytes()); err != nil {
 		return err
 	}
-	_, err = starter.WriteTo(file)
-	if err = errors.Join(err, file.Close()); err == nil {
-		c.UI.Sayf("Wrote %s. Next: devbox up", devfile.Name)
+	c.UI.Sayf("Wrote %s. Next: devbox up", devfile.Name)
+	if devfile.VagrantfileIn(ref.Dir) != "" {
+		c.UI.Sayf("There is a Vagrantfile here. To start from that instead, remove %s and run `devbox import`.", devfile.Name)
 	}
-	return err
+	return nil
 }
 
 func (c *command) doctor(ctx *cli.Context, host *project.Host) error {

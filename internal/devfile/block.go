@@ -185,6 +185,8 @@ func (b *Block) reportUnknown() {
 		case slices.Contains(b.asked, name):
 		case slices.Contains(known, name):
 			b.Faultf(name, "%s is a block, not an attribute", name).WithHint("write it with no equals sign.")
+		case vagrantHint(b.Type, name) != "":
+			b.Faultf(name, "unknown attribute %q", name).Hint = vagrantHint(b.Type, name)
 		default:
 			b.Faultf(name, "unknown attribute %q%s", name, ui.DidYouMean(name, known))
 		}
@@ -194,6 +196,8 @@ func (b *Block) reportUnknown() {
 		case slices.Contains(b.asked, child.Type+"{}"):
 		case slices.Contains(known, child.Type):
 			b.report.addf(child.Range, b.subject, "%s is an attribute, not a block", child.Type).WithHint("write %s = { … }.", child.Type)
+		case vagrantHint(b.Type, child.Type) != "":
+			b.report.addf(child.Range, b.subject, "unknown block %q", child.Type).Hint = vagrantHint(b.Type, child.Type)
 		default:
 			b.report.addf(child.Range, b.subject, "unknown block %q%s", child.Type, ui.DidYouMean(child.Type, known))
 		}

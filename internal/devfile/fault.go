@@ -122,6 +122,9 @@ func (r *report) addDiagnostics(subject string, diagnostics hcl.Diagnostics) boo
 		}
 		f := r.addf(at, subject, "%s", strings.TrimSuffix(d.Summary+": "+d.Detail, ": "))
 		f.kind, f.quotes = d.Summary, d.Detail != ""
+		if lines := r.sources[at.Filename]; at.Start.Line >= 1 && at.Start.Line <= len(lines) {
+			f.Hint = shellHint(lines[at.Start.Line-1], at.Start.Column)
+		}
 	}
 	return diagnostics.HasErrors()
 }

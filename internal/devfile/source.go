@@ -36,7 +36,11 @@ func Find(dir string) (string, error) {
 			return at, err
 		}
 		if at == filepath.Dir(at) {
-			return "", &Fault{Message: "there is no " + Name + " in " + dir + " or above it", Hint: "`devbox init` writes one."}
+			hint := "`devbox init` writes one."
+			if FindVagrantfile(dir) != "" {
+				hint = "`devbox import` writes one from your Vagrantfile."
+			}
+			return "", &Fault{Message: "there is no " + Name + " in " + dir + " or above it", Hint: hint}
 		}
 	}
 }

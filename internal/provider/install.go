@@ -13,6 +13,7 @@ type Software struct{ Apt, DNF, Pacman, Zypper string }
 var (
 	OpenSSH = Software{"openssh-client", "openssh-clients", "openssh", "openssh-clients"}
 	Ansible = Software{"ansible-core", "ansible-core", "ansible-core", "ansible-core"}
+	Ruby    = Software{"ruby", "ruby", "ruby", "ruby"}
 )
 
 // InstallCommand is the command that installs it on this computer's distribution.

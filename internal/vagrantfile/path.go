@@ -1,0 +1,66 @@
+package vagrantfile
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// absolute returns the real path of one that the Vagrantfile names.
+func (c *converter) absolute(path string) string {
+	path = c.reveal(path)
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		return filepath.Join(home, path[1:])
+	}
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(c.dir, path)
+}
+
+func within(dir, path string) (string, bool) {
+	rest, err := filepath.Rel(dir, path)
+	return rest, err == nil && filepath.IsLocal(rest)
+}
+
+// inProject reports whether a file is the project's. A project in the home folder itself does not own its dot files.
+func (c *converter) inProject(path string) bool {
+	rest, inside := within(c.dir, path)
+	home, _ := os.UserHomeDir()
+	return inside && (c.dir != home || !strings.HasPrefix(rest, "."))
+}
+
+// portable writes a path so that it also holds in a teammate's checkout.
+func (c *converter) portable(path string) string {
+	real, given := c.absolute(path), filepath.IsAbs(c.reveal(path))
+	if rest, inside := within(c.dir, real); inside && (given || c.exists(path) && !strings.HasPrefix(path, "~")) {
+		return rest // the name of a file in the project is no secret
+	}
+	if !given {
+		return filepath.Clean(path)
+	}
+	if home, err := os.UserHomeDir(); err == nil && home != "/" {
+		if rest, inside := within(home, real); inside {
+			return filepath.Join("~", rest)
+		}
+	}
+	return path
+}
+
+func (c *converter) exists(path string) bool {
+	_, err := os.Stat(c.absolute(path))
+	return err == nil && path != ""
+}
+
+// setPath sets an attribute to a path that must exist. If it does not, the block is switched off.
+func (c *converter) setPath(b *block, attribute string, path setting) {
+	written := c.portable(path.Text)
+	if b.set(attribute, c.quote(written)); !c.exists(path.Text) {
+		b.disable(notef(path.at, "switched off, since %s does not exist; once it does, remove `enabled`", written))
+	}
+}
+
+func (c *converter) isFolder(path string) bool {
+	info, err := os.Stat(c.absolute(path))
+	return err == nil && info.IsDir()
+}

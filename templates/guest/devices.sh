@@ -33,7 +33,7 @@ plug() {
 
 # bare_nic NAME MAC leaves the addresses to the guest. It takes back only what this boot's earlier script gave.
 bare_nic() {
-  plug "$1" "$2" || return
+  plug "$1" "$2"
   [ -e "/run/devbox-nic-$2" ] || return 0
   rm -f "/run/devbox-nic-$2"
   if rm "/run/systemd/network/10-devbox-$1.network" 2>/dev/null; then networkctl reload; fi
@@ -42,7 +42,7 @@ bare_nic() {
 
 # nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
 nic() {
-  plug "$1" "$2" "$3" || return
+  plug "$1" "$2" "$3"
   : >"/run/devbox-nic-$2"
   if [ -z "$3" ]; then
     dhcp "$1" "$2"

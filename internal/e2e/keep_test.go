@@ -149,7 +149,7 @@ func TestHardwareThatQEMURefusesCostsNoMachine(t *testing.T) {
 	id := *p.status("web").ID
 	for change, cause := range map[string]string{
 		`libvirt { cpu_model = "Skylak" }`:  "cannot run the cpu_model",
-		`libvirt { machine_type = "q355" }`: "cannot run the machine_type",
+		`libvirt { machine_type = "q355" }`: `no machine_type "q355"; did you mean "q35"`,
 		`memory = "60000GiB"`:               "memory|Address space",
 	} {
 		p.write("Devfile.local.hcl", "machine \"web\" {\n"+change+"\n}\n")

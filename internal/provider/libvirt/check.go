@@ -37,7 +37,10 @@ func (p *Provider) Check(ctx context.Context, m provider.Machine, bp provider.Bl
 			return err
 		}
 		domainType, _, err := j.typeFor(m.Spec)
-		if err != nil || !bp.Thorough {
+		if err != nil {
+			return err
+		}
+		if err := j.checkMachineType(); err != nil || !bp.Thorough {
 			return err
 		}
 		err = j.tryHardware(domainType)
@@ -83,6 +86,24 @@ func checkPortFree(port devfile.Port) error {
 			WithHint("choose a host port from 1024 up.")
 	}
 	return port.Block.Faultf("bind", "this computer has no address %s", port.Bind)
+}
+
+// checkMachineType is needed because libvirt's own refusal does not name the cause.
+func (j *job) checkMachineType() error {
+	asked := j.m.Spec.Setting(settingMachineType)
+	h, err := j.describeHost()
+	if err != nil || asked == "" {
+		return err
+	}
+	var known []string
+	for _, machine := range h.guest(j.m.Spec.Arch).Machines {
+		known = append(known, machine.Name)
+	}
+	if slices.Contains(known, asked) {
+		return nil
+	}
+	return ui.Errorf("QEMU has no machine_type %q%s", asked, ui.DidYouMean(asked, known)).
+		WithHint("leave it out, or choose one that `virsh capabilities` lists.")
 }
 
 // tryHardware has QEMU start the machine's hardware, since only that shows all that it would refuse.

@@ -55,9 +55,6 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 	case strings.Contains(text, "cpu model"):
 		return ui.Errorf("QEMU cannot run the cpu_model: %s", said).
 			WithHint("leave it out, or choose one that `virsh cpu-models x86_64` lists.")
-	case strings.Contains(text, "machine type"):
-		return ui.Errorf("QEMU cannot run the machine_type: %s", said).
-			WithHint("leave it out, or choose one that `virsh capabilities` lists.")
 	case strings.Contains(text, "firmware"):
 		return ui.Errorf("no UEFI firmware is installed for this machine: %s", said).WithHint(doctorHint)
 	case strings.Contains(text, "cannot allocate memory"):

@@ -99,7 +99,7 @@ func referenceOf(t *testing.T, block string) (text string) {
 		}
 	}
 	pages := map[string][]string{
-		"provider": {"libvirt", "proxmox", "vsphere"}, "provision": {"ansible"},
+		"provider": {"libvirt", "proxmox", "vsphere"}, "provision": {"provisioning", "ansible"},
 		"libvirt": {"libvirt"}, "proxmox": {"proxmox"}, "vsphere": {"vsphere"}, "windows": {"vsphere"},
 	}
 	for _, page := range pages[block] {

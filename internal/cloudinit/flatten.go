@@ -17,7 +17,10 @@ const (
 
 // flattener copies YAML without its comments, and with aliases and << keys
 // spelt out, so that what is merged into one place shows up in no other.
-type flattener struct{ nodes, text int }
+type flattener struct {
+	nodes, text int
+	notes       []string
+}
 
 func (f *flattener) flatten(n *yaml.Node, depth int) (*yaml.Node, error) {
 	if n.Kind == yaml.AliasNode {
@@ -42,7 +45,7 @@ func (f *flattener) flatten(n *yaml.Node, depth int) (*yaml.Node, error) {
 		flat.Content = append(flat.Content, child)
 	}
 	if n.Kind == yaml.MappingNode {
-		return flat, joinKeys(flat)
+		return flat, f.joinKeys(flat)
 	}
 	return flat, nil
 }
@@ -58,10 +61,11 @@ func safeStyle(n *yaml.Node) yaml.Style {
 	return n.Style&yaml.TaggedStyle | yaml.LiteralStyle
 }
 
-// joinKeys refuses a repeated key, and replaces << with the keys that it brings.
-func joinKeys(mapping *yaml.Node) error {
+// joinKeys keeps the last of a repeated key, as cloud-init does, and replaces << with the keys that it brings.
+func (f *flattener) joinKeys(mapping *yaml.Node) error {
 	var own, inherited []*yaml.Node
 	present := map[string]bool{}
+	places := map[string]int{} // of the values in own
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		switch key, value := pair[0], pair[1]; {
 		case key.Kind != yaml.ScalarNode:
@@ -71,9 +75,11 @@ func joinKeys(mapping *yaml.Node) error {
 		case key.Tag == "!!merge":
 			inherited = append(inherited, value)
 		case present[key.Value]:
-			return fmt.Errorf("line %d: the key %q stands twice", key.Line, key.Value)
+			own[places[key.Value]] = value
+			f.notes = append(f.notes, fmt.Sprintf("line %d: duplicate key %q; only the last one counts", key.Line, key.Value))
 		default:
 			present[key.Value], own = true, append(own, pair...)
+			places[key.Value] = len(own) - 1
 		}
 	}
 	for _, source := range inherited {

@@ -46,6 +46,13 @@ func TestMerge(t *testing.T) {
 		{"same user", "users: [{name: devbox, shell: /bin/zsh, ssh_authorized_keys: [K]}]", "users", "[" + user(`"OURS","K"`, noPassword, `"shell":"/bin/zsh"`) + "]"},
 		{"same user, single key", "users: [{name: devbox, ssh_authorized_keys: K}]", "users", "[" + user(`"OURS","K"`, noPassword, shell) + "]"},
 		{"same user, password", "users: [{name: devbox, passwd: H}]", "users", "[" + user(`"OURS"`, `"lock_passwd":false`, `"passwd":"H",`+shell) + "]"},
+		{"same user, dashes", "users: [{name: devbox, ssh-authorized-keys: [K]}]", "users", "[" + user(`"OURS","K"`, noPassword, shell) + "]"},
+		{"users by name", "users: {bob: {uid: 5}, al: yes, no: false}", "users", "[" + user(`"OURS"`, noPassword, shell) + `,{"name":"bob","uid":5},"al"]`},
+		{"a password", "password: 0123", "users", "[" + user(`"OURS"`, `"lock_passwd":false`, `"plain_text_passwd":"0123",`+shell) + "]"},
+		{"a hashed password", "password: $6$a$b", "users", "[" + user(`"OURS"`, `"hashed_passwd":"$6$a$b","lock_passwd":false`, shell) + "]"},
+		{"a password for our user alone", "password: a", "password", "null"},
+		{"a password for the default user too", "password: a\nusers: [default]", "password", `"a"`},
+		{"the last duplicate wins", "runcmd: [a]\nruncmd: [b]", "runcmd", "[" + ours + `,"b"]`},
 		{"alias as target", "bootcmd: &c [a]\nruncmd: *c", "runcmd", "[" + ours + `,"a"]`},
 		{"anchor as target", "runcmd: &c [a]\npackages: *c", "packages", `["a"]`},
 		{"inherited keys", "x: &x {runcmd: [a]}\n<<: *x", "runcmd", "[" + ours + `,"a"]`},
@@ -82,26 +89,28 @@ func TestRefusals(t *testing.T) {
 		doubling += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
 	for text, want := range map[string]string{
-		"#!/bin/sh\ntrue":                  "starts with #!",
-		"## template: jinja\na: 1":         "starts with ## template:",
-		"```yaml\na: 1\n```":               "line 1 is a Markdown fence",
-		"a:\n\t- b":                        "line 2 is indented with a tab",
-		"a:\u00a01\nb: 2":                  "line 1 has a no-break space",
-		"a:\n\u00a0\u00a0b: 2":             "line 2 has a no-break space",
-		"a:\n- b:\u00a02":                  "line 2 has a no-break space",
-		"my.yaml":                          `write file("NAME")`,
-		"a: 1\n---\nb: 1":                  "more than one",
-		"a: 1\n---\n---\nb: 1":             "more than one",
-		"a: 1\n---\n[":                     "line 3",
-		"a: 1\n\tb: 1":                     "line 2",
-		"a: 1\na: 2":                       `line 2: the key "a" stands twice`,
-		"a: {{ b }}":                       "put quotes around",
-		"runcmd: hunter2":                  "line 1: runcmd must be a list",
-		"ssh_authorized_keys: [[hunter2]]": "list of strings",
-		"<<: {ssh_keys: {}}":               "pins the host key",
-		"<<: 1":                            "needs a mapping",
-		"a: &a [*a]":                       "too deeply nested",
-		doubling:                           "too large",
+		"Content-Type: multipart/mixed\n\n":                 "names no boundary",
+		mimeHead + "a: 1":                                   "no MIME parts",
+		mimeHead + "--//\n#!/bin/sh\nhunter2\n":             "a blank line must follow",
+		mimeHead + mimeScript + "!":                         "cannot be decoded",
+		mimeHead + mimeScript + mimeConfig + "ssh_keys: {}": "part 2: ssh_keys cannot be set",
+		"```yaml\na: 1\n```":                                "line 1 is a Markdown fence",
+		"a:\n\t- b":                                         "line 2 is indented with a tab",
+		"a:\u00a01\nb: 2":                                   "line 1 has a no-break space",
+		"a:\n\u00a0\u00a0b: 2":                              "line 2 has a no-break space",
+		"a:\n- b:\u00a02":                                   "line 2 has a no-break space",
+		"my.yaml":                                           `write file("NAME")`,
+		"a: 1\n---\nb: 1":                                   "more than one",
+		"a: 1\n---\n---\nb: 1":                              "more than one",
+		"a: 1\n---\n[":                                      "line 3",
+		"a: 1\n\tb: 1":                                      "line 2",
+		"a: {{ b }}":                                        "put quotes around",
+		"runcmd: hunter2":                                   "line 1: runcmd must be a list",
+		"ssh_authorized_keys: [[hunter2]]":                  "list of strings",
+		"<<: {ssh_keys: {}}":                                "pins the host key",
+		"<<: 1":                                             "needs a mapping",
+		"a: &a [*a]":                                        "too deeply nested",
+		doubling:                                            "too large",
 	} {
 		if _, err := ParseUserConfig(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("ParseUserConfig(%.40q) = %v, want %q", text, err, want)
@@ -131,9 +140,10 @@ func TestDigest(t *testing.T) {
 func FuzzParseUserConfig(f *testing.F) {
 	f.Add(string(must(os.ReadFile("testdata/extra.yaml"))))
 	f.Add("x: &u {name: devbox}\nusers: [*u, {<<: *u, name: b}]\ny: >-\n  a\n   b\nz: {a: }")
+	f.Add(mimeHead + mimeConfig + mimeScript)
 	f.Fuzz(func(t *testing.T, text string) {
 		config, err := ParseUserConfig(text)
-		if err != nil {
+		if err != nil || len(config.parts) > 0 {
 			return
 		}
 		seed := sample()

@@ -85,7 +85,7 @@ func TestSecretsAreNeverShown(t *testing.T) {
 		"function":          inSSH(`password = base64decode("hunter2")`),
 		"heredoc":           inSSH("password = <<E\nhunter2 ${var.no}\nE"),
 		"same line":         inMachine(`vars = { a = var.no, db_pass = "hunter2" }`),
-		"cloud-config":      inMachine(`cloud_init = "users: {passwd: hunter2}"`),
+		"cloud-config":      inMachine(`cloud_init = "runcmd: {passwd: hunter2}"`),
 		"URL":               inMachine(`cpus = "https://me:hunter2@example.com"`),
 		"URL with @ and /":  inMachine(`memory = "https://me:a@b/hunter2@example.com"`),
 		"signed URL":        inMachine(`memory = "https://example.com/a?sig=hunter2"`),

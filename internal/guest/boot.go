@@ -24,6 +24,8 @@ type Boot struct {
 	// Again marks a reboot that has just been asked for. Not every shutdown shows on the console, so the console's
 	// text up to now must not pass for that of a boot that has finished.
 	Again bool
+	// Booted marks a guest that ought to be up already, so that a refusal which lasts is final.
+	Booted bool
 	// Observer is nil where the hypervisor shows nothing of a guest.
 	Observer Observer
 	// Ready, if set, runs once logged in, as part of the boot. It runs again if the guest reboots under it.
@@ -44,6 +46,9 @@ const (
 	settleFor = 20 * time.Second
 	// refusedPause keeps failed logins from adding up to a ban: OpenSSH 9.8 counts five seconds for each.
 	refusedPause = 5 * time.Second
+	// finalRefusal is how many are outwaited in a guest that has booted. One more login must still fit before a ban.
+	finalRefusal = 1
+	refusedHint  = "check the ssh block, and that nothing changed that user's keys in the guest."
 	consoleLines = 15
 	// fullPatience is how long a guest on a crowded host may take to greet a connection.
 	fullPatience = 40 * time.Second
@@ -56,6 +61,7 @@ func (b Boot) Await(ctx context.Context) (Conn, error) {
 	if b.Observer == nil {
 		b.Timeout = cmp.Or(b.Timeout, waitingLimit)
 	}
+	outer := ctx
 	ctx, fail := context.WithCancelCause(ctx)
 	if b.Timeout > 0 {
 		defer time.AfterFunc(b.Timeout, func() { fail(errTimeout) }).Stop()
@@ -71,10 +77,25 @@ func (b Boot) Await(ctx context.Context) (Conn, error) {
 	fail(nil)
 	watching.Wait()
 	if errors.Is(err, errTimeout) {
-		return nil, w.failure(fmt.Errorf("not ready after %s: still waiting for %s", w.Timeout, w.subject()),
+		err = w.failure(fmt.Errorf("not ready after %s: still waiting for %s", w.Timeout, w.subject()),
 			"if the guest is only slow, raise boot_timeout; "+w.command("up")+" goes on waiting.")
 	}
+	if failure, ok := errors.AsType[*ui.Error](err); ok {
+		w.addReason(outer, failure)
+	}
 	return conn, err
+}
+
+// addReason asks OpenSSH why it cannot log in, since its words are the ones that people know and can search for.
+func (w *bootWatch) addReason(ctx context.Context, failure *ui.Error) {
+	_, isSSH := w.Transport.(SSH)
+	turnedAway := errors.Is(w.last, ErrRefused) || w.Booted && errors.Is(w.last, ErrNoAnswer) && !errors.Is(w.last, ErrSilent)
+	if !isSSH || !turnedAway {
+		return
+	}
+	if reason := w.Target.reason(ctx); reason != "" && !strings.Contains(failure.Error(), reason) {
+		failure.Err = fmt.Errorf("%w; ssh says: %s", failure.Err, reason)
+	}
 }
 
 type bootWatch struct {
@@ -102,6 +123,9 @@ func (w *bootWatch) login(ctx context.Context) (Conn, error) {
 			if err = w.Ready(ctx, conn); err != nil {
 				conn.Close()
 			}
+			if errors.Is(err, ErrRefused) {
+				w.note(err, patience)
+			}
 		}
 		pause := min(20*time.Millisecond+time.Since(start)/10, 500*time.Millisecond)
 		switch {
@@ -109,6 +133,8 @@ func (w *bootWatch) login(ctx context.Context) (Conn, error) {
 			return conn, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
+		case errors.Is(err, ErrRefused) && !errors.Is(err, errNotYet) && w.Booted && refusals >= finalRefusal:
+			return nil, ui.Errorf("%w", err).WithHint(refusedHint)
 		case errors.Is(err, ErrRefused):
 			refusals++
 			pause = min(time.Duration(refusals)*time.Second, refusedPause)
@@ -248,7 +274,7 @@ func (w *bootWatch) bootedWithoutLogin() error {
 			"check that the box has an SSH server, and that nothing disables or blocks it. "+
 				w.command("console")+" attaches to the guest.")
 	}
-	return w.failure(w.last, "check the ssh block, and that nothing changed that user's keys in the guest.")
+	return w.failure(w.last, refusedHint)
 }
 
 func (w *bootWatch) command(name string) string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -55,5 +56,6 @@ func Reboot(ctx context.Context, r Runner) error { return power(ctx, r, "reboot"
 
 // BootID differs after every boot.
 func BootID(ctx context.Context, r Runner) (string, error) {
-	return newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, r, false)
+	id, err := newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, r, false)
+	return strings.TrimSpace(id), err
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -49,6 +50,8 @@ var (
 	ErrSilent = fmt.Errorf("%w", ErrNoAnswer)
 	// ErrRefused means that the server is there but did not let the user in.
 	ErrRefused = errors.New("the SSH server refuses the login")
+	// errNotYet is the ErrRefused of a guest that is starting or stopping.
+	errNotYet = fmt.Errorf("%w", ErrRefused)
 	// ErrHostKey means that the server is not the one that was pinned.
 	ErrHostKey = errors.New("the guest's host key has changed")
 )
@@ -82,6 +85,9 @@ func (SSH) Dial(ctx context.Context, t Target, patience time.Duration) (Conn, er
 	conn, channels, requests, err := ssh.NewClientConn(link, t.address(), config)
 	if err != nil {
 		_ = link.Close()
+		if mismatch, ok := errors.AsType[*ssh.AlgorithmNegotiationError](err); ok {
+			return t.dialOpenSSH(ctx, mismatch)
+		}
 		return nil, check.explain(ctx, err)
 	}
 	_ = link.SetDeadline(time.Time{})
@@ -150,6 +156,7 @@ type hostCheck struct {
 	target Target
 	pinned []ssh.PublicKey
 	seen   string
+	banner string // PAM gives its reasons there
 }
 
 func (h *hostCheck) clientConfig() (config *ssh.ClientConfig, err error) {
@@ -161,13 +168,20 @@ func (h *hostCheck) clientConfig() (config *ssh.ClientConfig, err error) {
 		return nil, ui.Errorf("%s pins no host key", t.KnownHosts).WithHint("restore that file, or run `devbox rebuild %s`.", t.Machine)
 	}
 	config = &ssh.ClientConfig{User: t.User, HostKeyCallback: h.verify}
-	// Post-quantum exchanges cost an emulated guest most of a second.
-	config.KeyExchanges = []string{ssh.KeyExchangeCurve25519, ssh.KeyExchangeECDHP256, ssh.KeyExchangeDH14SHA256}
-	// Ask for the pinned type: sshd may have keys of other types that it prefers.
-	config.HostKeyAlgorithms = []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoRSASHA512}
-	if len(h.pinned) > 0 && h.pinned[0].Type() != ssh.KeyAlgoED25519 {
-		config.HostKeyAlgorithms = slices.DeleteFunc(config.HostKeyAlgorithms, func(a string) bool { return a == ssh.KeyAlgoED25519 })
+	config.BannerCallback = func(text string) error {
+		h.banner = ui.LastLines(text, 1)
+		return nil
 	}
+	// Post-quantum exchanges cost an emulated guest most of a second, so they come last.
+	supported := ssh.SupportedAlgorithms()
+	config.KeyExchanges = preferring(supported.KeyExchanges, ssh.KeyExchangeCurve25519, ssh.KeyExchangeECDHP256)
+	// Ask first for the pinned types: sshd may have keys of other types that it prefers.
+	var types []string
+	for _, key := range h.pinned {
+		types = append(types, strings.Replace(key.Type(), ssh.KeyAlgoRSA, ssh.KeyAlgoRSASHA512, 1))
+	}
+	plain := slices.DeleteFunc(supported.HostKeys, func(name string) bool { return strings.Contains(name, "-cert-") })
+	config.HostKeyAlgorithms = preferring(plain, append(types, ssh.KeyAlgoED25519)...)
 	var signers []ssh.Signer
 	for _, path := range t.Keys {
 		signer, err := ReadKey(path)
@@ -186,6 +200,16 @@ func (h *hostCheck) clientConfig() (config *ssh.ClientConfig, err error) {
 	return config, nil
 }
 
+// preferring returns those of all that are among first, in that order, and then the rest.
+func preferring(all []string, first ...string) (ordered []string) {
+	for _, name := range slices.Concat(first, all) {
+		if slices.Contains(all, name) && !slices.Contains(ordered, name) {
+			ordered = append(ordered, name)
+		}
+	}
+	return ordered
+}
+
 func (h *hostCheck) verify(_ string, _ net.Addr, key ssh.PublicKey) error {
 	h.seen = state.PublicText(key)
 	if len(h.pinned) == 0 || slices.ContainsFunc(h.pinned, func(p ssh.PublicKey) bool { return state.PublicText(p) == h.seen }) {
@@ -195,14 +219,15 @@ func (h *hostCheck) verify(_ string, _ net.Addr, key ssh.PublicKey) error {
 }
 
 func (h *hostCheck) explain(ctx context.Context, err error) error {
-	mismatch, _ := errors.AsType[*ssh.AlgorithmNegotiationError](err)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case errors.Is(err, ErrHostKey), mismatch != nil && mismatch.What == "host key":
+	case errors.Is(err, ErrHostKey):
 		return ui.Errorf("%w", ErrHostKey).WithHint(
 			"if you changed it yourself, write `* %s` as the only line of %s. `devbox rebuild %s` makes a new machine.",
 			h.seen, h.target.KnownHosts, h.target.Machine)
+	case h.seen != "" && (strings.Contains(h.banner, "booting up") || strings.Contains(h.banner, "going down")):
+		return fmt.Errorf("%w: %s", errNotYet, h.banner)
 	case h.seen != "":
 		return fmt.Errorf("%w of user %s", ErrRefused, h.target.User)
 	}
@@ -230,6 +255,24 @@ func Pin(knownHosts string, publicKeys ...string) error {
 		text = fmt.Appendf(text, "* %s\n", key)
 	}
 	return state.WriteFile(knownHosts, text, 0o600)
+}
+
+// PinMore adds host keys that a guest has named over a verified connection. The old ones stay, for its snapshots.
+func PinMore(knownHosts string, publicKeys ...string) error {
+	pinned, err := readPins(knownHosts)
+	if err != nil {
+		return err
+	}
+	var all []string
+	for _, key := range pinned {
+		all = append(all, state.PublicText(key))
+	}
+	for _, key := range publicKeys {
+		if !slices.Contains(all, key) {
+			all = append(all, key)
+		}
+	}
+	return Pin(knownHosts, all...)
 }
 
 func readPins(knownHosts string) ([]ssh.PublicKey, error) {

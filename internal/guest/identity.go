@@ -25,7 +25,8 @@ func SwapKey(ctx context.Context, r Runner, public string, retired []string) err
 // Claim does for a box with its own login what cloud-init would: it sets the host name and locks the users' passwords.
 func Claim(ctx context.Context, r Runner, hostname string, users ...string) error {
 	return newScript("login", "names").call(append([]string{"lock_passwords"}, users...)...).
-		call("set_hostname", hostname).call("sync").run(ctx, r, true, "locking the password and setting the host name")
+		call("set_hostname", hostname).call("read_spare_keys").call("sync").
+		run(ctx, r, true, "locking the password and setting the host name")
 }
 
 // SetHostKey replaces the guest's host key. New connections see it.

@@ -3,14 +3,26 @@ package guest
 import (
 	"fmt"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"devbox/internal/ui"
 )
 
 // Option is one OpenSSH setting, with its value already quoted for OpenSSH.
 type Option struct{ Name, Value string }
+
+// quickExchange goes before OpenSSH's own list, whose post-quantum exchanges cost an emulated guest most of a second.
+var quickExchange = Option{"KexAlgorithms", "^curve25519-sha256,curve25519-sha256@libssh.org"}
+
+// knowsPreferences is false of an OpenSSH before 8.1, which refuses a list that starts with ^.
+var knowsPreferences = sync.OnceValue(func() bool {
+	version, _ := exec.Command("ssh", "-V").CombinedOutput()
+	return !regexp.MustCompile(`OpenSSH_([1-7]\.|8\.0)`).Match(version)
+})
 
 // Options make OpenSSH log in as Dial does: with one key, and a verified host key.
 func (t Target) Options() []Option {
@@ -25,11 +37,12 @@ func (t Target) Options() []Option {
 		{"StrictHostKeyChecking", "yes"},
 		{"UpdateHostKeys", "no"},
 		{"PreferredAuthentications", "publickey"},
-		// Post-quantum exchanges cost an emulated guest most of a second.
-		{"KexAlgorithms", "curve25519-sha256,ecdh-sha2-nistp256,diffie-hellman-group14-sha256"},
 		{"ServerAliveInterval", "15"},
 		{"ServerAliveCountMax", "8"},
 		{"LogLevel", "ERROR"},
+	}
+	if knowsPreferences() {
+		options = append(options, quickExchange)
 	}
 	if len(t.Proxy) > 0 {
 		options = append(options, Option{"ProxyCommand", strings.ReplaceAll(Words(t.Proxy...), "%", "%%")})
@@ -74,7 +87,8 @@ func FindOpenSSH() (string, error) {
 }
 
 // arguments ignores the user's own configuration, whose `Host *` could redirect or break the login.
+// More comes first, and so wins.
 func (t Target) arguments(more []Option, flags ...string) []string {
-	arguments := append([]string{"-F", "/dev/null"}, Flags(append(t.Options(), more...))...)
+	arguments := append([]string{"-F", "/dev/null"}, Flags(slices.Concat(more, t.Options()))...)
 	return append(append(arguments, flags...), "--", t.Host)
 }

@@ -8,11 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
 
 	"devbox/internal/ui"
 )
@@ -26,6 +28,10 @@ type Command struct {
 	Root           bool     // through sudo or doas
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// Agent forwards the user's SSH agent, to root too.
+	Agent bool
+	// Done, once closed, makes Run hang up and succeed. What the command has started runs on.
+	Done <-chan struct{}
 
 	// marked is set by Marked. A signal would end only the process that bears the mark, and leave its children unmarked.
 	marked bool
@@ -73,13 +79,18 @@ func Words(words ...string) string {
 const asRoot = `command -v sudo >/dev/null && exec sudo -n "$@"; command -v doas >/dev/null && exec doas -n "$@"; ` +
 	`[ "$(id -u)" = 0 ] && exec "$@"; echo "the guest has neither sudo nor doas" >&2; exit 126`
 
+const keepAgent = `set -- env "SSH_AUTH_SOCK=$SSH_AUTH_SOCK" "$@"; `
+
 // Line is the command line that the guest's login shell is given.
 func (c Command) Line() string {
 	words := []string{"sh", "-c", c.Script, "sh"}
 	if c.Script == "" {
 		words = []string{"sh", "-s", "--"}
 	}
-	if c.Root {
+	switch {
+	case c.Root && c.Agent:
+		words = append([]string{"sh", "-c", keepAgent + asRoot, "sh"}, words...)
+	case c.Root:
 		words = append([]string{"sh", "-c", asRoot, "sh"}, words...)
 	}
 	return "exec " + Words(append(words, c.Args...)...)
@@ -88,6 +99,7 @@ func (c Command) Line() string {
 // Run implements Runner.
 func (c *client) Run(ctx context.Context, command Command) error {
 	var stderr tail
+	stdout := newOutput(command.Stdout)
 	done := make(chan error, 1)
 	started := make(chan *ssh.Session, 1)
 	go func() {
@@ -97,14 +109,20 @@ func (c *client) Run(ctx context.Context, command Command) error {
 			return
 		}
 		defer func() { _ = session.Close() }()
-		session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, command.Stderr
+		session.Stdin, session.Stdout, session.Stderr = command.Stdin, stdout, command.Stderr
 		if command.Stderr == nil {
 			session.Stderr = &stderr
 		}
+		if command.Agent {
+			c.forwardAgent(session)
+		}
 		started <- session
-		done <- session.Run(command.Line())
+		done <- session.Run(printStart + command.Line())
 	}()
 	select {
+	case <-command.Done:
+		_ = (<-started).Close()
+		return nil
 	case <-ctx.Done():
 		select {
 		case session := <-started:
@@ -117,7 +135,7 @@ func (c *client) Run(ctx context.Context, command Command) error {
 		return context.Cause(ctx)
 	case err := <-done:
 		if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
-			return &ExitError{Status: exit.ExitStatus(), Stderr: stderr.String()}
+			return stdout.failure(exit.ExitStatus(), stderr.all())
 		}
 		if _, missing := errors.AsType[*ssh.ExitMissingError](err); missing || errors.Is(err, io.EOF) {
 			return ErrLost
@@ -125,7 +143,18 @@ func (c *client) Run(ctx context.Context, command Command) error {
 		if err != nil && len(started) == 0 {
 			return fmt.Errorf("%w: %w", ErrLost, err)
 		}
+		if err == nil {
+			return stdout.failure(0, stderr.all())
+		}
 		return err
+	}
+}
+
+// forwardAgent may be refused, as by OpenSSH. A command that needs the agent then says so itself.
+func (c *client) forwardAgent(session *ssh.Session) {
+	if socket := os.Getenv("SSH_AUTH_SOCK"); socket != "" {
+		_ = agent.ForwardToRemote(c.ssh, socket) // it fails from the second time on
+		_ = agent.RequestAgentForwarding(session)
 	}
 }
 

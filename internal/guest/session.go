@@ -1,14 +1,18 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
 
 	"devbox/internal/state"
 	"devbox/internal/ui"
+	"devbox/templates"
 )
 
 // signalLag is how much later than ssh this process may learn of a Ctrl-C that reached both.
@@ -30,16 +34,20 @@ func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	} else if s.Command != "" || !s.Terminal {
 		options = append(options, Option{"ControlPath", m.socket})
 	}
+	flag := "-T"
 	if s.Terminal {
-		return Attach(exec.CommandContext(ctx, ssh, append(m.target.arguments(options, "-t"), s.onTerminal()...)...), u)
+		flag = "-t"
+	}
+	arguments := m.target.arguments(options, flag)
+	if s.Command == "" {
+		return Attach(exec.CommandContext(ctx, ssh, arguments...), u)
 	}
 
-	mark := "DEVBOX_COMMAND=" + state.NewID()
-	arguments := m.target.arguments(options, "-T")
-	if s.Command != "" {
-		arguments = append(arguments, "export "+mark+"; "+s.Command)
+	mark := "devbox-command-" + state.NewID()
+	err = attachCommand(ctx, exec.CommandContext(ctx, ssh, append(arguments, s.line(mark))...), u)
+	if s.Terminal {
+		return err // there sshd hangs up on the command
 	}
-	err = Attach(exec.CommandContext(ctx, ssh, arguments...), u)
 	if exit, ok := errors.AsType[*ExitError](err); ok && exit.Status == sshFailed {
 		_ = Sleep(ctx, signalLag)
 	}
@@ -49,18 +57,56 @@ func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	return err
 }
 
-// onTerminal is the arguments for ssh. Ctrl-C goes to the guest there, and ssh reports any signal as its own failure.
-// So an outer shell outlives the signal, and turns it into the usual status.
-func (s Session) onTerminal() []string {
-	if s.Command == "" {
-		return nil
+// longCommand is the most text that a command line can hold twice.
+const longCommand = 16 << 10
+
+// line runs the command as a login would. It means the same in sh and in fish.
+func (s Session) line(mark string) string {
+	// The outer shell bears the mark. It also outlives a Ctrl-C, and turns that into the usual status, since ssh would
+	// report a signal as its own failure. The texts travel in the environment, where a `pkill -f` does not find them.
+	text := printStart + s.Command
+	anyShell := "exec " + Words("env", "DEVBOX_RUN="+templates.Guest("environment")+templates.Guest("profile")+"user_command",
+		"DEVBOX_TEXT="+text, "sh", "-c", `eval "$DEVBOX_RUN"`, "sh", mark)
+	if s.Terminal || len(text) > longCommand {
+		return anyShell
 	}
-	return []string{Command{Script: `trap : INT; "$SHELL" -c "$1"; exit`, Args: []string{s.Command}}.Line()}
+	// Each further shell would take an emulated guest as long as all the rest. So the bash that sshd starts does it all.
+	return "export DEVBOX_COMMAND=" + mark + `; test "$BASH" = /bin/bash -o "$BASH" = /usr/bin/bash || ` + anyShell + "; " +
+		Words("eval", templates.Guest("environment")+templates.Guest("bash-profile")) + "; " + text
+}
+
+// attachCommand is Attach for a command whose output follows that of the guest's start-up files.
+func attachCommand(ctx context.Context, command *exec.Cmd, u *ui.UI) error {
+	// A pipe of exec's own would be cut off soon after ssh ends, however slowly the user's side reads.
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	stdout, copied := newOutput(u.Out), make(chan error, 1)
+	go func() {
+		_, err := io.Copy(stdout, reader)
+		_ = reader.Close()
+		copied <- err
+	}()
+	command.Stdin, command.Stdout, command.Stderr = u.In, writer, u.Err
+	err = runAttached(command)
+	_ = writer.Close()
+	select {
+	case <-ctx.Done():
+		return err
+	case copyErr := <-copied:
+		_, _ = io.WriteString(u.Err, stdout.instead())
+		return cmp.Or(err, copyErr)
+	}
 }
 
 // Attach runs a command, made with a context, on the user's streams. Its failure is an *ExitError.
 func Attach(command *exec.Cmd, u *ui.UI) error {
 	command.Stdin, command.Stdout, command.Stderr = u.In, u.Out, u.Err
+	return runAttached(command)
+}
+
+func runAttached(command *exec.Cmd) error {
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) } // so that it restores the terminal
 	command.WaitDelay = time.Second
 	err := command.Run()

@@ -10,13 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
 	"devbox/internal/state"
-	"devbox/internal/ui"
 )
 
 // master is a connection that OpenSSH keeps open in the background. It implements Shared.
@@ -61,8 +61,7 @@ func (m master) Alive() bool {
 }
 
 func (m master) Open(ctx context.Context) error {
-	ssh, err := FindOpenSSH()
-	if err != nil || m.Alive() {
+	if _, err := FindOpenSSH(); err != nil || m.Alive() {
 		return err
 	}
 	// Of two that raced, the loser would linger as a connection that nobody can use or close.
@@ -74,6 +73,11 @@ func (m master) Open(ctx context.Context) error {
 	if m.Alive() {
 		return nil
 	}
+	return m.start(ctx)
+}
+
+// start leaves the master running, or returns OpenSSH's reason.
+func (m master) start(ctx context.Context, more ...Option) error {
 	// The master outlives this process, so it must hold none of its pipes.
 	log, err := os.CreateTemp(filepath.Dir(m.socket), "log")
 	if err != nil {
@@ -81,14 +85,12 @@ func (m master) Open(ctx context.Context) error {
 	}
 	defer func() { _ = log.Close() }()
 	_ = os.Remove(log.Name())
-	command := exec.CommandContext(ctx, ssh, m.target.arguments([]Option{
-		{"ControlMaster", "auto"}, {"ControlPath", m.socket}, {"ControlPersist", masterIdle},
-		{"ConnectTimeout", "10"}, {"BatchMode", "yes"},
-	}, "-N", "-f")...)
+	options := []Option{{"ControlMaster", "auto"}, {"ControlPath", m.socket}, {"ControlPersist", masterIdle}}
+	command := exec.CommandContext(ctx, "ssh", m.target.arguments(slices.Concat(more, options, unattended), "-N", "-f")...)
 	command.Stderr, command.Dir = log, "/"
 	if err := command.Run(); err != nil {
 		said, _ := io.ReadAll(io.NewSectionReader(log, 0, tailSize))
-		return fmt.Errorf("ssh: %s (%w)", ui.LastLines(string(said), 1), err)
+		return fmt.Errorf("ssh: %s", cmp.Or(reasonIn(string(said)), err.Error()))
 	}
 	return nil
 }
@@ -136,9 +138,23 @@ type seat struct{ socket string }
 
 func (s seat) Run(ctx context.Context, c Command) error {
 	var stderr tail
+	stdout := newOutput(c.Stdout)
 	// With no connection to share, the proxy fails, and ssh with it.
-	command := exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", s.socket, "-o", "ProxyCommand=false", "-T", "guest", c.Line())
-	command.Stdout, command.Stderr, command.WaitDelay = c.Stdout, cmp.Or[io.Writer](c.Stderr, &stderr), time.Second
+	arguments := []string{"-F", "/dev/null", "-S", s.socket, "-o", "ProxyCommand=false", "-T"}
+	if c.Agent {
+		arguments = append(arguments, "-A")
+	}
+	running, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	go func() {
+		select {
+		case <-c.Done:
+			hangUp()
+		case <-running.Done():
+		}
+	}()
+	command := exec.CommandContext(running, "ssh", append(arguments, "guest", printStart+c.Line())...)
+	command.Stdout, command.Stderr, command.WaitDelay = stdout, cmp.Or[io.Writer](c.Stderr, &stderr), time.Second
 	if c.Stdin != nil {
 		// Given to exec as it is, an input that stays open would keep Run from returning.
 		input, err := command.StdinPipe()
@@ -154,10 +170,14 @@ func (s seat) Run(ctx context.Context, c Command) error {
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case err != nil && ctx.Err() != nil:
 		return context.Cause(ctx)
+	case running.Err() != nil:
+		return nil
 	case exited && exit.ExitCode() == sshFailed:
 		return ErrLost
 	case exited:
-		return &ExitError{Status: exit.ExitCode(), Stderr: stderr.String()}
+		return stdout.failure(exit.ExitCode(), stderr.all())
+	case err == nil:
+		return stdout.failure(0, stderr.all())
 	}
 	return err
 }

@@ -132,11 +132,17 @@ func (r *Running) logInAfterBoot(ctx context.Context, boot guest.Boot) (err erro
 	}
 	r.Close()
 	r.conn, err = r.awaitBoot(ctx, boot)
+	if err == nil && r.endingBoot != "" { // cloud-init reboots the guest
+		return r.logInAgain(ctx)
+	}
 	return err
 }
 
 // finishBoot makes first contact if that is still to do, and waits for cloud-init.
 func (r *Running) finishBoot(ctx context.Context, conn guest.Runner) error {
+	if err := r.requireNewBoot(ctx, conn); err != nil {
+		return err
+	}
 	// The keys come first, so that the user can log in and look if cloud-init fails.
 	if err := r.secure(ctx, conn); err != nil {
 		return err
@@ -155,6 +161,16 @@ func (r *Running) finishBoot(ctx context.Context, conn guest.Runner) error {
 		return ui.Errorf("cloud_init is set, but cloud-init does not run in this box").
 			WithHint("use a shell provisioner instead, and run `devbox rebuild %s`.", name)
 	}
+	if r.record.Spec.CloudInit != "" {
+		health, err := guest.AwaitCloudInitExit(ctx, conn)
+		if err != nil {
+			return err
+		}
+		if err := r.followReboot(ctx, conn, health); err != nil || r.endingBoot != "" {
+			return err
+		}
+		result.AddLoggedWarnings(ctx, conn)
+	}
 	for _, warning := range result.Warnings {
 		r.task.Warnf("cloud-init: %s", ui.LastLines(warning, 2))
 	}
@@ -162,29 +178,4 @@ func (r *Running) finishBoot(ctx context.Context, conn guest.Runner) error {
 		return guest.Flush(ctx, conn) // cloud-init does its work only once
 	}
 	return nil
-}
-
-// reboot restarts the guest from inside, and returns when it is ready again.
-func (r *Running) reboot(ctx context.Context) error {
-	conn, err := r.login(ctx)
-	if err != nil {
-		return err
-	}
-	r.task.Sayf("rebooting")
-	before, err := guest.BootID(ctx, conn)
-	if err != nil {
-		return err
-	}
-	err = guest.Reboot(ctx, conn)
-	r.closeShared(ctx)
-	r.packageJobsPaused = false
-	if err != nil {
-		return err
-	}
-	return r.logInAfterBoot(ctx, guest.Boot{Again: true, Ready: func(ctx context.Context, conn guest.Runner) error {
-		if now, err := guest.BootID(ctx, conn); err != nil || now == before {
-			return guest.ErrLost // it is still on its way down
-		}
-		return r.finishBoot(ctx, conn)
-	}})
 }

@@ -27,9 +27,14 @@ type Difference struct {
 	From    string `json:"from"`
 	To      string `json:"to"`
 	Command string `json:"command"` // the one that applies it
+	// Reason names the files that make a provisioner run again.
+	Reason string `json:"reason,omitempty"`
 }
 
 func (d Difference) String() string {
+	if d.Reason != "" {
+		return d.What + " (" + d.Reason + ")"
+	}
 	if d.From == "" && d.To == "" {
 		return d.What
 	}
@@ -42,7 +47,7 @@ type comparison []Difference
 // note adds a difference, if there is one, and reports whether reload applies it.
 func (c *comparison) note(what, from, to, command string) bool {
 	if from != to {
-		*c = append(*c, Difference{what, from, to, command})
+		*c = append(*c, Difference{What: what, From: from, To: to, Command: command})
 	}
 	return from != to && command == Reload
 }

@@ -213,6 +213,9 @@ func (d *draft) blueprint() (provider.Blueprint, error) {
 		Config: config, Options: d.declared.Options, Image: d.image,
 		Seed: cloudinit.Seed{InstanceID: d.instanceID(), Hostname: r.Spec.Hostname, Extra: config.CloudInit},
 	}
+	for _, note := range config.CloudInit.Notes() {
+		d.task.Warnf("cloud_init: %s", note)
+	}
 	if r.Login.Own {
 		return b, nil
 	}

@@ -19,6 +19,10 @@ type Running struct {
 	conn guest.Conn
 	// packageJobsPaused means that the guest's own package updates cannot race a provisioner.
 	packageJobsPaused bool
+	// endingBoot is the id of a boot that is known to be shutting down.
+	endingBoot string
+	// rebootOwed means that a step has spoken of a reboot, which has not come yet.
+	rebootOwed bool
 }
 
 // Close ends this command's own login. The machine can still be used.
@@ -115,7 +119,8 @@ func (r *Running) login(ctx context.Context) (guest.Conn, error) {
 	}
 	limit := min(loginLimit, cmp.Or(r.slot.Settings.BootTimeout, loginLimit))
 	var err error
-	r.conn, err = guest.Boot{Transport: r.slot.Guests, Target: guest.TargetOf(r.record), Task: r.task, Timeout: limit}.Await(ctx)
+	boot := guest.Boot{Transport: r.slot.Guests, Target: guest.TargetOf(r.record), Task: r.task, Timeout: limit, Booted: true}
+	r.conn, err = boot.Await(ctx)
 	return r.conn, err
 }
 

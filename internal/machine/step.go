@@ -13,27 +13,31 @@ import (
 	"devbox/internal/guest"
 	"devbox/internal/provider"
 	"devbox/internal/provision"
+	"devbox/internal/state"
 )
 
 // Step is a provisioner, as a record knows it.
 type Step struct {
 	Key, Digest string
+	// Inputs returns what else decides the step on a machine, or nil if that is not tracked.
+	Inputs func(machine string) state.StepInputs
 	// Partial marks a dry run, or one of only some of its work. That leaves the step as done or as pending as it was.
 	Partial bool
 }
 
 // RunGuestStep runs a step in the guest, and records it.
 func (r *Running) RunGuestStep(ctx context.Context, step Step, work provision.GuestStep) error {
-	conn, err := r.login(ctx)
-	if err != nil {
+	if _, err := r.login(ctx); err != nil {
 		return err
 	}
 	r.record.Todo.EndStep = true
 	if err := r.beginStep(ctx, step); err != nil {
 		return err
 	}
-	runner := guest.Marked{Runner: conn, Mark: r.stepMark()}
-	err = work.RunIn(ctx, provision.Guest{Runner: runner, User: r.record.Login.User, Task: r.task, Reboot: r.reboot})
+	err := r.runThroughReboot(ctx, work)
+	if _, failed := errors.AsType[*guest.ExitError](err); failed && ctx.Err() == nil {
+		warn(r.task, r.checkLogin(ctx))
+	}
 	r.record.Todo.EndStep = ctx.Err() != nil || errors.Is(err, guest.ErrLost)
 	return r.finishStep(ctx, step, err)
 }
@@ -80,17 +84,13 @@ func (r *Running) beginStep(ctx context.Context, step Step) error {
 // finishStep records a step as done once it has succeeded, and its effects are on the guest's disk.
 func (r *Running) finishStep(ctx context.Context, step Step, outcome error) error {
 	if outcome == nil {
-		outcome = r.flush(ctx)
+		outcome = r.secureStep(ctx)
 	}
 	// The step may have changed the user's groups, shell or limits, which only a new login sees.
 	r.Close()
 	r.retireShared(ctx)
 	if outcome == nil && !step.Partial {
-		if r.record.Steps == nil {
-			r.record.Steps = map[string]string{}
-		}
-		r.record.Steps[step.Key] = step.Digest
-		return r.record.Save()
+		return cmp.Or(r.KeepStep(step), r.record.Save())
 	}
 	if errors.Is(outcome, guest.ErrLost) && r.inspect(ctx) == nil && r.now == provider.OutOfSpace {
 		outcome = r.outOfSpace()
@@ -99,7 +99,18 @@ func (r *Running) finishStep(ctx context.Context, step Step, outcome error) erro
 	return outcome
 }
 
-// flush allows for a step that has rebooted the guest, or shut it down.
+// secureStep outwaits a reboot that the step has asked for, and puts its work on the disk. It may have shut the guest down.
+func (r *Running) secureStep(ctx context.Context) error {
+	err := r.checkLogin(ctx)
+	if err == nil {
+		err = r.flush(ctx)
+	}
+	if err == nil || r.inspect(ctx) == nil && r.now == provider.Stopped {
+		return nil
+	}
+	return fmt.Errorf("it ran, but its work may not be on the disk: %w", err)
+}
+
 func (r *Running) flush(ctx context.Context) error {
 	const what = "flushing the disk"
 	err := r.overShared(ctx, what, guest.Flush)
@@ -107,10 +118,7 @@ func (r *Running) flush(ctx context.Context) error {
 		r.Close()
 		err = r.InGuest(ctx, what, guest.Flush)
 	}
-	if err == nil || r.inspect(ctx) == nil && r.now == provider.Stopped {
-		return nil
-	}
-	return fmt.Errorf("it ran, but its work may not be on the disk: %w", err)
+	return err
 }
 
 func (r *Running) stepMark() string { return "devbox-step-" + r.record.Stamp.Machine }
@@ -127,9 +135,22 @@ func (r *Running) endEarlierStep(ctx context.Context) error {
 	return err
 }
 
+// KeepStep notes a step as done with its inputs as they are now. FinishProvisioning saves that.
+func (r *Running) KeepStep(step Step) error {
+	inputs := step.Inputs(r.slot.Name)
+	if r.record.Steps[step.Key] == state.StepEntry(step.Digest, inputs) {
+		return nil
+	}
+	return r.record.SetStep(step.Key, step.Digest, inputs)
+}
+
 // FinishProvisioning records whether any step is still pending, and forgets those that the Devfile no longer has.
 func (r *Running) FinishProvisioning(provisioned bool, obsolete func(key string) bool) error {
 	maps.DeleteFunc(r.record.Steps, func(key, _ string) bool { return obsolete(key) })
 	r.record.Provisioned = provisioned
-	return r.record.Save()
+	if err := r.record.Save(); err != nil {
+		return err
+	}
+	r.record.SweepInputs()
+	return nil
 }

@@ -103,11 +103,26 @@ func (p *Project) Inventory() ([]byte, error) {
 }
 
 func (p *Project) inventory(records map[string]*state.Machine) ([]byte, error) {
-	var hosts []provision.InventoryHost
+	all, err := p.ansibleMachines(records)
+	if err != nil {
+		return nil, err
+	}
+	return provision.Inventory(all.Hosts, all.Groups)
+}
+
+func (p *Project) ansibleMachines(records map[string]*state.Machine) (provision.Machines, error) {
+	all := provision.Machines{Aliases: map[string][]string{}}
+	for _, n := range p.neighbours(records) {
+		aliases := slices.AppendSeq(n.names(""), maps.Values(n.addresses()))
+		for _, nic := range n.nics {
+			aliases = append(aliases, n.names(nic.Domain)...)
+		}
+		all.Aliases[n.name] = aliases
+	}
 	for _, r := range reachable(records, slices.Sorted(maps.Keys(records))) {
 		controlPath, err := guest.AnsibleControlPath(r)
 		if err != nil {
-			return nil, err
+			return all, err
 		}
 		host := provision.InventoryHost{
 			Name: r.Name, Target: guest.TargetOf(r), Options: sshOptions(r), ControlPath: controlPath, IP: neighbourOf(r).firstAddress(),
@@ -115,12 +130,12 @@ func (p *Project) inventory(records map[string]*state.Machine) ([]byte, error) {
 		if m := p.declared(r.Name); m != nil {
 			host.Vars = m.Vars
 		}
-		hosts = append(hosts, host)
+		all.Hosts = append(all.Hosts, host)
 	}
-	if p.Faults != nil {
-		return provision.Inventory(hosts, nil)
+	if p.Faults == nil {
+		all.Groups = p.File.Groups
 	}
-	return provision.Inventory(hosts, p.File.Groups)
+	return all, nil
 }
 
 // SSHConfig returns OpenSSH's configuration for the selected machines that are created.

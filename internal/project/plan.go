@@ -26,7 +26,7 @@ func (p *Project) Plan(ctx context.Context, selectors []string) ([]Plan, error) 
 		return nil, err
 	}
 	scope := p.scope(p.existing)
-	shared := stepsOf(p.File.Provisioners, sharedSteps, scope)
+	shared := p.stepsOf(p.File.Provisioners, sharedSteps, scope)
 	plans := make([]Plan, len(statuses))
 	for i, status := range statuses {
 		plans[i] = Plan{status.Name, status.State, p.changes(status, scope, shared)}
@@ -54,19 +54,25 @@ func (p *Project) changes(status Status, scope devfile.Scope, shared []step) []m
 	if r.Login.Disabled {
 		return changes
 	}
-	for _, s := range slices.Concat(stepsOf(m.Provisioners, ownSteps, scope.For(m)), shared) {
+	steps := slices.Concat(p.stepsOf(m.Provisioners, ownSteps, scope.For(m)), shared)
+	var keys []string
+	for _, s := range steps {
+		keys = append(keys, s.Key)
+	}
+	for _, s := range steps {
 		if s.pendingOn(r) {
-			changes = append(changes, machine.Difference{What: "run provisioner " + s.title, Command: machine.Up})
+			reason := p.File.Hide(s.reasonOn(r, keys))
+			changes = append(changes, machine.Difference{What: "run provisioner " + s.title, Reason: reason, Command: machine.Up})
 		}
 	}
 	return changes
 }
 
 // stepsOf reads what it can: a step that needs machines yet to come has no key.
-func stepsOf(provisioners []*devfile.Provisioner, prefix string, scope devfile.Scope) (steps []step) {
+func (p *Project) stepsOf(provisioners []*devfile.Provisioner, prefix string, scope devfile.Scope) (steps []step) {
 	var keys []string
 	for _, provisioner := range provisioners {
-		s, _ := readStep(provisioner, prefix, scope, keys)
+		s, _ := p.readStep(provisioner, prefix, scope, keys)
 		steps = append(steps, s)
 		keys = append(keys, s.Key)
 	}

@@ -101,7 +101,7 @@ func TestPlannedChanges(t *testing.T) {
 		  }
 		}`)
 	scope := p.scope(p.existing)
-	done := stepsOf(p.declared("web").Provisioners, ownSteps, scope.For(p.declared("web")))[0]
+	done := p.stepsOf(p.declared("web").Provisioners, ownSteps, scope.For(p.declared("web")))[0]
 	p.existing["web"].Steps = map[string]string{done.Key: done.Digest}
 	for _, test := range []struct {
 		name  string

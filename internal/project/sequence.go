@@ -17,42 +17,6 @@ import (
 	"devbox/internal/ui"
 )
 
-// step is a provisioner with its values read.
-type step struct {
-	machine.Step
-	source *devfile.Provisioner
-	work   provision.Step
-	title  string
-}
-
-// The prefixes of steps' keys.
-const (
-	ownSteps    = "machine/"
-	sharedSteps = "project/"
-)
-
-// readStep evaluates a provisioner. Keys holds those of the steps before it. After an error the step has no key.
-func readStep(p *devfile.Provisioner, prefix string, scope devfile.Scope, keys []string) (s step, err error) {
-	s = step{source: p, title: cmp.Or(p.Name, p.Kind)}
-	if err := p.Read(scope, func(b *devfile.Block) { s.work = provision.Decode(b) }); err != nil {
-		return s, err
-	}
-	if s.Digest, err = provision.Digest(s.work); err != nil {
-		return s, err
-	}
-	// One with no name is known by its content, so that adding a step before it does not run it again.
-	s.Key = prefix + cmp.Or(p.Name, p.Kind+":"+s.Digest)
-	for slices.Contains(keys, s.Key) {
-		s.Key += "+"
-	}
-	return s, nil
-}
-
-// pendingOn is also true of a step that could not be read.
-func (s step) pendingOn(r *state.Machine) bool {
-	return s.source.Run == devfile.Once && (s.Key == "" || r.Steps[s.Key] != s.Digest)
-}
-
 // sequence is one list of provisioners, and the ready machines that it is for.
 type sequence struct {
 	*batch
@@ -83,8 +47,11 @@ func (q sequence) run(ctx context.Context) error {
 		steps = append(steps, s)
 		keys = append(keys, s.Key)
 		due := q.where(func(m *member) bool { return regardless || s.pendingOn(m.ready.Record()) })
+		if err := q.keepDone(s); err != nil {
+			return err
+		}
 		if may && len(due.members) > 0 {
-			if err := q.runStep(ctx, s, due); err != nil {
+			if err := q.runStep(ctx, s, due, keys); err != nil {
 				return err
 			}
 		}
@@ -95,6 +62,19 @@ func (q sequence) run(ctx context.Context) error {
 	}
 	for _, m := range q.members {
 		if err := m.ready.FinishProvisioning(q.provisioned(m, steps), obsolete); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepDone gives a step that is done its inputs of today, so that the next change counts even if the earlier ones are not known.
+func (q sequence) keepDone(s step) error {
+	for _, m := range q.members {
+		if s.source.Run != devfile.Once || s.pendingOn(m.ready.Record()) {
+			continue
+		}
+		if err := m.ready.KeepStep(s.Step); err != nil {
 			return err
 		}
 	}
@@ -121,27 +101,31 @@ func (q sequence) read(provisioner *devfile.Provisioner, keys []string) (step, e
 	if q.self != nil {
 		scope = scope.For(q.self)
 	}
-	return readStep(provisioner, q.prefix(), scope, keys)
+	return q.p.readStep(provisioner, q.prefix(), scope, keys)
 }
 
 // runStep runs a guest step in each machine that it is due on, and a host step once for the whole sequence.
-func (q sequence) runStep(ctx context.Context, s step, due *batch) error {
+func (q sequence) runStep(ctx context.Context, s step, due *batch, keys []string) error {
+	for _, pattern := range s.files.Unmatched {
+		q.task.Warnf("the inputs of %s name no file with %q", s.title, pattern)
+	}
 	switch work := s.work.(type) {
 	case provision.GuestStep:
 		inGuest := func(ctx context.Context, m *member) error {
-			return s.announce(m.Task, m.Name, func() error { return m.ready.RunGuestStep(ctx, s.Step, work) })
+			reason := s.reasonOn(m.ready.Record(), keys)
+			return s.announce(m.Task, m.Name, reason, func() error { return m.ready.RunGuestStep(ctx, s.Step, work) })
 		}
 		if q.self != nil {
 			return inGuest(ctx, due.members[0])
 		}
 		return due.each(ctx, inGuest).result(ctx)
 	case provision.HostStep:
-		return q.runOnHost(ctx, s, work)
+		return q.runOnHost(ctx, s, work, s.reasonOn(due.members[0].ready.Record(), keys))
 	}
 	return fmt.Errorf("provisioner %s cannot run", s.title)
 }
 
-func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep) error {
+func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep, reason string) error {
 	records, err := readRecords(q.p.record)
 	if err != nil {
 		return err
@@ -149,6 +133,9 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 	run := provision.Run{
 		Dir: q.p.File.Dir, Inventory: filepath.Join(state.LocalDir, inventoryName), Arguments: q.options.Arguments,
 		Own: q.self != nil, Everyone: len(q.members) == len(reachable(records, q.p.Names())), Task: q.task, Color: q.p.UI.Color(),
+	}
+	if run.All, err = q.p.ansibleMachines(records); err != nil {
+		return err
 	}
 	var machines []*machine.Running
 	for _, m := range q.members {
@@ -160,14 +147,19 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 	if q.self != nil {
 		selector = q.self.Name
 	}
-	return s.announce(q.task, selector, func() error {
-		return machine.RunHostStep(ctx, machines, s.Step, func() error { return work.Run(ctx, run) })
+	return s.announce(q.task, selector, reason, func() error {
+		return machine.RunHostStep(ctx, machines, s.Step, func() error {
+			return s.watcher.Around(func() error { return work.Run(ctx, run) })
+		})
 	})
 }
 
 // announce says that the step runs, and how it ended. Selector is what to name in a command that runs it again.
-func (s step) announce(task *ui.Task, selector string, run func() error) error {
-	task.Sayf("provisioning: %s", s.title)
+func (s step) announce(task *ui.Task, selector, reason string, run func() error) error {
+	if reason != "" {
+		reason = " (" + reason + ")"
+	}
+	task.Sayf("provisioning: %s%s", s.title, reason)
 	start, busy := time.Now(), task.Busy("still running "+s.title)
 	err := run()
 	busy.End()

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,7 +9,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,13 +65,37 @@ func (a *ansible) Check() error {
 }
 
 func (a *ansible) Run(ctx context.Context, run Run) error {
-	env := ansibleEnvironment(ctx, run, a.configFile)
+	found := a.scan(run.Dir)
+	own := a.inventories(run.Arguments)
+	run.ownInventory = len(own) > 0
+	p := process{dir: run.Dir, env: ansibleEnvironment(ctx, run, a.configFile)}
 	if a.galaxyFile != "" {
-		if err := execute(ctx, run, env, "ansible-galaxy", "install", "--role-file", a.galaxyFile); err != nil {
+		if err := p.withOutput(ctx, run.Task, false, func(p process) error { return a.installRequirements(ctx, p) }); err != nil {
 			return err
 		}
 	}
-	arguments := a.arguments(run)
+	inventories, limit := []string{run.Inventory}, a.limit(run)
+	if run.ownInventory || found.setsConnection {
+		listed, setsConnection := a.listHosts(ctx, p, own)
+		hosts, err := run.All.adapt(listed, setsConnection || found.setsConnection)
+		if err != nil {
+			return err
+		}
+		// Beside the usual one, and after the project's own, so that it wins.
+		path, err := privateFile(filepath.Join(run.Dir, state.LocalDir), "inventory-*.yml", hosts.inventory)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.Remove(path) }()
+		inventories = slices.Concat(own, []string{filepath.Join(state.LocalDir, filepath.Base(path))})
+		run.Arguments = withoutOptions(run.Arguments, inventoryFlags...)
+		limit = a.adaptedLimit(run, hosts)
+	}
+	if run.Own && found.localPlay && !localHost.MatchString(limit) {
+		run.Task.Warnf("the play on localhost is skipped, since this provisioner is limited to %s; to run it, "+
+			`set limit = "%s,localhost", or move the block to the top level`, limit, cmp.Or(a.Limit, "${self.name}"))
+	}
+	arguments := a.arguments(inventories, limit)
 	if len(a.ExtraVars) > 0 {
 		path, err := privateJSON(a.ExtraVars)
 		if err != nil {
@@ -78,12 +105,50 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 		arguments = append(arguments, "--extra-vars=@"+path)
 	}
 	// The user's arguments come last, so that they win.
-	arguments = append(append(append(arguments, a.playbook), a.Args...), run.Arguments...)
-	return execute(ctx, run, env, "ansible-playbook", arguments...)
+	arguments = slices.Concat(arguments, []string{a.playbook}, withoutOptions(a.Args, inventoryFlags...), run.Arguments)
+	asks := found.prompts || slices.ContainsFunc(arguments, promptFlag.MatchString)
+	return p.withOutput(ctx, run.Task, asks, func(p process) error { return p.run(ctx, "ansible-playbook", arguments...) })
 }
 
-func (a *ansible) arguments(run Run) []string {
-	arguments := []string{"--inventory=" + run.Inventory}
+var (
+	inventoryFlags = []string{"-i", "--inventory", "--inventory-file"}
+	promptFlag     = regexp.MustCompile(`^(-[vDb]*[KkJ]|--ask-|--step$)|prompt$`)
+)
+
+// inventories lists the project's own, wherever they are named.
+func (a *ansible) inventories(more []string) []string {
+	return slices.Concat(a.Inventory, optionValues(a.Args, inventoryFlags...), optionValues(more, inventoryFlags...))
+}
+
+// splitOptions parts the values of some options from the other arguments. The first flag is the short one.
+func splitOptions(arguments, flags []string) (values, others []string) {
+	for i := 0; i < len(arguments); i++ {
+		switch flag, value, joined := strings.Cut(arguments[i], "="); {
+		case joined && slices.Contains(flags, flag):
+			values = append(values, value)
+		case slices.Contains(flags, flag) && i+1 < len(arguments):
+			i++
+			values = append(values, arguments[i])
+		case strings.HasPrefix(flag, flags[0]) && flag != flags[0]:
+			values = append(values, strings.TrimSpace(arguments[i][len(flags[0]):]))
+		default:
+			others = append(others, arguments[i])
+		}
+	}
+	return values, others
+}
+
+func optionValues(arguments []string, flags ...string) []string {
+	values, _ := splitOptions(arguments, flags)
+	return values
+}
+
+func withoutOptions(arguments []string, flags ...string) []string {
+	_, others := splitOptions(arguments, flags)
+	return others
+}
+
+func (a *ansible) arguments(inventories []string, limit string) (arguments []string) {
 	add := func(flag string, values ...string) {
 		for _, value := range values {
 			if value != "" {
@@ -91,8 +156,8 @@ func (a *ansible) arguments(run Run) []string {
 			}
 		}
 	}
-	add("--inventory", a.Inventory...)
-	add("--limit", a.limit(run))
+	add("--inventory", inventories...)
+	add("--limit", limit)
 	add("--tags", a.Tags...)
 	add("--skip-tags", a.SkipTags...)
 	add("--vault-password-file", a.vaultPasswordFile)
@@ -111,17 +176,36 @@ var colonSeparated = regexp.MustCompile(`(?:\[.*?\]|[^:\s])+`)
 func (a *ansible) limit(run Run) string {
 	switch {
 	case run.Own && a.Limit == "":
-		return run.Machines[0]
+		return strings.Join(run.Machines, ",")
 	case run.Own || run.Everyone:
 		return a.Limit
 	case a.Limit == "":
 		return strings.Join(run.Machines, ",") + ",localhost"
 	}
-	limit := a.Limit
-	if !strings.Contains(limit, ",") {
-		limit = strings.Join(colonSeparated.FindAllString(limit, -1), ",")
+	var selected []string
+	for _, name := range run.Machines {
+		selected = append(selected, regexp.QuoteMeta(name))
 	}
-	return limit + ",&~^(" + strings.Join(run.Machines, "|") + ")$" // those that are selected too
+	return withCommas(a.Limit) + ",&~^(" + strings.Join(selected, "|") + ")$"
+}
+
+func withCommas(limit string) string {
+	if strings.Contains(limit, ",") {
+		return limit
+	}
+	return strings.Join(colonSeparated.FindAllString(limit, -1), ",")
+}
+
+// adaptedLimit is limit in the names of a project's own inventory, less the machines that are not created.
+func (a *ansible) adaptedLimit(run Run, hosts adapted) string {
+	if names := hosts.hostsOf(run.Machines); len(names) > 0 { // an empty limit would be none at all
+		run.Machines = names
+	}
+	limit := a.limit(run)
+	if len(hosts.absent) == 0 || run.Own && a.Limit == "" {
+		return limit
+	}
+	return withCommas(cmp.Or(limit, "all,localhost")) + ",!" + strings.Join(hosts.absent, ",!")
 }
 
 // privateJSON puts variables in a file, since they may be secret and a command line is public.
@@ -130,19 +214,53 @@ func privateJSON(vars devfile.Vars) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	f, err := os.CreateTemp(dir, "vars-*.json")
+	text, err := json.Marshal(vars)
 	if err != nil {
 		return "", err
 	}
-	return f.Name(), errors.Join(json.NewEncoder(f).Encode(vars), f.Close())
+	return privateFile(dir, "vars-*.json", text)
 }
 
-func execute(ctx context.Context, run Run, env []string, program string, arguments ...string) error {
-	output := run.Task.Output()
+func privateFile(dir, pattern string, text []byte) (string, error) {
+	f, err := os.CreateTemp(dir, pattern)
+	if err != nil {
+		return "", err
+	}
+	_, err = f.Write(text)
+	return f.Name(), errors.Join(err, f.Close())
+}
+
+// process is how Ansible's programs are run.
+type process struct {
+	dir    string
+	env    []string
+	input  io.Reader
+	output io.Writer
+}
+
+// withOutput gives work the terminal if it asks questions. In any case ssh or git may ask one, so no row is drawn meanwhile.
+func (p process) withOutput(ctx context.Context, task *ui.Task, asks bool, work func(process) error) error {
+	defer task.HideRows()()
+	output := task.Output()
+	if asks {
+		dialogue, err := task.Dialogue(ctx)
+		if err != nil {
+			return err
+		}
+		if dialogue != nil {
+			p.input, output = dialogue.In, dialogue
+		}
+	}
 	defer func() { _ = output.Close() }()
+	p.output = output
+	return work(p)
+}
+
+func (p process) run(ctx context.Context, program string, arguments ...string) error {
 	command := exec.CommandContext(ctx, program, arguments...)
-	// Pipes, never the user's own streams: Ansible refuses any that is non-blocking.
-	command.Dir, command.Env, command.Stdout, command.Stderr = run.Dir, env, output, output
+	// Its output goes to a pipe, never the user's own streams: Ansible refuses any that is non-blocking.
+	command.Dir, command.Env = p.dir, p.env
+	command.Stdin, command.Stdout, command.Stderr = p.input, p.output, p.output
 	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) } // so that it ends its workers
 	command.WaitDelay = time.Second
 	if err := command.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +35,11 @@ func ansibleDefaults(run Run) []ansibleDefault {
 		variables := []string{"ANSIBLE_FORCE_COLOR", "ANSIBLE_NOCOLOR"}
 		defaults = append(defaults, ansibleDefault{"true", variables, variables})
 	}
+	if run.ownInventory { // a machine's name may then be a group's, and may hold a hyphen
+		defaults = append(defaults, ansibleDefault{
+			"ignore", []string{"ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS"}, []string{"TRANSFORM_INVALID_GROUP_CHARS"},
+		})
+	}
 	return defaults
 }
 
@@ -60,8 +66,35 @@ func ansibleEnvironment(ctx context.Context, run Run, configFile string) []strin
 			env = append(env, d.variables[0]+"="+d.value)
 		}
 	}
+	return append(env, corrections(run, dump)...)
+}
+
+// corrections overrides the settings that would keep Ansible from the machines, and that no inventory can override.
+func corrections(run Run, dump string) (env []string) {
+	setting := func(name string) string {
+		match := regexp.MustCompile(`(?m)^` + name + `\(.*?\) = (.*)`).FindStringSubmatch(dump)
+		if match == nil {
+			return ""
+		}
+		return match[1]
+	}
+	if transport := setting("DEFAULT_TRANSPORT"); transport != "" && transport != "ssh" {
+		env = append(env, "ANSIBLE_TRANSPORT=ssh")
+	}
+	if setting("DEFAULT_ASK_PASS") == "True" && !run.ownInventory { // other hosts may need the password
+		env = append(env, "ANSIBLE_ASK_PASS=false")
+	}
+	if plugins := setting("INVENTORY_ENABLED"); plugins != "" && !strings.Contains(plugins, "yaml'") {
+		env = append(env, "ANSIBLE_INVENTORY_ENABLED=yaml,"+strings.NewReplacer("[", "", "]", "", "'", "", " ", "").Replace(plugins))
+	}
+	// The inventory replaces ssh_args, of which only this one means anything to a machine.
+	if forwardsAgent.MatchString(setting("ssh_args")) && setting("ssh_extra_args") == "" {
+		env = append(env, "ANSIBLE_SSH_EXTRA_ARGS=-o ForwardAgent=yes")
+	}
 	return env
 }
+
+var forwardsAgent = regexp.MustCompile(`(?i:ForwardAgent[= ]yes)|(^| )-A\b`)
 
 // dumps holds a func() ([]byte, error) for each state of the configuration files.
 var dumps sync.Map

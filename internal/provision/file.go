@@ -67,6 +67,20 @@ func (f *file) content(w io.Writer) error {
 	})
 }
 
+// listSource visits the regular files that the step brings.
+func (f *file) listSource(visit func(path string, size int64)) {
+	root, err := filepath.EvalSymlinks(f.source)
+	if f.source == "" || err != nil {
+		return
+	}
+	_ = filepath.Walk(root, func(path string, info fs.FileInfo, err error) error { // content reports the errors
+		if err == nil && info.Mode().IsRegular() {
+			visit(f.source+strings.TrimPrefix(path, root), info.Size())
+		}
+		return err
+	})
+}
+
 func copyFile(w io.Writer, path string) error {
 	in, err := os.Open(path)
 	if err != nil {

@@ -1,13 +1,17 @@
 package provision
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"devbox/templates"
 )
 
 // survey describes all under dir but the folders, as "MODE TEXT" or "-> TARGET".
@@ -45,6 +49,9 @@ func TestFile(t *testing.T) {
 		"content in new folders": {
 			body: `content = "it's $(id)"` + "\n" + `destination = "new dir/it's \"é\" $x"`, want: files{`new dir/it's "é" $x`: "644 it's $(id)"},
 		},
+		"$HOME":             {body: "content = \"x\"\ndestination = \"$HOME/a/b\"", want: files{"a/b": "644 x"}},
+		"${HOME}":           {body: "source = \"run.sh\"\ndestination = \"$${HOME}\"", want: files{"run.sh": "750 go\r\n"}},
+		"not $HOME":         {body: "content = \"x\"\ndestination = \"$HOMER\"", want: files{"$HOMER": "644 x"}},
 		"empty content":     {body: "content = \"\"\ndestination = \"~/empty\"", want: files{"empty": "644 "}},
 		"over a file":       {body: "content = \"new\"\ndestination = \"etc/a\"\nmode = \"0400\"", want: files{"etc/a": "400 new"}},
 		"an absolute path":  {body: "content = \"x\"\ndestination = \"@HOME/etc/x\"\nowner = \"@OWNER\"", want: files{"etc/x": "644 x"}},
@@ -90,5 +97,36 @@ func TestAFileThatIsCutShortReplacesNothing(t *testing.T) {
 	again.Stdin = strings.NewReader("who")
 	if err := g.Run(t.Context(), again); err == nil || !maps.Equal(survey(t, g.home), files{"a": "644 whole"}) {
 		t.Errorf("got %v, and %q", err, survey(t, g.home))
+	}
+}
+
+func TestACopyLeavesFoldersAndLinksAsTheyAre(t *testing.T) {
+	g := newGuest(t)
+	project := files{"dots/.ssh/config": "new", "dots/bin/tool": "new", "dots/link": "new"}.writeTo(t, t.TempDir())
+	files{".ssh/keys": "old", "real/other": "old", "target": "old"}.writeTo(t, g.home)
+	must(t, errors.Join(os.Chmod(g.home+"/.ssh", 0o700), os.Symlink("real", g.home+"/bin"), os.Symlink("target", g.home+"/link")))
+	must(t, g.provision(t, valid(t, project, "file", "source = \"dots\"\ndestination = \""+g.home+"\"")))
+	want := files{
+		".ssh/keys": "644 old", ".ssh/config": "644 new", "bin": "-> real", "real/other": "644 old", "real/tool": "644 new",
+		"link": "644 new", "target": "644 old",
+	}
+	info, err := os.Stat(g.home + "/.ssh")
+	must(t, err)
+	if got := survey(t, g.home); !maps.Equal(got, want) || info.Mode().Perm() != 0o700 {
+		t.Errorf("the guest has %q, and .ssh is %s", got, info.Mode())
+	}
+}
+
+func TestWhoOwnsACopy(t *testing.T) {
+	root := files{"home/dev/a": "", "srv/a": ""}.writeTo(t, t.TempDir())
+	must(t, os.Symlink("home/dev", root+"/shortcut"))
+	for destination, want := range map[string]string{
+		"a": "dev:7", "~": "dev:7", "~dev/a": "dev:7", "$HOME/new/a": "dev:7", "@/home/dev": "dev:7", "@//home/./dev/new/a": "dev:7",
+		"@/shortcut/a": "dev:7", "@/srv/../home/dev/a": "dev:7", "@/home/dev/../other": "0:0", "@/home/developer": "0:0", "@/srv/a": "0:0",
+	} {
+		script := templates.Guest("base") + templates.Guest("put") + `id() { echo 7; }; aim "$@"; printf %s "$owner"`
+		if got := stdoutOf(t, exec.Command("sh", "-c", script, "sh", root+"/home/dev", "dev", strings.ReplaceAll(destination, "@", root), "")); got != want {
+			t.Errorf("%s goes to %s, want %s", destination, got, want)
+		}
 	}
 }

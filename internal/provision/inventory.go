@@ -23,6 +23,11 @@ type InventoryHost struct {
 	ControlPath string
 	IP          string // its first private address, if any
 	Vars        devfile.Vars
+
+	// keepAddress leaves ansible_host to a project's own inventory, since playbooks use it. OpenSSH is told the real one.
+	keepAddress bool
+	// forceSSH beats a project's ansible_connection. It is not the rule, since it beats a play's own keyword too.
+	forceSSH bool
 }
 
 type inventoryGroup struct {
@@ -79,24 +84,49 @@ func Inventory(hosts []InventoryHost, groups []*devfile.Group) ([]byte, error) {
 	return text.Bytes(), err
 }
 
+// connection sets each variable by which a project's ansible.cfg or group_vars could break the login, under all its names.
 func (h InventoryHost) connection() map[string]*yaml.Node {
 	vars := map[string]*yaml.Node{
-		"ansible_host": literal(h.Target.Host),
-		"ansible_port": {Kind: yaml.ScalarNode, Value: strconv.Itoa(h.Target.Port)},
 		"ansible_user": literal(h.Target.User),
+		// This older name wins. It follows the other, so that a play can still change the user.
+		"ansible_ssh_user": {Kind: yaml.ScalarNode, Value: "{{ ansible_user }}"},
+		"ansible_ssh_pass": literal(""), "ansible_ssh_password": literal(""),
+	}
+	if !h.keepAddress {
+		vars["ansible_host"] = literal(h.Target.Host)
+		vars["ansible_port"] = &yaml.Node{Kind: yaml.ScalarNode, Value: strconv.Itoa(h.Target.Port)}
+	}
+	if h.forceSSH {
+		vars["ansible_connection"] = literal("ssh")
 	}
 	if h.IP != "" {
 		vars["devbox_ip"] = literal(h.IP)
 	}
-	said := []string{"HostName", "Port", "User"}
-	// Ansible puts this variable between quotes as it is, so an awkward path goes among the options instead.
+	// At ERROR, OpenSSH keeps some reasons for a failure to itself.
+	options := slices.Concat(without(h.Options, "User", "LogLevel"), []guest.Option{{Name: "ControlPath", Value: h.ControlPath}})
+	common := without(options, "HostName", "Port")
+	// Ansible puts this variable between quotes as it is, so an awkward path stays among the options instead.
 	if key := h.Target.Keys[0]; guest.QuotePath(key) == key {
-		vars["ansible_ssh_private_key_file"], said = literal(key), append(said, "IdentityFile")
+		vars["ansible_ssh_private_key_file"], common = literal(key), without(common, "IdentityFile")
 	}
-	options := slices.DeleteFunc(slices.Clone(h.Options), func(o guest.Option) bool { return slices.Contains(said, o.Name) })
-	options = append(options, guest.Option{Name: "ControlPath", Value: h.ControlPath})
-	vars["ansible_ssh_common_args"] = literal(guest.Words(guest.Flags(options)...))
+	vars["ansible_ssh_common_args"] = literal(guest.Words(guest.Flags(common)...))
+
+	// These come first on Ansible's command line, and OpenSSH keeps the first value of each option.
+	for variable, option := range map[string]string{"host": "HostName", "port": "Port"} {
+		if h.Vars["ansible_"+variable] != nil || h.Vars["ansible_ssh_"+variable] != nil { // the Devfile's own choice
+			options = without(options, option)
+		}
+	}
+	options = append(options, guest.Option{Name: "ControlMaster", Value: "auto"}, guest.Option{Name: "ControlPersist", Value: "60s"})
+	if len(h.Target.Proxy) == 0 {
+		options = append(options, guest.Option{Name: "ProxyCommand", Value: "none"})
+	}
+	vars["ansible_ssh_args"] = literal(guest.Words(guest.Flags(options)...))
 	return vars
+}
+
+func without(options []guest.Option, names ...string) []guest.Option {
+	return slices.DeleteFunc(slices.Clone(options), func(o guest.Option) bool { return slices.Contains(names, o.Name) })
 }
 
 // literal is a text that Ansible must not take for a template.

@@ -44,7 +44,9 @@ func writeInventory(t *testing.T, f *devfile.File, keyDir string) string {
 	for _, m := range f.Machines {
 		target := guest.Target{Host: "127.0.0.1", Port: 20022, User: "no", Keys: []string{keyDir + "/key"}, KnownHosts: keyDir + "/known_hosts"}
 		if m.Name != "absent" {
-			hosts = append(hosts, InventoryHost{m.Name, target, target.Options(), "/tmp/socket-%r", "10.66.1.100", m.Vars})
+			hosts = append(hosts, InventoryHost{
+				Name: m.Name, Target: target, Options: target.Options(), ControlPath: "/tmp/socket-%r", IP: "10.66.1.100", Vars: m.Vars,
+			})
 		}
 	}
 	text, err := Inventory(hosts, f.Groups)

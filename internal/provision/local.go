@@ -17,10 +17,7 @@ import (
 )
 
 // local is a shell script that runs on this computer.
-type local struct {
-	script *shell
-	path   string // of its file, unless it is inline
-}
+type local struct{ script *shell }
 
 func decodeLocal(b *devfile.Block) Step {
 	if b.Has("privileged") {
@@ -30,7 +27,7 @@ func decodeLocal(b *devfile.Block) Step {
 		b.Faultf("reboot", "a local step runs on your computer, so it takes no reboot").WithHint("to reboot a guest, use a shell step.")
 	}
 	script, _ := decodeShell(b).(*shell)
-	return &local{script: script, path: b.File("script")}
+	return &local{script: script}
 }
 
 func (l *local) content(w io.Writer) error { return l.script.content(w) }
@@ -49,7 +46,7 @@ func (l *local) Run(ctx context.Context, run Run) error {
 	defer func() { _ = os.RemoveAll(dir) }()
 
 	// A script runs from its own file, so that it can find its neighbours, unless its line ends had to be changed.
-	path := l.path
+	path := l.script.path
 	if saved, err := os.ReadFile(path); err != nil || string(saved) != l.script.Text {
 		path = filepath.Join(dir, "script")
 		if err := os.WriteFile(path, []byte(l.script.Text), 0o600); err != nil {

@@ -39,6 +39,8 @@ type Guest struct {
 	guest.Runner
 	User string
 	Task *ui.Task
+	// Agent forwards the user's SSH agent.
+	Agent bool
 	// Reboot returns when the guest is ready again.
 	Reboot func(context.Context) error
 }
@@ -48,11 +50,15 @@ type Run struct {
 	Dir       string
 	Inventory string
 	Machines  []string
+	// All has the other machines too.
+	All Machines
 	// Own is set when the provisioner stands in a machine; Everyone when Machines is all that the inventory holds.
 	Own, Everyone bool
 	Arguments     []string // from the command line
 	Task          *ui.Task
 	Color         bool
+
+	ownInventory bool
 }
 
 var kinds = map[string]func(*devfile.Block) Step{"shell": decodeShell, "file": decodeFile, "ansible": decodeAnsible, "local": decodeLocal}
@@ -65,10 +71,11 @@ func Decode(b *devfile.Block) Step {
 		b.Ignore()
 		return nil
 	}
+	inputPatterns(b)
 	return decode(b)
 }
 
-// Digest changes when the step would do something else.
+// Digest changes with a step's values and its main file. Records hold it, so the way it is made is frozen. See also Inputs.
 func Digest(s Step) (string, error) {
 	sum := sha256.New()
 	err := s.content(sum)

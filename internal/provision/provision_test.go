@@ -126,6 +126,7 @@ func TestFaults(t *testing.T) {
 		{"file", "content = \"a\"\ndestination = \"/a\"\nmode = \"u+x\"", "not octal"},
 		{"file", "content = \"a\"\ndestination = \"/a\"\nowner = \"-R\"", "not USER or USER:GROUP"},
 		{"ansible", "", "playbook"},
+		{"shell", "inline = \"true\"\ninputs = [\"a[\"]", "inputs pattern"},
 	} {
 		if _, err := decode(t, dir, test.kind, test.body); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%s {%s}: got %v, want %q", test.kind, test.body, err, test.want)

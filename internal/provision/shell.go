@@ -3,12 +3,9 @@ package provision
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
-	"maps"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 
 	"devbox/internal/devfile"
@@ -22,6 +19,8 @@ type shell struct {
 	Env        map[string]string
 	Privileged bool
 	Reboot     bool
+
+	path string // of the script, if it is a file
 }
 
 var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -38,6 +37,7 @@ func decodeShell(b *devfile.Block) Step {
 		b.Faultf("inline", "inline is not text").WithHint(programHint)
 	}
 	if path := b.File("script"); path != "" {
+		s.path = path
 		data, err := os.ReadFile(path)
 		if err != nil {
 			b.Faultf("script", "script: %v", err)
@@ -81,21 +81,24 @@ func (s *shell) interpreter() string {
 	return command
 }
 
-// wrapper carries the script, its arguments and its environment on standard input, out of every process list.
-func (s *shell) wrapper() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "{\nset -e\nfile=$(mktemp)\ntrap 'rm -f \"$file\"' EXIT\nprintf %%s %s >\"$file\"\n", guest.Quote(s.Text))
-	fmt.Fprintf(&b, "(\nset -- %s \"$file\" %s\n", s.interpreter(), guest.Words(s.Args...))
-	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
-		fmt.Fprintf(&b, "export %s=%s\n", name, guest.Quote(s.Env[name]))
-	}
-	b.WriteString("exec \"$@\"\n)\n} </dev/null 2>&1\n")
-	return b.String()
+// rebootCommand finds one outside a comment, and not in a name such as reboot-required or shutdown.sh.
+var rebootCommand = regexp.MustCompile(`(?m)^(?:[^#\n]|\S#)*?\b(?:reboot|shutdown|kexec|sysrq-trigger|(?:tel)?init +6)(?:[^\w.-]|$)`)
+
+// MayReboot reports whether a step's own text asks for a reboot.
+func MayReboot(step Step) bool {
+	s, ok := step.(*shell)
+	return ok && rebootCommand.MatchString(s.Text)
 }
 
 func (s *shell) RunIn(ctx context.Context, g Guest) error {
+	if g.Agent && os.Getenv("SSH_AUTH_SOCK") == "" {
+		g.Task.Warnf("forward_agent is set, but this computer has no SSH agent: SSH_AUTH_SOCK is empty")
+	}
 	output := g.Task.Output()
-	err := g.Run(ctx, guest.Command{Root: s.Privileged, Stdin: strings.NewReader(s.wrapper()), Stdout: output, Stderr: output})
+	err := guest.Job{
+		Text: s.Text, Interpreter: s.interpreter(), Args: s.Args, Env: s.Env,
+		Root: s.Privileged, Agent: g.Agent, MayReboot: MayReboot(s), Output: output,
+	}.Run(ctx, g)
 	_ = output.Close()
 	if err == nil && s.Reboot {
 		return g.Reboot(ctx)

@@ -79,3 +79,14 @@ func TestShellPrivilegeAndReboot(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichScriptsMayReboot(t *testing.T) {
+	for text, want := range map[string]bool{
+		"reboot": true, "a\nsudo /sbin/shutdown -r now": true, "(sleep 2; systemctl reboot)&": true, "[ $# = 0 ] && init 6": true,
+		"# reboot later": false, "true # no reboot": false, "ls /run/reboot-required": false, "bin/shutdown.sh": false,
+	} {
+		if MayReboot(&shell{Text: text}) != want {
+			t.Errorf("%q: want %v", text, want)
+		}
+	}
+}

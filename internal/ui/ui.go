@@ -6,6 +6,7 @@ package ui
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/vbauerster/mpb/v8"
 	"golang.org/x/term"
@@ -33,12 +35,16 @@ type UI struct {
 	nameWidth int
 	rows      *mpb.Progress // non-nil while rowCount is above zero
 	rowCount  int
+	held      *bytes.Buffer // lines that wait for the end of a Dialogue
+
+	rowsHidden atomic.Int32
+	turn       chan struct{} // full during a Dialogue
 }
 
 // New returns a UI on the given streams.
 func New(in io.Reader, out, errOut io.Writer) *UI {
 	live := isTerminal(errOut) && os.Getenv("TERM") != "dumb"
-	return &UI{In: in, Out: out, Err: errOut, live: live, color: live && os.Getenv("NO_COLOR") == ""}
+	return &UI{In: in, Out: out, Err: errOut, live: live, color: live && os.Getenv("NO_COLOR") == "", turn: make(chan struct{}, 1)}
 }
 
 // Discard returns a UI that shows nothing and has no input.
@@ -104,6 +110,8 @@ func (u *UI) println(line string) {
 	w := u.Err
 	if u.rows != nil {
 		w = u.rows
+	} else if u.held != nil {
+		w = u.held
 	}
 	_, _ = io.WriteString(w, u.concealed(line)+"\n")
 }

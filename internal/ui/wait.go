@@ -48,7 +48,7 @@ func (t *Task) wait(what string, delay time.Duration) *Wait {
 		case <-w.stop:
 		case <-time.After(delay):
 			if t.ui.live {
-				w.showRow()
+				w.keepRow()
 			} else {
 				w.showLines()
 			}
@@ -103,17 +103,36 @@ func (w *Wait) showLines() {
 			w.task.Sayf("%s (%s)", what, w.detail())
 			said, saidAt = what, time.Now()
 		}
-		select {
-		case <-w.stop:
+		if !w.goesOn() {
 			return
-		case <-time.After(lookEvery):
 		}
+	}
+}
+
+// goesOn pauses, and reports whether the wait has yet to end.
+func (w *Wait) goesOn() bool {
+	select {
+	case <-w.stop:
+		return false
+	case <-time.After(lookEvery):
+		return true
+	}
+}
+
+// keepRow shows the row whenever rows are not hidden.
+func (w *Wait) keepRow() {
+	for w.showRow(); w.goesOn(); {
+		w.showRow()
 	}
 }
 
 func (w *Wait) showRow() {
 	u := w.task.ui
 	u.mu.Lock()
+	if u.rowsHidden.Load() > 0 {
+		u.mu.Unlock()
+		return
+	}
 	if u.rowCount++; u.rows == nil {
 		u.rows = mpb.New(mpb.WithOutput(u.Err))
 	}
@@ -124,7 +143,9 @@ func (w *Wait) showRow() {
 		})))
 	u.mu.Unlock()
 
-	<-w.stop
+	for shown := true; shown; {
+		shown = w.goesOn() && u.rowsHidden.Load() == 0
+	}
 
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -17,3 +17,19 @@ show_cloud_init() {
     /\[(WARNING|ERROR)\]: (Failed|Running module)/ { found = 1 }
     END { for (i = n > 12 ? n - 12 : 0; i < n; i++) print line[i] }' /var/log/cloud-init-output.log
 }
+
+# await_cloud_init_exit outwaits the process that power_state leaves behind to reboot the guest.
+await_cloud_init_exit() {
+  tries=120
+  while [ $((tries -= 1)) -gt 0 ] && grep -qsx cloud-init /proc/[0-9]*/comm; do sleep 1; done
+}
+
+# show_warnings prints them from the log, since a cloud-init before 23.4 has none in its status.
+show_warnings() {
+  sed -nE 's/^[0-9].* - [^ ]*\[(WARNING|DEPRECATED)\]: //p' /var/log/cloud-init.log | while IFS= read -r line; do
+    case $line in
+    *"cloud-init schema --system"*) cloud-init schema --system 2>&1 | grep -i 'schema errors: ' || printf '%s\n' "$line" ;;
+    *) printf '%s\n' "$line" ;;
+    esac
+  done
+}

@@ -37,4 +37,5 @@ end_marked() {
     pid=${pid##*/}
     if attached "$pid"; then end_session "$pid"; fi
   done
+  rm -f /var/tmp/devbox-shutdown-* 2>/dev/null || : # a script takes the signal for a shutdown
 }

@@ -2,14 +2,22 @@
 # Keys and passwords.
 
 # authorize HOME NEW [OLD...] lets the key NEW in, and drops each line that holds an OLD text.
-# The file is rewritten in place, which keeps its owner and its SELinux label.
 authorize() {
-  file=$1/.ssh/authorized_keys keys=$2
+  spare_key "$@"
+  list_key authorized_keys "$@"
+}
+
+# spare_key HOME NEW [OLD...] lists the key in sshd's second file too, since people replace the first with their own.
+spare_key() { list_key authorized_keys2 "$@"; }
+
+# list_key FILE HOME NEW [OLD...] rewrites the file in place, which keeps its owner and its SELinux label.
+list_key() {
+  file=$2/.ssh/$1 keys=$3
   if [ ! -f "$file" ]; then
-    (umask 077 && mkdir -p "$1/.ssh" && : >"$file")
-    relabel -R "$1/.ssh"
+    (umask 077 && mkdir -p "$2/.ssh" && : >"$file")
+    relabel -R "$2/.ssh"
   fi
-  shift
+  shift 2
   while IFS= read -r line || [ -n "$line" ]; do
     for old; do
       case $line in *"$old"*) continue 2 ;; esac
@@ -53,8 +61,25 @@ reload_sshd() {
   [ -z "$sshd" ] || kill -HUP "$sshd"
 }
 
-# equip USER gives a user that cloud-init made what cloud-config cannot ask of every distribution.
+# read_spare_keys restores sshd's own default, where a distribution has narrowed it to the first file.
+read_spare_keys() {
+  narrowed='^AuthorizedKeysFile[[:space:]]*\.ssh/authorized_keys$'
+  grep -qs "$narrowed" /etc/ssh/sshd_config || return 0
+  sed "s|$narrowed|& .ssh/authorized_keys2|" /etc/ssh/sshd_config | replace /etc/ssh/sshd_config
+  reload_sshd
+}
+
+# equip USER HOME gives a user that cloud-init made what cloud-config cannot ask of every distribution.
 equip() {
+  # write_files may have made the home folder first. A warm start fills the second file, as root.
+  (umask 077 && mkdir -p "$2/.ssh" && : >>"$2/.ssh/authorized_keys2")
+  chown "$1:$(id -g "$1")" "$2" "$2/.ssh" "$2/.ssh/authorized_keys2"
+  relabel -R "$2/.ssh"
+  # An expired password shuts keys out too.
+  if grep -qs "^$1:[^:]*:0:" /etc/shadow; then
+    sed "/^$1:/s/:0:/:$(($(date +%s) / 86400)):/" /etc/shadow | replace /etc/shadow
+  fi
+  read_spare_keys
   if has doas && ! grep -qsx "permit nopass $1" /etc/doas.conf; then
     printf 'permit nopass %s\n' "$1" >>/etc/doas.conf
   fi

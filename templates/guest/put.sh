@@ -1,24 +1,37 @@
 # shellcheck shell=sh
 # The file provisioner. Both functions take HOME USER DESTINATION OWNER MODE NAME SIZE, and their data on standard input.
 
-# aim sets destination and owner. A path that is not absolute lies in the user's home, and is the user's by default.
+# aim sets destination and owner. A path that is not absolute lies in the user's home. What is there is the user's by default.
+# shellcheck disable=SC2016 # $HOME is meant as text
 aim() {
-  destination=$3 owner=${4:-0:0}
+  home=$1 user=$2:$(id -g "$2") owner=$4
+  real_home=$(physical "$home")
   case $3 in
-  /*) ;;
-  *)
-    case $3 in \~ | \~/*) destination=$1${3#\~} ;; *) destination=$1/$3 ;; esac
-    owner=${4:-$2:$(id -g "$2")}
-    ;;
+  /*) destination=$3 ;;
+  \~ | \~/* | \~"$2" | \~"$2"/* | '$HOME' | '$HOME'/* | '${HOME}' | '${HOME}'/*) destination=$home${3#"${3%%/*}"} ;;
+  *) destination=$home/$3 owner=${4:-$user} ;;
   esac
-  case $destination in "$1"/*) folders=$owner ;; *) folders=0:0 ;; esac
+  if in_home "$destination"; then owner=${owner:-$user}; else owner=${owner:-0:0}; fi
+}
+
+# physical PATH prints a path, which need not exist, without links.
+physical() {
+  if [ -d "$1" ]; then (cd -P "$1" && pwd); else printf '%s/%s\n' "$(physical "$(dirname "$1")")" "$(basename "$1")"; fi
+}
+
+in_home() {
+  case $1/ in */../*) ;; "$home"/*) return 0 ;; esac
+  case $(physical "$1")/ in "$real_home"/*) return 0 ;; esac
+  return 1
 }
 
 make_folder() {
   [ ! -d "$1" ] || return 0
   make_folder "$(dirname "$1")"
+  [ ! -d "$1" ] || return 0
   mkdir -m 755 "$1"
-  chown "$folders" "$1"
+  if in_home "$1"; then chown "$owner" "$1"; fi
+  relabel "$1"
 }
 
 put_file() {
@@ -45,11 +58,43 @@ put_folder() {
     make_folder "$destination"
     chown "$owner" "$destination"
   fi
-  draft=$(mktemp -d "$destination/.devbox.XXXXXX")
+  destination=$(physical "$destination")
+  draft=$(mktemp -d "${destination%/}/.devbox.XXXXXX")
   trap 'rm -rf "$draft"' EXIT
   tar -xpf - -C "$draft"
   chown -hR "$owner" "$draft"
+  # A copy to /home or to / may bring files for the home folder.
+  for path in "$home" "$real_home"; do
+    inside=${path#"${destination%/}"/}
+    if [ -z "$4" ] && [ "$inside" != "$path" ] && [ -d "$draft/$inside" ]; then chown -hR "$user" "$draft/$inside"; fi
+  done
   [ -z "$5" ] || find "$draft" -type f -exec chmod "$5" {} +
-  find "$draft" -mindepth 1 -maxdepth 1 -exec sh -c 'to=$1 && shift && exec cp -Rpf -P "$@" "$to"' sh "$destination" {} +
-  relabel -R "$destination"
+  merge "$draft" "$destination"
+}
+
+# merge FROM TO moves one folder's entries into another. A folder that is there already, or a link to one, stays as it is.
+merge() (
+  cd "$1" || exit
+  to=$2
+  set --
+  for entry in ./* ./.[!.]* ./..?*; do
+    if [ -d "$entry" ] && [ ! -h "$entry" ] && [ -d "$to/$entry" ]; then
+      merge "$entry" "${to%/}/${entry#./}"
+    elif [ -e "$entry" ] || [ -h "$entry" ]; then
+      set -- "$@" "$entry"
+    fi
+    if [ $# = 200 ]; then
+      move "$to" "$@"
+      set --
+    fi
+  done
+  [ $# = 0 ] || move "$to" "$@"
+)
+
+# move FOLDER ENTRY...
+move() {
+  folder=$1
+  shift
+  mv -f "$@" "$folder"
+  (cd "$folder" && relabel -R "$@")
 }

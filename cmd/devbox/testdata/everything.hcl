@@ -19,7 +19,10 @@ machine "local" {
     labels   = [port.key]
     content { guest = port.value }
   }
-  provision "shell" { inline = "true" }
+  provision "shell" {
+    inline = "true"
+    inputs = ["*.yml"]
+  }
   provision "file" {
     source      = "site.yml"
     destination = "site.yml"

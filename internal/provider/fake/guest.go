@@ -23,12 +23,16 @@ import (
 //	fake-sync         flushes the disk
 //	fake-list         prints the files' names
 //	fake-fail         exits with status 1
+//	fake-restart      reboots, which cuts the command off
+//	fake-crash        does the same without a shutdown
+//	fake-schedule     leaves a reboot due
 //
 // All else succeeds and does nothing.
 var (
-	userCommand = regexp.MustCompile(`fake-(write|step|sync|list|fail)\b ?(\w*)`)
-	ownRequest  = regexp.MustCompile(`(?m)^(sync|reboot|poweroff|await_cloud_init|prepare_template|end_marked|cat /proc/sys/kernel/random/boot_id|authorize)( .*)?$`)
-	publicKey   = regexp.MustCompile(`ssh-ed25519 [A-Za-z0-9+/=]+`)
+	userCommand = regexp.MustCompile(`fake-(write|step|sync|list|fail|restart|crash|schedule)\b ?(\w*)`)
+	ownRequest  = regexp.MustCompile(`(?m)^(sync|reboot|poweroff|await_cloud_init|prepare_template|end_marked|authorize|` +
+		`cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
+	publicKey = regexp.MustCompile(`ssh-ed25519 [A-Za-z0-9+/=]+`)
 )
 
 // Dial implements guest.Transport. It checks the keys of both sides.
@@ -151,6 +155,25 @@ func (w *World) actions(command, argument string, out io.Writer, exit *error) []
 		case "reboot":
 			vm.shutDown()
 			w.boot(vm)
+		case "restart", "await_shutdown":
+			vm.shutDown()
+			w.boot(vm)
+			vm.endedInOrder, *exit = true, guest.ErrLost
+		case "crash":
+			vm.PullPlug()
+			w.boot(vm)
+			*exit = guest.ErrLost
+		case "schedule":
+			vm.rebootDue = true
+		case "report_boot":
+			_, err = fmt.Fprintln(out, "boot", vm.boots)
+			if vm.rebootDue {
+				_, err = fmt.Fprintln(out, "shutdown due")
+			}
+		case "rm /var/tmp/devbox-shutdown":
+			if !vm.endedInOrder {
+				*exit = &guest.ExitError{Status: 1}
+			}
 		case "poweroff":
 			vm.shutDown()
 		case "await_cloud_init":

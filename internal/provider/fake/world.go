@@ -78,7 +78,9 @@ type Guest struct {
 	HostKey, LoginKey string
 
 	boots int
-	upAt  time.Time
+	// rebootDue is of this boot, and endedInOrder of the last.
+	rebootDue, endedInOrder bool
+	upAt                    time.Time
 }
 
 // Files is what a user sees in the guest, in order.
@@ -103,6 +105,7 @@ func (vm *VM) shutDown() {
 func (w *World) boot(vm *VM) {
 	vm.Power, vm.Running, vm.upAt = provider.Running, true, time.Now().Add(w.BootTime)
 	vm.boots++
+	vm.rebootDue, vm.endedInOrder = false, false
 }
 
 // New returns a hypervisor with nothing on it.

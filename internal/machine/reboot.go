@@ -1,0 +1,168 @@
+package machine
+
+import (
+	"context"
+	"errors"
+
+	"devbox/internal/guest"
+	"devbox/internal/provider"
+	"devbox/internal/provision"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// This file keeps devbox in touch with a guest whose steps reboot it or change its login.
+
+// reboot restarts the guest from inside, and returns when it is ready again.
+func (r *Running) reboot(ctx context.Context) error {
+	conn, err := r.login(ctx)
+	if err != nil {
+		return err
+	}
+	r.task.Sayf("rebooting")
+	before, err := guest.BootID(ctx, conn)
+	if err != nil {
+		return err
+	}
+	if err := guest.Reboot(ctx, conn); err != nil {
+		return err
+	}
+	r.endingBoot = before
+	return r.logInAgain(ctx)
+}
+
+// logInAgain outwaits any shutdown, and returns when the guest is ready.
+func (r *Running) logInAgain(ctx context.Context) error {
+	r.closeShared(ctx)
+	r.packageJobsPaused, r.rebootOwed = false, false
+	return r.logInAfterBoot(ctx, guest.Boot{Again: true, Ready: func(ctx context.Context, conn guest.Runner) error {
+		health, err := guest.BootHealth(ctx, conn)
+		if err != nil {
+			return err
+		}
+		if health.Shutdown != guest.NoShutdown {
+			return guest.ErrLost
+		}
+		return r.finishBoot(ctx, conn)
+	}})
+}
+
+// requireNewBoot gives guest.ErrLost while the guest is still on its way down.
+func (r *Running) requireNewBoot(ctx context.Context, conn guest.Runner) error {
+	if r.endingBoot == "" {
+		return nil
+	}
+	if now, err := guest.BootID(ctx, conn); err != nil || now == r.endingBoot {
+		return guest.ErrLost
+	}
+	r.endingBoot = ""
+	return nil
+}
+
+// followReboot waits until a reboot that is on its way has begun, and then sets endingBoot.
+func (r *Running) followReboot(ctx context.Context, conn guest.Runner, health guest.Health) error {
+	if health.Shutdown == guest.NoShutdown {
+		return nil
+	}
+	r.task.Sayf("the guest is rebooting")
+	if health.Shutdown == guest.ShutdownDue {
+		if begun, err := guest.AwaitShutdown(ctx, conn); err != nil || !begun {
+			return err
+		}
+	}
+	r.endingBoot = health.BootID
+	return nil
+}
+
+// runThroughReboot runs a step. One that ends in a reboot of its own making has succeeded.
+func (r *Running) runThroughReboot(ctx context.Context, work provision.GuestStep) error {
+	conn, err := r.login(ctx)
+	if err != nil {
+		return err
+	}
+	before, err := guest.BootID(ctx, conn)
+	if err != nil {
+		return err
+	}
+	owed, asked := r.rebootOwed, provision.MayReboot(work)
+	r.rebootOwed = owed || asked
+	outcome := work.RunIn(ctx, provision.Guest{
+		Runner: guest.Marked{Runner: conn, Mark: r.stepMark()}, User: r.record.Login.User, Task: r.task,
+		Agent: r.record.Login.ForwardAgent, Reboot: r.reboot,
+	})
+	if !guest.WasCutOff(outcome) || ctx.Err() != nil {
+		return outcome
+	}
+	switch rebooted, err := r.hasRebooted(ctx, before); {
+	case err != nil:
+		return err
+	case !rebooted:
+		return outcome
+	}
+	inOrder := guest.EndedInOrder(ctx, r.conn, before)
+	switch {
+	case !asked && owed:
+		r.task.Warnf("an earlier step's reboot cut this one short, so it runs again")
+		return r.runThroughReboot(ctx, work)
+	case !asked && !inOrder:
+		return ui.Errorf("the guest crashed or was reset while it ran")
+	}
+	r.task.Warnf("the step rebooted the guest; put what should follow the reboot in a step of its own")
+	return nil
+}
+
+// hasRebooted finds out why a command was cut off. If by a reboot, it returns once the guest is ready again.
+func (r *Running) hasRebooted(ctx context.Context, before string) (bool, error) {
+	if r.inspect(ctx) == nil && r.now != provider.Running {
+		return false, nil
+	}
+	if r.conn != nil {
+		health, err := guest.BootHealth(ctx, r.conn)
+		if err == nil && health.Shutdown == guest.NoShutdown {
+			return false, nil
+		}
+		r.endingBoot = health.BootID
+	}
+	if err := r.logInAgain(ctx); err != nil {
+		return false, err
+	}
+	now, err := guest.BootID(ctx, r.conn)
+	return now != before, err
+}
+
+// checkLogin follows a step, over a connection from before it. It sees to it that the next login works.
+func (r *Running) checkLogin(ctx context.Context) error {
+	key, err := guest.ReadKey(r.record.KeyPath())
+	if err != nil {
+		return err
+	}
+	public := state.PublicText(key.PublicKey())
+	err = r.overShared(ctx, "checking the login", func(ctx context.Context, conn guest.Runner) error {
+		health, err := guest.Checkup(ctx, conn, public)
+		if err != nil {
+			return err
+		}
+		if err := guest.PinMore(r.record.KnownHostsPath(), health.HostKeys...); err != nil {
+			return err
+		}
+		if health.KeyUnlisted && r.isRefused(ctx) {
+			r.task.Warnf("the step took devbox's key out of ~/.ssh/authorized_keys, so it is put back")
+			if err := guest.SwapKey(ctx, conn, public, nil); err != nil {
+				return err
+			}
+		}
+		return r.followReboot(ctx, conn, health)
+	})
+	if errors.Is(err, guest.ErrLost) || r.endingBoot != "" {
+		return r.logInAgain(ctx)
+	}
+	return err
+}
+
+func (r *Running) isRefused(ctx context.Context) bool {
+	conn, err := r.slot.Guests.Dial(ctx, guest.TargetOf(r.record), loginLimit)
+	if err == nil {
+		conn.Close()
+	}
+	return errors.Is(err, guest.ErrRefused)
+}

@@ -54,7 +54,7 @@ func TestSensitiveDefaultsStayOutOfSourceLines(t *testing.T) {
 	for _, project := range []files{
 		{Name: declared + "default = \"hunter2\"\n}"},
 		{Name: declared + "default = { hunter2 = \"a\" }\n}"},
-		{Name: declared + "defualt = \"hunter2\"\n}"},
+		{Name: declared + "fallback = \"hunter2\"\n}"},
 		{Name: declared + "default = hunter2\n}"},
 		{Name: "variable \"v\" {\ndefault = \"hunter2\nsensitive = true\n}"},
 		{Name: declared + "}", LocalName: `variable "v" { default = "hunter2" }`},

@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"devbox/internal/provider"
 	"devbox/internal/provider/fake"
 )
 
@@ -72,7 +71,7 @@ func TestTroubleInTheCachesHousekeepingCostsNoMachine(t *testing.T) {
 		if result := r.cutShort("up", atPoint(fails, "SweepImages", 0)); result.status != 0 {
 			r.failf("up failed")
 		}
-		r.wantPower("web", provider.Running)
+		r.wantRunning("web")
 	})
 }
 

@@ -16,10 +16,10 @@ machine "web" {}
 machine "db" {}
 `
 
-func (r *rig) wantPower(name string, want provider.State) {
+func (r *rig) wantRunning(name string) {
 	r.t.Helper()
-	if vm := r.world.Named(name); vm == nil || vm.Power != want {
-		r.failf("%s is %+v, want it %s", name, vm, want)
+	if vm := r.world.Named(name); vm == nil || vm.Power != provider.Running {
+		r.failf("%s does not run: %+v", name, vm)
 	}
 }
 
@@ -67,7 +67,7 @@ func TestRebuildAndReloadRefuseFirstAndMachinesFailAlone(t *testing.T) {
 			r.declare(`machine "web" { memory = "900GiB" }` + "\n" + `machine "db" { memory = 2048 }`)
 			r.exits(1, command, "web: the host lacks the memory")
 			r.wantFiles("web", "work")
-			r.wantPower("db", provider.Running)
+			r.wantRunning("db")
 			if r.world.Named("db").Memory != 2048<<20 {
 				r.failf("db is as it was")
 			}
@@ -86,7 +86,7 @@ func TestOneMachinesFailureAtAnyCallLetsTheOtherComeUp(t *testing.T) {
 				if !r.try(command, onMachine(fails, "web", number)).struck {
 					break
 				}
-				r.wantPower("db", provider.Running)
+				r.wantRunning("db")
 			}
 		}
 	})
@@ -113,7 +113,7 @@ func TestPruneTakesARunningMachineOnlyWhenTold(t *testing.T) {
 		r.check(os.RemoveAll(r.dir))
 		r.dir = r.root
 		r.exits(0, "prune -f", "--running takes it too")
-		r.wantPower("web", provider.Running)
+		r.wantRunning("web")
 		r.must("prune -f --running")
 		if len(r.world.VMs) > 0 {
 			r.failf("it is still there")

@@ -75,6 +75,7 @@ guests: build images host released
 
 guests-long: build
 	@scripts/deps run image test long
+	@scripts/tool powershell >/dev/null
 	@scripts/images bookworm trixie minimal vagrant openrc bullseye >/dev/null
 	@scripts/guests guests 3h "$${RUN:-^TestLong}"
 

@@ -30,6 +30,18 @@ func Guest(name string) string {
 	return commentOrBlank.ReplaceAllString(string(text), "")
 }
 
+//go:embed windows/*.ps1
+var windows embed.FS
+
+// Windows returns a library of PowerShell functions from windows/, by its name without the ending.
+func Windows(name string) string {
+	text, err := windows.ReadFile("windows/" + name + ".ps1")
+	if err != nil {
+		panic(err) // names are constants
+	}
+	return string(text)
+}
+
 //go:embed completion
 var completion embed.FS
 

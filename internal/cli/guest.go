@@ -55,5 +55,5 @@ func (c *command) ssh(ctx *cli.Context, p *project.Project) error {
 		text = guest.Words(c.rest...)
 	}
 	// A terminal would mangle output that is piped on.
-	return p.SSH(ctx.Context, ctx.Args().First(), guest.Session{Command: text, Terminal: c.UI.Interactive() && c.UI.OutIsTerminal()})
+	return p.SSH(ctx.Context, ctx.Args().First(), guest.Session{Command: text, Argv: c.rest, Terminal: c.UI.Interactive() && c.UI.OutIsTerminal()})
 }

@@ -66,7 +66,7 @@ func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) err
 	if e.kind != regular && e.kind != directory {
 		return ui.Errorf("there is no file or folder %s on the host", hostPath).WithHint("check the path; one in a guest is written MACHINE:PATH.")
 	}
-	dir, name, err := locate(ctx, r, guestPath, baseName(hostPath), e.kind)
+	dir, name, err := locate(ctx, r, guest.Slashed(r, guestPath), baseName(hostPath), e.kind)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) err
 		packed <- err
 		_ = writer.Close()
 	}()
-	err = r.Run(ctx, guest.Command{Script: unpackScript, Args: []string{dir}, Stdin: reader})
+	err = r.Run(ctx, guest.Command{Script: unpackScript, Args: []string{dir}, Stdin: reader, Windows: onWindows("Receive-Archive", dir, reader)})
 	reader.CloseWithError(errHungUp)
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, errHungUp) {
 		return packErr
@@ -106,7 +106,7 @@ func locate(ctx context.Context, r guest.Runner, guestPath, base string, source 
 		target = trimmed
 	}
 	var output cappedBuffer
-	if err := r.Run(ctx, guest.Command{Script: locateScript, Args: []string{target}, Stdout: &output}); err != nil {
+	if err := r.Run(ctx, guest.Command{Script: locateScript, Args: []string{target}, Stdout: &output, Windows: onWindows("Show-Target", target, nil)}); err != nil {
 		return "", "", err
 	}
 	_, answer, _ := strings.Cut(string(output), "\x00")
@@ -139,13 +139,13 @@ func (b *cappedBuffer) Write(data []byte) (int, error) {
 // Download is Upload's reverse. Whatever the guest sends, nothing is written
 // outside the copy, and no device or setuid file is made.
 func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string) error {
-	source := fromHome(guestPath)
+	source := fromHome(guest.Slashed(r, guestPath))
 	running, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reader, writer := io.Pipe()
 	ended := make(chan error, 1)
 	go func() {
-		err := r.Run(running, guest.Command{Script: packScript, Args: []string{source}, Stdout: writer})
+		err := r.Run(running, guest.Command{Script: packScript, Args: []string{source}, Stdout: writer, Windows: onWindows("Send-Archive", source, nil)})
 		ended <- err
 		writer.CloseWithError(errHungUp)
 	}()

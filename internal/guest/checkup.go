@@ -34,7 +34,7 @@ const mostHostKeys = 8
 
 // askHealth gives ErrLost also for a script that a shutdown has ended.
 func askHealth(ctx context.Context, r Runner, s *script) (health Health, err error) {
-	out, err := s.output(ctx, r, false)
+	out, err := s.onWindows(bootIDWindows("boot ")).output(ctx, r, false)
 	if WasCutOff(err) {
 		err = ErrLost
 	}

@@ -35,7 +35,7 @@ var endedBySignal = regexp.MustCompile(`SIGTERM|SystemExit|sys\.exit`)
 
 // AwaitCloudInit waits until cloud-init has finished or ctx ends. Its errors come with the failing part of its output.
 func AwaitCloudInit(ctx context.Context, r Runner) (CloudInit, error) {
-	out, err := newScript("cloud-init").call("await_cloud_init").output(ctx, r, false)
+	out, err := newScript("cloud-init").call("await_cloud_init").notOnWindows().output(ctx, r, false)
 	if err != nil || out == "" {
 		return CloudInit{}, err
 	}

@@ -13,6 +13,7 @@ func SetClock(ctx context.Context, r Runner) error {
 	return newScript("clock", "package-jobs").
 		call("pause_package_jobs").
 		call("set_clock", strconv.FormatInt(time.Now().Unix(), 10)).
+		notOnWindows().
 		run(ctx, r, true, "setting the clock")
 }
 
@@ -22,6 +23,7 @@ func PausePackageJobs(ctx context.Context, r Runner) error {
 	err := newScript("package-jobs").
 		call("pause_package_jobs").
 		call("await_package_jobs").
+		notOnWindows().
 		run(ctx, r, true, "waiting for the guest's own package updates")
 	if _, refused := errors.AsType[*ExitError](err); refused {
 		return nil
@@ -36,14 +38,14 @@ func GrowRoot(ctx context.Context, r Runner) error {
 
 // Flush writes the guest's caches to disk.
 func Flush(ctx context.Context, r Runner) error {
-	return newScript().call("sync").run(ctx, r, false, "flushing the disk")
+	return newScript().call("sync").onWindows(flushWindows).run(ctx, r, false, "flushing the disk")
 }
 
 // PowerOff asks the guest's own init to shut down.
-func PowerOff(ctx context.Context, r Runner) error { return power(ctx, r, "poweroff") }
+func PowerOff(ctx context.Context, r Runner) error { return power(ctx, r, "poweroff", "/s") }
 
-func power(ctx context.Context, r Runner, command string) error {
-	if err := newScript().call(command).run(ctx, r, true, command); !errors.Is(err, ErrLost) {
+func power(ctx context.Context, r Runner, command, windowsFlag string) error {
+	if err := newScript().call(command).onWindows(shutDownWindows(windowsFlag)).run(ctx, r, true, command); !errors.Is(err, ErrLost) {
 		if exit, ok := errors.AsType[*ExitError](err); !ok || exit.Status < 128 { // the shutdown may kill its own messenger
 			return err
 		}
@@ -52,10 +54,10 @@ func power(ctx context.Context, r Runner, command string) error {
 }
 
 // Reboot asks the guest's own init to restart.
-func Reboot(ctx context.Context, r Runner) error { return power(ctx, r, "reboot") }
+func Reboot(ctx context.Context, r Runner) error { return power(ctx, r, "reboot", "/r") }
 
 // BootID differs after every boot.
 func BootID(ctx context.Context, r Runner) (string, error) {
-	id, err := newScript().call("cat", "/proc/sys/kernel/random/boot_id").output(ctx, r, false)
+	id, err := newScript().call("cat", "/proc/sys/kernel/random/boot_id").onWindows(bootIDWindows("")).output(ctx, r, false)
 	return strings.TrimSpace(id), err
 }

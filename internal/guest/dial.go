@@ -100,6 +100,9 @@ func (SSH) Dial(ctx context.Context, t Target, patience time.Duration) (Conn, er
 			return nil, err
 		}
 	}
+	if strings.Contains(string(conn.ServerVersion()), windowsServer) {
+		return windowsConn{c}, nil
+	}
 	return c, nil
 }
 

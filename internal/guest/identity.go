@@ -19,13 +19,14 @@ func SwapKey(ctx context.Context, r Runner, public string, retired []string) err
 	for _, key := range retired {
 		words = append(words, keyText(key))
 	}
-	return newScript("login").line(`authorize "$HOME" `+Words(words...)).call("sync").run(ctx, r, false, "installing the machine's key")
+	return newScript("login").line(`authorize "$HOME" `+Words(words...)).call("sync").
+		onWindows(PowerShell{Library: "login", Script: Call("Grant-Key", words...)}).run(ctx, r, false, "installing the machine's key")
 }
 
 // Claim does for a box with its own login what cloud-init would: it sets the host name and locks the users' passwords.
 func Claim(ctx context.Context, r Runner, hostname string, users ...string) error {
 	return newScript("login", "names").call(append([]string{"lock_passwords"}, users...)...).
-		call("set_hostname", hostname).call("read_spare_keys").call("sync").
+		call("set_hostname", hostname).call("read_spare_keys").call("sync").notOnWindows().
 		run(ctx, r, true, "locking the password and setting the host name")
 }
 

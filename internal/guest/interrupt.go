@@ -15,7 +15,7 @@ const endPatience = 1200 * time.Millisecond
 // EndMarked ends the commands that bear the mark, with all that they started, and waits until they are gone.
 func EndMarked(ctx context.Context, r Runner, mark string) error {
 	const what = "ending an interrupted command"
-	s := newScript("interrupt").call("end_marked", mark)
+	s := newScript("interrupt").call("end_marked", mark).notOnWindows()
 	err := s.run(ctx, r, true, what)
 	if _, refused := errors.AsType[*ExitError](err); refused { // a user with no way to root started nothing as root
 		return s.run(ctx, r, false, what)

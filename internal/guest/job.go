@@ -28,6 +28,8 @@ type Job struct {
 	MayReboot bool
 	// Output takes both streams.
 	Output io.Writer
+	// Windows is the script's form for a Windows guest.
+	Windows *PowerShell
 }
 
 // start is the text that runs once the profile has, so that Env wins. It lies beside the script.
@@ -49,7 +51,9 @@ func (j Job) Run(ctx context.Context, r Runner) error {
 		s.call("await_sleepers")
 	}
 	s.call("end_job", string(output.mark))
-	err := r.Run(ctx, Command{Root: j.Root, Agent: j.Agent, Stdin: strings.NewReader(s.whole()), Stdout: output, Done: output.ended})
+	err := r.Run(ctx, Command{
+		Root: j.Root, Agent: j.Agent, Stdin: strings.NewReader(s.whole()), Stdout: output, Done: output.ended, Windows: j.Windows,
+	})
 	switch status, ended := output.finish(); {
 	case !ended:
 		return err

@@ -32,7 +32,11 @@ type Command struct {
 	Agent bool
 	// Done, once closed, makes Run hang up and succeed. What the command has started runs on.
 	Done <-chan struct{}
+	// Windows takes the place of Script, Args, Root and Stdin in a Windows guest. Without it the command fails there.
+	Windows *PowerShell
 
+	// line, if set, is the whole command line, for a shell that is not POSIX.
+	line string
 	// marked is set by Marked. A signal would end only the process that bears the mark, and leave its children unmarked.
 	marked bool
 }
@@ -96,10 +100,20 @@ func (c Command) Line() string {
 	return "exec " + Words(append(words, c.Args...)...)
 }
 
+// prepare returns what to send to the guest, and where its output goes.
+func (c Command) prepare() (line string, stdout *output) {
+	stdout = newOutput(c.Stdout)
+	if c.line != "" {
+		stdout.started = true
+		return c.line, stdout
+	}
+	return printStart + c.Line(), stdout
+}
+
 // Run implements Runner.
 func (c *client) Run(ctx context.Context, command Command) error {
 	var stderr tail
-	stdout := newOutput(command.Stdout)
+	line, stdout := command.prepare()
 	done := make(chan error, 1)
 	started := make(chan *ssh.Session, 1)
 	go func() {
@@ -117,7 +131,7 @@ func (c *client) Run(ctx context.Context, command Command) error {
 			c.forwardAgent(session)
 		}
 		started <- session
-		done <- session.Run(printStart + command.Line())
+		done <- session.Run(line)
 	}()
 	select {
 	case <-command.Done:

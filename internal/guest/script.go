@@ -13,7 +13,10 @@ import (
 const scriptLimit = 10 * time.Minute
 
 // script is calls to the shell functions in templates/guest.
-type script struct{ text strings.Builder }
+type script struct {
+	text    strings.Builder
+	windows *PowerShell
+}
 
 func newScript(libraries ...string) *script {
 	s := &script{}
@@ -40,7 +43,7 @@ func (s *script) whole() string { return "{\n" + s.String() + "} </dev/null\n" }
 // output runs the script until ctx ends. It travels on standard input, so the keys in it reach no process list.
 func (s *script) output(ctx context.Context, r Runner, root bool) (string, error) {
 	var out tail
-	err := r.Run(ctx, Command{Root: root, Stdin: strings.NewReader(s.whole()), Stdout: &out})
+	err := r.Run(ctx, Command{Root: root, Stdin: strings.NewReader(s.whole()), Stdout: &out, Windows: s.windows})
 	return out.all(), err
 }
 

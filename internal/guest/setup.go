@@ -118,7 +118,7 @@ func (s Setup) Apply(ctx context.Context, r Runner) error {
 	if s.Owner != 0 {
 		script.line(Words("match_uid", s.User, strconv.Itoa(s.Owner)) + " " + home(s.User))
 	}
-	err := s.addTo(script).run(ctx, r, true, "setting up names, interfaces and mounts")
+	err := s.addTo(script).notOnWindows().run(ctx, r, true, "setting up names, interfaces and mounts")
 	if exit, ok := errors.AsType[*ExitError](err); ok && exit.Status == cannotMount {
 		return fmt.Errorf("%s: %w", exit.Stderr, ErrNoMountDriver)
 	}

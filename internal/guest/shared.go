@@ -49,7 +49,11 @@ func AnsibleControlPath(m *state.Machine) (string, error) {
 // Shared implements Transport.
 func (SSH) Shared(m *state.Machine) (Shared, error) {
 	socket, err := socketOf(m)
-	return master{TargetOf(m), socket, m.Path("ssh.lock")}, err
+	shared := master{TargetOf(m), socket, m.Path("ssh.lock")}
+	if m.Login.WindowsShell != "" {
+		return windowsMaster{shared}, err
+	}
+	return shared, err
 }
 
 func (m master) Alive() bool {
@@ -138,7 +142,7 @@ type seat struct{ socket string }
 
 func (s seat) Run(ctx context.Context, c Command) error {
 	var stderr tail
-	stdout := newOutput(c.Stdout)
+	line, stdout := c.prepare()
 	// With no connection to share, the proxy fails, and ssh with it.
 	arguments := []string{"-F", "/dev/null", "-S", s.socket, "-o", "ProxyCommand=false", "-T"}
 	if c.Agent {
@@ -153,7 +157,7 @@ func (s seat) Run(ctx context.Context, c Command) error {
 		case <-running.Done():
 		}
 	}()
-	command := exec.CommandContext(running, "ssh", append(arguments, "guest", printStart+c.Line())...)
+	command := exec.CommandContext(running, "ssh", append(arguments, "guest", line)...)
 	command.Stdout, command.Stderr, command.WaitDelay = stdout, cmp.Or[io.Writer](c.Stderr, &stderr), time.Second
 	if c.Stdin != nil {
 		// Given to exec as it is, an input that stays open would keep Run from returning.

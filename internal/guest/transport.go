@@ -44,7 +44,8 @@ type Shared interface {
 
 // Session is a user's shell, or one command.
 type Session struct {
-	Command      string // empty for a shell
+	Command      string   // empty for a shell
+	Argv         []string // the words that Command was made of, if it was
 	Terminal     bool
 	ForwardAgent bool
 }

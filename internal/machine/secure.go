@@ -82,6 +82,9 @@ func (m *Machine) secure(ctx context.Context, conn guest.Runner) error {
 		return err
 	}
 	var err error
+	if r.Login.WindowsShell, err = guest.WindowsShell(ctx, conn); err != nil {
+		return err
+	}
 	switch {
 	case r.Login.Vagrant:
 		err = guest.Claim(ctx, conn, r.Spec.Hostname, r.Login.User, "root")

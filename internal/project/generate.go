@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
+	"devbox/internal/provider"
 	"devbox/internal/provision"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -107,7 +109,20 @@ func (p *Project) inventory(records map[string]*state.Machine) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return provision.Inventory(all.Hosts, all.Groups)
+	return provision.Inventory(append(all.Hosts, p.winRMHosts(records)...), all.Groups)
+}
+
+// winRMHosts are the Windows machines that have no SSH. They are for the user's own runs of Ansible.
+func (p *Project) winRMHosts(records map[string]*state.Machine) (hosts []provision.InventoryHost) {
+	for _, m := range p.File.Machines {
+		r := records[m.Name]
+		windows, ok := p.choices[m.Name].options.(provider.Windows)
+		if ok && windows.IsWindows() && r.Exists() && r.Login.Disabled && r.Login.Host != "" {
+			target := guest.Target{Host: r.Login.Host, User: cmp.Or(m.SSH.User, "Administrator")}
+			hosts = append(hosts, provision.InventoryHost{Name: m.Name, Target: target, Vars: m.Vars, WinRM: true})
+		}
+	}
+	return hosts
 }
 
 func (p *Project) ansibleMachines(records map[string]*state.Machine) (provision.Machines, error) {
@@ -126,6 +141,7 @@ func (p *Project) ansibleMachines(records map[string]*state.Machine) (provision.
 		}
 		host := provision.InventoryHost{
 			Name: r.Name, Target: guest.TargetOf(r), Options: sshOptions(r), ControlPath: controlPath, IP: neighbourOf(r).firstAddress(),
+			WindowsShell: r.Login.WindowsShell,
 		}
 		if m := p.declared(r.Name); m != nil {
 			host.Vars = m.Vars

@@ -132,7 +132,8 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 	}
 	run := provision.Run{
 		Dir: q.p.File.Dir, Inventory: filepath.Join(state.LocalDir, inventoryName), Arguments: q.options.Arguments,
-		Own: q.self != nil, Everyone: len(q.members) == len(reachable(records, q.p.Names())), Task: q.task, Color: q.p.UI.Color(),
+		Own: q.self != nil, Task: q.task, Color: q.p.UI.Color(),
+		Everyone: len(q.members) == len(reachable(records, q.p.Names()))+len(q.p.winRMHosts(records)),
 	}
 	if run.All, err = q.p.ansibleMachines(records); err != nil {
 		return err

@@ -28,6 +28,11 @@ type Unseeded interface {
 	OwnLogin() bool
 }
 
+// Windows is Options that can say that a guest runs Windows. One with no SSH is then in the inventory for WinRM.
+type Windows interface {
+	IsWindows() bool
+}
+
 // Suspender saves a running machine's memory and stops it. Start resumes it.
 type Suspender interface {
 	Suspend(context.Context, Machine) error

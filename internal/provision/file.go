@@ -118,6 +118,6 @@ func (f *file) RunIn(ctx context.Context, g Guest) error {
 	return g.Run(ctx, guest.Command{
 		Script: templates.Guest("base") + templates.Guest("put") + "home=~" + g.User + "\n" + function + ` "$home" "$@"`,
 		Args:   []string{g.User, f.destination, f.owner, mode, name, fmt.Sprint(size)},
-		Root:   true, Stdin: reader,
+		Root:   true, Stdin: reader, Windows: f.onWindows(function, name, reader),
 	})
 }

@@ -23,6 +23,9 @@ type InventoryHost struct {
 	ControlPath string
 	IP          string // its first private address, if any
 	Vars        devfile.Vars
+	// WindowsShell is the login shell of a Windows host with SSH. WinRM marks one without, whose Target has no key.
+	WindowsShell string
+	WinRM        bool
 
 	// keepAddress leaves ansible_host to a project's own inventory, since playbooks use it. OpenSSH is told the real one.
 	keepAddress bool
@@ -86,6 +89,9 @@ func Inventory(hosts []InventoryHost, groups []*devfile.Group) ([]byte, error) {
 
 // connection sets each variable by which a project's ansible.cfg or group_vars could break the login, under all its names.
 func (h InventoryHost) connection() map[string]*yaml.Node {
+	if h.WinRM {
+		return h.winRM()
+	}
 	vars := map[string]*yaml.Node{
 		"ansible_user": literal(h.Target.User),
 		// This older name wins. It follows the other, so that a play can still change the user.
@@ -101,6 +107,9 @@ func (h InventoryHost) connection() map[string]*yaml.Node {
 	}
 	if h.IP != "" {
 		vars["devbox_ip"] = literal(h.IP)
+	}
+	if h.WindowsShell != "" {
+		vars["ansible_shell_type"] = literal(h.WindowsShell)
 	}
 	// At ERROR, OpenSSH keeps some reasons for a failure to itself.
 	options := slices.Concat(without(h.Options, "User", "LogLevel"), []guest.Option{{Name: "ControlPath", Value: h.ControlPath}})

@@ -97,7 +97,7 @@ func (s *shell) RunIn(ctx context.Context, g Guest) error {
 	output := g.Task.Output()
 	err := guest.Job{
 		Text: s.Text, Interpreter: s.interpreter(), Args: s.Args, Env: s.Env,
-		Root: s.Privileged, Agent: g.Agent, MayReboot: MayReboot(s), Output: output,
+		Root: s.Privileged, Agent: g.Agent, MayReboot: MayReboot(s), Output: output, Windows: s.onWindows(),
 	}.Run(ctx, g)
 	_ = output.Close()
 	if err == nil && s.Reboot {

@@ -115,6 +115,8 @@ type Login struct {
 	ForwardAgent bool `json:"forward_agent,omitempty"`
 	// SharedKey is the path of the key to keep using, under insert_key = false.
 	SharedKey string `json:"shared_key,omitempty"`
+	// WindowsShell is "cmd" or "powershell" for a Windows guest, once it has been logged in to.
+	WindowsShell string `json:"windows_shell,omitempty"`
 	// Secured means that first contact is over: the keys are the final ones.
 	Secured bool `json:"secured"`
 }

@@ -195,14 +195,14 @@ func (c vmConfig) seedDrive(stamp state.Stamp) string {
 // configureDevices sets what never changes again: the NICs, the firmware, the serial port and the seed.
 // Proxmox's own cloud-init drive cannot carry arbitrary user-data, so the seed is an uploaded ISO.
 func (s *session) configureDevices(ctx context.Context, m provider.Machine, b provider.Blueprint, p *placement) error {
-	seed := b.Seed
-	if len(m.Spec.NICs) == 0 || usesDHCP(m.Spec.NICs[0]) {
-		// It comes first, since without the agent nobody can log in to see what else went wrong.
-		seed.Script = "(\n" + agentScript + ") || true\n" + seed.Script
-	}
+	var seed cloudinit.Seed
 	err := s.change(ctx, m, "configuring", func(v *vm) error {
 		e := devices(m, v.config, p, b.Options.(*options))
-		seed.NICs = nil
+		seed = b.Seed
+		if !isWindows(string(v.config["ostype"])) && (len(m.Spec.NICs) == 0 || usesDHCP(m.Spec.NICs[0])) {
+			// It comes first, since without the agent nobody can log in to see what else went wrong.
+			seed.Script = "(\n" + agentScript + ") || true\n" + seed.Script
+		}
 		for _, nic := range m.Spec.NICs {
 			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.Stamp.MAC(nic.Network)})
 		}
@@ -237,14 +237,14 @@ func (s *session) configureDevices(ctx context.Context, m provider.Machine, b pr
 	})
 }
 
-// attachCD picks a bus that the guest has a driver for. Cloud kernels lack those for IDE, SATA and Proxmox's
+// attachCD picks a bus that the guest has a driver for. Cloud kernels may lack those for IDE, SATA and Proxmox's
 // default SCSI controller, but surely have the root disk's. A virtio disk cannot be a CD, so there it is virtio-scsi.
 func attachCD(c vmConfig, iso volume) (edit, error) {
 	e := edit{}
 	bus := strings.TrimRight(c.rootDisk(), "0123456789")
 	switch {
 	case bus != "virtio":
-	case strings.HasPrefix(string(c["ostype"]), "w"): // Windows
+	case isWindows(string(c["ostype"])):
 		bus = "ide"
 	case strings.HasPrefix(string(c["scsihw"]), "virtio-scsi"):
 		bus = "scsi"

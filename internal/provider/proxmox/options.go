@@ -111,6 +111,11 @@ func balloonOf(b *devfile.Block, memory int64) string {
 // NeedsBox is true when there is no template to clone.
 func (o *options) NeedsBox() bool { return o.template == "" }
 
+// IsWindows goes by os_type, since the template's own is not known without connecting.
+func (o *options) IsWindows() bool { return isWindows(o.osType) }
+
+func isWindows(osType string) bool { return strings.HasPrefix(osType, "w") }
+
 // Settings lists unset options too, so that `plan` sees one being removed.
 func (o *options) Settings() []state.Setting {
 	flag := func(on bool) string {

@@ -90,6 +90,16 @@ func TestWindowsCustomization(t *testing.T) {
 	}
 }
 
+func TestWindowsLogsInAsItsAdministrator(t *testing.T) {
+	for ssh, want := range map[string]string{"": "Administrator word", "ssh {\nuser = \"me\"\npassword = \"mine\"\n}": "me mine"} {
+		f, err := providertest.Load(t, Kind, app(ssh, lines(fromTemplate, `customize = "windows"`, `windows { admin_password = "word" }`)))
+		must(t, err)
+		if login := f.File.Machines[0].SSH; login.User+" "+login.Password != want {
+			t.Errorf("the login is %s %s; want %s", login.User, login.Password, want)
+		}
+	}
+}
+
 func TestCustomizationGoesByItsEvents(t *testing.T) {
 	s := start(t)
 	f := open(t, s, app(ownLogin, lines(fromTemplate, `customize = "linux"`)))

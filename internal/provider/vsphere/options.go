@@ -1,6 +1,7 @@
 package vsphere
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -34,6 +35,8 @@ const (
 	// gmt is an index in Microsoft's table of time zones, which ends at lastTimeZone.
 	gmt          = 85
 	lastTimeZone = 300
+	// administrator is the user whose password Sysprep sets.
+	administrator = "Administrator"
 )
 
 type options struct {
@@ -95,6 +98,9 @@ func (c *config) Machine(m *devfile.Machine) provider.Options {
 	}
 	if o.customize == bySysprep {
 		checkWindowsNames(m, w, o.windows.workgroup)
+		if ssh := &m.SSH; ssh.Enabled && ssh.PrivateKey == "" && ssh.Password == "" && strings.EqualFold(cmp.Or(ssh.User, administrator), administrator) {
+			ssh.User, ssh.Password = administrator, o.windows.adminPassword
+		}
 	} else if w.Written() {
 		w.Faultf("", `the windows block applies only with customize = "windows"`).WithHint("set that, or remove the block.")
 	}
@@ -146,6 +152,8 @@ func (o *options) NeedsBox() bool { return o.template == "" }
 
 // OwnLogin reports that the guest does not get devbox's seed.
 func (o *options) OwnLogin() bool { return o.customize != byCloudInit }
+
+func (o *options) IsWindows() bool { return o.customize == bySysprep }
 
 // Settings lists unset options too, so that `plan` sees one being removed. It leaves out the password and the product key.
 func (o *options) Settings() []state.Setting {

@@ -64,7 +64,9 @@ func (m master) Alive() bool {
 	return err == nil
 }
 
-func (m master) Open(ctx context.Context) error {
+func (m master) Open(ctx context.Context) error { return m.open(ctx) }
+
+func (m master) open(ctx context.Context, more ...Option) error {
 	if _, err := FindOpenSSH(); err != nil || m.Alive() {
 		return err
 	}
@@ -77,7 +79,7 @@ func (m master) Open(ctx context.Context) error {
 	if m.Alive() {
 		return nil
 	}
-	return m.start(ctx)
+	return m.start(ctx, more...)
 }
 
 // start leaves the master running, or returns OpenSSH's reason.
@@ -112,7 +114,8 @@ func (m master) takeSeat(ctx context.Context) (seated master, leave func()) {
 	}
 	if number := seat.Start / seatsPerMaster; number > 0 {
 		m.socket += fmt.Sprint(".", number)
-		_ = m.Open(ctx) // the session says so if there is no way in
+		// A guest with so many sessions is there, but busy. The session says so if there is no way in.
+		_ = m.open(ctx, Option{"ConnectTimeout", "120"})
 	}
 	return m, func() { _ = file.Close() }
 }

@@ -19,6 +19,10 @@ func TestADialogueShowsItsQuestionAndHoldsOtherLines(t *testing.T) {
 		var shown strings.Builder
 		u := New(terminal, &shown, &shown)
 		u.Conceal(func(text string) string { return strings.ReplaceAll(text, "hunter2", "…") })
+		shownNow := func() string {
+			synctest.Wait()
+			return shown.String()
+		}
 		first, _ := u.Task("web").Dialogue(t.Context())
 		go func() {
 			second, _ := u.Task("db").Dialogue(t.Context())
@@ -30,13 +34,13 @@ func TestADialogueShowsItsQuestionAndHoldsOtherLines(t *testing.T) {
 		u.Sayf("progress")
 		time.Sleep(time.Second)
 		const question = "web  | PLAY …\r\nweb  | Which: "
-		if shown.String() != question {
-			t.Errorf("while it asks: %q", &shown)
+		if got := shownNow(); got != question {
+			t.Errorf("while it asks: %q", got)
 		}
 		first.Close()
 		time.Sleep(time.Second)
-		if shown.String() != question+"\r\nprogress\ndb  | next\r\n" {
-			t.Errorf("afterwards: %q", &shown)
+		if got := shownNow(); got != question+"\r\nprogress\ndb  | next\r\n" {
+			t.Errorf("afterwards: %q", got)
 		}
 	})
 }

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -57,8 +59,8 @@ func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	return err
 }
 
-// longCommand is the most text that a command line can hold twice.
-const longCommand = 16 << 10
+// longCommand is the most text that a command line can hold three times, once of them escaped.
+const longCommand = 12 << 10
 
 // line runs the command as a login would. It means the same in sh and in fish.
 func (s Session) line(mark string) string {
@@ -67,12 +69,30 @@ func (s Session) line(mark string) string {
 	text := printStart + s.Command
 	anyShell := "exec " + Words("env", "DEVBOX_RUN="+templates.Guest("environment")+templates.Guest("profile")+"user_command",
 		"DEVBOX_TEXT="+text, "sh", "-c", `eval "$DEVBOX_RUN"`, "sh", mark)
-	if s.Terminal || len(text) > longCommand {
+	if len(text) > longCommand {
 		return anyShell
 	}
+	if s.Terminal {
+		return s.lineForCsh(mark) + anyShell
+	}
 	// Each further shell would take an emulated guest as long as all the rest. So the bash that sshd starts does it all.
-	return "export DEVBOX_COMMAND=" + mark + `; test "$BASH" = /bin/bash -o "$BASH" = /usr/bin/bash || ` + anyShell + "; " +
+	return s.lineForCsh(mark) + "export DEVBOX_COMMAND=" + mark + `; test "$BASH" = /bin/bash -o "$BASH" = /usr/bin/bash || ` + anyShell + "; " +
 		Words("eval", templates.Guest("environment")+templates.Guest("bash-profile")) + "; " + text
+}
+
+// lineForCsh comes first, since csh cannot read what follows. It runs the command there, with no profile.
+// Only in csh does a backslash between double quotes stay as it is.
+func (s Session) lineForCsh(mark string) string {
+	var escaped strings.Builder
+	for _, b := range []byte(s.Command) {
+		if strings.IndexByte("\n!'\\", b) >= 0 {
+			fmt.Fprintf(&escaped, `\0%03o`, b)
+		} else {
+			escaped.WriteByte(b)
+		}
+	}
+	const run = `printf "\036devbox\036"; "$SHELL" -c "$(printf %b "$1")"; exit`
+	return `test "\\" = \\ || exec sh -c '` + run + `' ` + mark + ` '` + escaped.String() + "'\n"
 }
 
 // attachCommand is Attach for a command whose output follows that of the guest's start-up files.

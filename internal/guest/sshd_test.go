@@ -95,6 +95,16 @@ func TestCommandsGetTheLoginAndNoneOfItsNoise(t *testing.T) {
 	}
 }
 
+func TestCommandsAndJobsRunUnderCsh(t *testing.T) {
+	g := startSSHD(t, "tcsh")
+	if out, said, err := g.command("set a = 'it\\!'\necho $a; cat; exit 3", "input\n"); out != "it!\ninput\n" || statusOf(err) != 3 {
+		t.Errorf("ssh -c: %v\n%s%s", err, out, said)
+	}
+	if out, err := g.job(g.login(), Job{Text: "echo ran"}); err != nil || !strings.HasSuffix(out, "ran\n") {
+		t.Errorf("a job: %v\n%s", err, out)
+	}
+}
+
 func TestACommandDoesNotFindItselfAmongTheProcesses(t *testing.T) {
 	if out, said, err := startSSHD(t, "bash").command("pgrep -s 0 -af "+state.NewID(), ""); statusOf(err) != 1 {
 		t.Errorf("%v\n%s%s", err, out, said)

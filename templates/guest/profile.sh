@@ -25,6 +25,7 @@ with_profile() {
   [ ! -x /bin/bash ] || bourne=/bin/bash
   case ${SHELL##*/} in
   sh | bash | dash | ash | ksh | mksh) set -- "$SHELL" -l -c 'eval "$DEVBOX_NEXT"' "${SHELL##*/}" ;;
+  csh | tcsh) set -- "$bourne" -l -c 'eval "$DEVBOX_NEXT"' ;; # these take no command beside -l
   zsh) set -- "$bourne" -l -c 'exec "$SHELL" -l -c "$DEVBOX_NEXT"' ;;
   *)
     next=$after_profile'exec "$SHELL" -c "$1"'

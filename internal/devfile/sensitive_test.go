@@ -39,8 +39,9 @@ func TestSensitiveValuesStayOutOfFaults(t *testing.T) {
 		"dynamic \"disk\" {\nfor_each = var.map\nlabels = [disk.key]\ncontent { size = 1 }\n}",
 		"dynamic \"disk\" {\nfor_each = var.map\nlabels = [\"a\"]\ncontent { size = upper(disk.value[0]) }\n}",
 	} {
-		_, err := validate(files{Name: sensitiveVariables + "machine \"a\" {\n" + body + "\n}"}.write(t), nil)
-		report := strings.ToLower(printed(err))
+		dir := files{Name: sensitiveVariables + "machine \"a\" {\n" + body + "\n}"}.write(t)
+		_, err := validate(dir, nil)
+		report := strings.ToLower(strings.ReplaceAll(printed(err), dir, "")) // whose name has random digits
 		for _, leak := range []string{"hunter2", "2retnuh", "73", "panic"} {
 			if err == nil || strings.Contains(report, leak) {
 				t.Errorf("%s: want a fault without %s, got:\n%s", body, leak, report)

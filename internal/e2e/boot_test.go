@@ -34,7 +34,8 @@ func TestLongImageWithoutCloudInit(t *testing.T) {
 	p := newProject(t, tester, "bookworm.qcow2", `machine "web" { box = "./box.img" }`)
 	p.tool("sh", "-c", `tar -xf "$IMAGES/vagrant.box" --wildcards '*box.img'`)
 	has(t, p.exits(1, "up"), "cloud-init never ran", "Hint: use a cloud image")
-	equal(t, p.leftovers(), "")
+	has(t, p.must("logs"), "login:")
+	p.destroyAll()
 }
 
 // One guest goes through the late failures in turn.

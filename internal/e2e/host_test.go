@@ -47,6 +47,8 @@ machine "strict" {
 	has(t, p.exits(1, "up", "blank"), `domain type qemu \(.+\)`)
 	has(t, p.exits(1, "up", "strict"), "domain_type is kvm, but|KVM does not work", "Hint: turn on virtualization")
 
+	p.must("destroy", "-f") // or the next up would go on with those boots
+
 	lying := newRelay(p)
 	lying.claimVMX = true
 	up := p.finish(lying.command(p, "up", "web"))

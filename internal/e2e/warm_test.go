@@ -160,7 +160,7 @@ func TestLongUEFISnapshot(t *testing.T) {
 	p.must("snapshot", "restore", "s")
 	equal(t, p.in("a", identityScript), identity)
 	p.checkClock("a")
-	has(t, p.exits(1, "snapshot", "save", "-f", "s"), "cannot be replaced safely")
+	has(t, p.exits(1, "snapshot", "save", "-f", "s"), "cannot snapshot a running UEFI machine")
 	has(t, p.must("snapshot", "list"), `a +s `)
 	p.destroyAll()
 }
@@ -190,7 +190,7 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	// The first machine is built on the evicted image's disk, which stays until it goes.
 	// That holds even while libvirt has not noticed that the machine's own disk is back in the pool.
 	p.must("suspend", "a")
-	overlay := p.volume("a-*root.qcow2")
+	overlay := strings.TrimSpace(strings.TrimPrefix(strings.Split(p.virsh("domblklist", *p.status("a").ID), "\n")[0], "vda"))
 	aside := filepath.Join(filepath.Dir(overlay), "../aside")
 	check(t, os.Rename(overlay, aside))
 	p.finish(p.command("virsh", "-c", alone.uri, "pool-refresh", "devbox"))

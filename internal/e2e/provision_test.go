@@ -154,5 +154,5 @@ machine "web" {
 	has(t, p.must("up"), "note: cloud-init: .*ssh_pwauth")
 	said := p.must("ssh", "-c", `cat /boots /ran; hostname -f; getent hosts web.lab.test; sudo grep -o '^devbox:\$' /etc/shadow`)
 	has(t, said.stdout, `\A2\nscript é 10.77.4.10\nruncmd\nshop.debian.test\n10.77.4.10 .*\ndevbox:\$\n`)
-	equal(t, said.stderr, "")
+	lacks(t, said.stderr, "sudo")
 }

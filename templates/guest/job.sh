@@ -16,6 +16,7 @@ prepare_job() {
 # shellcheck disable=SC2016
 run_job() {
   trap 'reached=yes; note_shutdown' TERM HUP
+  trap : PIPE # in a shutdown sshd may go first, and the shell's word on the killed script would end the shell too
   export DEVBOX_START="$file.start"
   with_profile 'exec sh "$DEVBOX_START"' >/dev/null
   status=$?

@@ -20,10 +20,18 @@ func (s *Server) serveAlone(w http.ResponseWriter, r *http.Request) {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	s.service.ServeSDK(w, r)
-	for _, found := range s.service.Context.Map.AllReference("Task") {
-		if task := found.(*simulator.Task); task.Info.Entity.Value != slowCloneID {
-			task.Wait()
+	// A task may start another: that of a destroy deletes the files so.
+	for awaited := -1; ; {
+		tasks := s.service.Context.Map.AllReference("Task")
+		if len(tasks) == awaited {
+			return
 		}
+		for _, found := range tasks {
+			if task := found.(*simulator.Task); task.Info.Entity.Value != slowCloneID {
+				task.Wait()
+			}
+		}
+		awaited = len(tasks)
 	}
 }
 

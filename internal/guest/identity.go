@@ -39,7 +39,7 @@ func SetHostKey(ctx context.Context, r Runner, key state.Key) error {
 func Scrub(ctx context.Context, r Runner, user string, vagrant bool) error {
 	s := newScript("names", "scrub").line("scrub " + home(user))
 	if vagrant {
-		s.call("reopen", user)
+		s.call("reset_box_login", user)
 	}
 	if err := s.call("trim").run(ctx, r, true, "removing the identity"); err != nil {
 		return err

@@ -59,7 +59,7 @@ func TestEquipKeepsTheLoginUsable(t *testing.T) {
 	root := underRoot(t, map[string]string{
 		"etc/passwd": "", "etc/shadow": "dev:$6$a:0:0:99999:7:::\nother:$6$b:0:0:99999:7:::\n",
 		"etc/ssh/sshd_config": "AuthorizedKeysFile\t.ssh/authorized_keys\n",
-	}, newScript("login").line("chown() { :; }; id() { :; }; reload_sshd() { :; }").call("equip", "dev", home))
+	}, newScript("login").line("chown() { :; }; id() { :; }; reload_sshd() { :; }").call("prepare_user", "dev", home))
 	if got := readText(t, root+"/etc/shadow"); strings.Contains(got, "$6$a:0:") || !strings.Contains(got, ":0:99999:7:::\nother:$6$b:0:0:") {
 		t.Errorf("only dev's password should have been renewed:\n%s", got)
 	}

@@ -102,7 +102,7 @@ func (s Setup) addTo(to *script) *script {
 // FirstBoot is the script that cloud-init runs before the user's own commands.
 func (s Setup) FirstBoot() string {
 	s.Mounts = nil // they come with Apply, which can explain a failure
-	return s.addTo(newScript(setupLibraries...).line(Words("equip", s.User) + " " + home(s.User))).String()
+	return s.addTo(newScript(setupLibraries...).line(Words("prepare_user", s.User) + " " + home(s.User))).String()
 }
 
 // cannotMount is the status with which the share function gives up.

@@ -69,8 +69,8 @@ read_spare_keys() {
   reload_sshd
 }
 
-# equip USER HOME gives a user that cloud-init made what cloud-config cannot ask of every distribution.
-equip() {
+# prepare_user USER HOME gives a user that cloud-init made what cloud-config cannot ask of every distribution.
+prepare_user() {
   # write_files may have made the home folder first. A warm start fills the second file, as root.
   (umask 077 && mkdir -p "$2/.ssh" && : >>"$2/.ssh/authorized_keys2")
   chown "$1:$(id -g "$1")" "$2" "$2/.ssh" "$2/.ssh/authorized_keys2"

@@ -25,8 +25,8 @@ scrub() {
   echo localhost >/etc/hostname
 }
 
-# reopen USER gives a box with no cloud-init its customary password, and host keys that are no machine's.
-reopen() {
+# reset_box_login USER gives a box with no cloud-init its customary password, and host keys that are no machine's.
+reset_box_login() {
   printf '%s:vagrant\n' "$1" | chpasswd
   { echo 'PasswordAuthentication yes' && cat /etc/ssh/sshd_config; } | replace /etc/ssh/sshd_config
   ssh-keygen -A >/dev/null

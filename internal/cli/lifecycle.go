@@ -20,7 +20,7 @@ func upFlags(more ...cli.Flag) []cli.Flag {
 func withUpOptions(usual project.ProvisionMode, run func(*cli.Context, *project.Project, project.UpOptions) error) func(*cli.Context, *project.Project) error {
 	return func(ctx *cli.Context, p *project.Project) error {
 		parallel, err := strconv.Atoi(ctx.String("parallel"))
-		options := project.UpOptions{Parallel: parallel, Provision: project.Provisioning{Mode: usual}}
+		options := project.UpOptions{Parallel: parallel, NoCache: ctx.Bool("no-cache"), Provision: project.Provisioning{Mode: usual}}
 		switch again, none := ctx.Bool("provision"), ctx.Bool("no-provision"); {
 		case err != nil || parallel < 1:
 			return usage(ui.Errorf("--parallel must be a number, 1 or more"))
@@ -35,6 +35,10 @@ func withUpOptions(usual project.ProvisionMode, run func(*cli.Context, *project.
 	}
 }
 
+func noCache() cli.Flag {
+	return switchFlag("no-cache", "", "provision afresh, and replace the checkpoints")
+}
+
 func dontAsk() cli.Flag { return switchFlag("force", "f", "do not ask") }
 
 func (c *command) lifecycleCommands() []*cli.Command {
@@ -42,7 +46,7 @@ func (c *command) lifecycleCommands() []*cli.Command {
 		c.define(spec{
 			name: "up", arguments: machines, most: -1, summary: "create, start or resume machines, and provision them",
 			example: "devbox up\ndevbox up web 'node-*' --parallel 2",
-			flags:   upFlags(&cli.StringFlag{Name: "provider", Usage: "create new machines on `PROVIDER`"}),
+			flags:   upFlags(&cli.StringFlag{Name: "provider", Usage: "create new machines on `PROVIDER`"}, noCache()),
 			run: c.inProject(withUpOptions(project.Pending, func(ctx *cli.Context, p *project.Project, options project.UpOptions) error {
 				return p.Up(ctx.Context, ctx.Args().Slice(), options)
 			})),
@@ -79,7 +83,7 @@ func (c *command) lifecycleCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "rebuild", arguments: machines, most: -1, summary: "destroy machines and create them anew", example: "devbox rebuild web -f",
-			flags: upFlags(dontAsk()),
+			flags: upFlags(dontAsk(), noCache()),
 			run: c.inProject(withUpOptions(project.Pending, func(ctx *cli.Context, p *project.Project, options project.UpOptions) error {
 				return p.Rebuild(ctx.Context, ctx.Args().Slice(), options, c.confirm(ctx))
 			})),

@@ -23,6 +23,8 @@ type Provisioner struct {
 	Kind string
 	Name string
 	Run  RunWhen
+	// Cache is false for a step that no checkpoint may stand in for.
+	Cache bool
 	Late
 }
 
@@ -32,10 +34,11 @@ func provisioners(parent *Block) []*Provisioner {
 		b := *written
 		b.report, b.dir, b.subject = parent.report, parent.dir, parent.subject
 		p := &Provisioner{
-			Kind: b.Label,
-			Name: b.String("name", ""),
-			Run:  RunWhen(b.Choice("run", string(Once), string(Once), string(Always), string(Manual))),
-			Late: Late{&b},
+			Kind:  b.Label,
+			Name:  b.String("name", ""),
+			Run:   RunWhen(b.Choice("run", string(Once), string(Once), string(Always), string(Manual))),
+			Cache: b.Bool("cache", true),
+			Late:  Late{&b},
 		}
 		if b.Bool("enabled", true) {
 			list = append(list, p)

@@ -39,6 +39,9 @@ type Machine struct {
 	Groups                        []string
 	Vars                          Vars
 
+	// Cache keeps checkpoints of its provisioning. CacheSet means that the Devfile says so, either way.
+	Cache, CacheSet bool
+
 	// Block is the machine's source: for its provider's own block, and for faults found later.
 	Block *Block
 
@@ -167,6 +170,8 @@ func (l *loader) machine(b *Block, name string) *Machine {
 		Primary:     b.Bool("primary", false),
 		Autostart:   b.Bool("autostart", true),
 		WarmStart:   b.Bool("warm_start", true),
+		Cache:       b.Bool("cache", false),
+		CacheSet:    b.Has("cache"),
 		BootTimeout: b.duration("boot_timeout", DefaultBootTimeout),
 		DependsOn:   b.Strings("depends_on"),
 		Groups:      groupNames(b, "groups"),

@@ -114,6 +114,10 @@ func (d *draft) fetchBox(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return d.useBox(image)
+}
+
+func (d *draft) useBox(image box.Image) error {
 	r, config := d.record, d.declared.Config
 	if r.Spec.DiskSize == 0 && image.Format != box.OVA {
 		r.Spec.DiskSize = max(provider.DefaultDiskSize, image.VirtualSize)
@@ -133,9 +137,8 @@ func (d *draft) fetchBox(ctx context.Context) error {
 	return nil
 }
 
-// create makes the machine, and returns when it is ready. One that never started is cleared away.
-// One that did stays, with its log, and the next command goes on waiting for it.
-func (s Slot) create(ctx context.Context, declared Declared) (*Running, error) {
+// recordedDraft has its box, and has taken the slot.
+func (s Slot) recordedDraft(ctx context.Context, declared Declared) (*draft, error) {
 	d, err := s.draft(ctx, declared)
 	if err != nil {
 		return nil, err
@@ -149,11 +152,16 @@ func (s Slot) create(ctx context.Context, declared Declared) (*Running, error) {
 	if err := d.fetchBox(ctx); err != nil {
 		return nil, err
 	}
-	if err := d.takeSlot(ctx); err != nil {
+	return d, d.takeSlot(ctx)
+}
+
+// create makes the machine, and returns when it is ready. One that never started is cleared away.
+// One that did stays, with its log, and the next command goes on waiting for it.
+func (s Slot) create(ctx context.Context, declared Declared) (*Running, error) {
+	d, err := s.recordedDraft(ctx, declared)
+	if err != nil {
 		return nil, err
 	}
-	release()
-
 	running, err := d.boot(ctx)
 	if err != nil && ctx.Err() == nil && !d.record.Exists() {
 		if err := d.remove(ctx); err != nil {
@@ -234,4 +242,6 @@ func (d *draft) blueprint() (provider.Blueprint, error) {
 	return b, guest.Pin(r.KnownHostsPath(), b.Seed.HostKey.Public)
 }
 
-func (d *draft) instanceID() string { return "devbox-" + d.record.Stamp.String() }
+func (m *Machine) instanceID() string {
+	return cmp.Or(m.record.InstanceID, "devbox-"+m.record.Stamp.String())
+}

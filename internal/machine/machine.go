@@ -55,7 +55,7 @@ func (m *Machine) end() error { return m.begin("", "") }
 func (m *Machine) value() provider.Machine {
 	r := m.record
 	v := provider.Machine{
-		Stamp: r.Stamp, Name: r.Name, Spec: r.Spec, Firmware: r.Firmware, Placement: r.Placement,
+		Stamp: r.Stamp, Ancestor: r.Ancestor, Name: r.Name, Spec: r.Spec, Firmware: r.Firmware, Placement: r.Placement,
 		Access:    provider.Access{Host: r.Login.Host, Port: r.Login.Port, HostPorts: maps.Clone(r.HostPorts), Leased: maps.Clone(r.Leased)},
 		Snapshots: slices.Clone(r.Snapshots), WasReady: r.WasReady, Dir: r.Path(""), Notes: notes{r},
 		Task: m.task, BootTimeout: cmp.Or(m.slot.Settings.BootTimeout, devfile.DefaultBootTimeout),

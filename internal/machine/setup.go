@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -57,7 +58,7 @@ func (m *Machine) setup() (guest.Setup, error) {
 	s := guest.Setup{User: r.Login.User, Hosts: hosts}
 	if m.hv.Can.ReachWithoutNICs {
 		for _, nic := range r.Spec.NICs {
-			s.NICs = append(s.NICs, guest.Interface{NIC: nic, MAC: r.Stamp.MAC(nic.Network)})
+			s.NICs = append(s.NICs, guest.Interface{NIC: nic, MAC: cmp.Or(r.Ancestor, r.Stamp).MAC(nic.Network)})
 		}
 	}
 	for _, mount := range r.Spec.Mounts {

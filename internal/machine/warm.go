@@ -132,6 +132,7 @@ func (w *warmStart) restore(ctx context.Context) error {
 	}
 	w.now = provider.Running
 	r.Login.Secured, r.Setup = true, identity.Setup.Digest()
+	r.InstanceID = w.tried.InstanceID
 	r.Todo.GrowRoot = r.Spec.DiskSize > w.templateSpec().DiskSize
 	return w.end()
 }

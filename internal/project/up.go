@@ -16,6 +16,8 @@ import (
 type UpOptions struct {
 	Provision Provisioning
 	Parallel  int
+	// NoCache makes new machines from no checkpoint. They save fresh ones.
+	NoCache bool
 }
 
 // Up creates, starts or resumes machines, then runs their pending provisioners.

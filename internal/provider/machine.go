@@ -15,7 +15,9 @@ import (
 
 // Machine is what a provider is told of a machine.
 type Machine struct {
-	Stamp         state.Stamp
+	Stamp state.Stamp
+	// Ancestor, if set, is the stamp that its MACs follow from.
+	Ancestor      state.Stamp
 	Name, Project string
 	Spec          state.Spec
 	Firmware      string
@@ -85,6 +87,8 @@ type Blueprint struct {
 	Template bool
 	// Identity is the bytes that RestoreImage writes over the start of the seed disk.
 	Identity []byte
+	// Paused tells RestoreImage to leave a guest that has memory paused, until Start.
+	Paused bool
 }
 
 // DefaultDiskSize is the least size of a root disk made from a box, when disk_size is unset.

@@ -39,6 +39,10 @@ type Machine struct {
 
 	BoxDigest string `json:"box_digest,omitempty"`
 	Firmware  string `json:"firmware,omitempty"` // the Devfile's, else the box's
+	// Ancestor is the machine whose checkpoint this one was restored from. It has that one's MACs.
+	Ancestor Stamp `json:"ancestor,omitzero"`
+	// InstanceID is what cloud-init knows a restored guest by. It is empty if the guest had a first boot of its own.
+	InstanceID string `json:"instance_id,omitempty"`
 	Placement
 	Login Login `json:"login"`
 	// HostPorts is where each forward listens now, by port name.

@@ -18,7 +18,7 @@ func (j *job) layout(spec state.Spec) (layout, error) {
 	stamp := j.m.Stamp
 	l := layout{
 		name: j.m.Project + "-" + j.m.Name + "-" + stamp.Machine, uuid: domainUUID(stamp).String(), metadata: marshalStamp(stamp, j.m.Name),
-		stamp: stamp, firmware: j.m.Firmware, spec: spec, domainType: j.m.DomainType, session: j.uri.session, notes: j.notes,
+		stamp: stamp, ancestor: j.m.Ancestor, firmware: j.m.Firmware, spec: spec, domainType: j.m.DomainType, session: j.uri.session, notes: j.notes,
 		prefix: machinePrefix(stamp), poolDir: j.disks.dir, logDir: j.logs.dir, root: j.disks.path(j.volumeName(rootVolume)),
 		owner: os.Getuid(), group: os.Getgid(),
 	}

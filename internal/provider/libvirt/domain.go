@@ -35,7 +35,7 @@ const firstMAC = "52:54:00:de:b0:01"
 // layout is everything that a domain's XML follows from.
 type layout struct {
 	name, uuid, metadata string
-	stamp                state.Stamp
+	stamp, ancestor      state.Stamp
 	firmware             string
 	spec                 state.Spec
 	domainType           string
@@ -189,7 +189,7 @@ func (l layout) setInterfaces(d *x.Domain) {
 	var arguments []x.DomainQEMUCommandlineArg
 	for i, n := range l.spec.NICs {
 		var source x.DomainInterfaceSource
-		mac := l.stamp.MAC(n.Network)
+		mac := cmp.Or(l.ancestor, l.stamp).MAC(n.Network)
 		switch {
 		case n.Mode == state.Bridge:
 			source.Bridge = &x.DomainInterfaceSourceBridge{Bridge: n.Bridge}

@@ -82,6 +82,8 @@ func port(b *Block) Port {
 type Folder struct {
 	Host, Guest string
 	Mount       bool // live; otherwise it is copied
+	TwoWay      bool // the guest's changes are copied too
+	GitIgnore   bool // what git ignores is left out; no attribute sets it
 	Exclude     []string
 	Block       *Block
 }

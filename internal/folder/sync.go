@@ -42,11 +42,12 @@ const (
 
 // Sync copies a host folder to a guest folder, one way.
 type Sync struct {
-	Host     string   // absolute
-	Guest    string   // absolute
-	Exclude  []string // in .dockerignore syntax
-	Force    bool     // overwrite what was changed in the guest
-	CacheDir string   // a host folder private to the machine; made when missing, and safe to delete
+	Host      string   // absolute
+	Guest     string   // absolute
+	Exclude   []string // in .dockerignore syntax
+	GitIgnore bool     // also leave out what git ignores
+	Force     bool     // overwrite what was changed in the guest
+	CacheDir  string   // a host folder private to the machine; made when missing, and safe to delete
 }
 
 // Result is what a sync did. It counts files and symlinks, not folders.
@@ -94,7 +95,7 @@ func (s Sync) start(r guest.Runner) (*syncer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &syncer{Sync: s, runner: r, tree: &tree{root: root, filter: filter}}, nil
+	return &syncer{Sync: s, runner: r, tree: &tree{root: root, filter: filter, askGit: s.GitIgnore}}, nil
 }
 
 // pass brings the changed names, or all if there are none, up to date. It

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"devbox/internal/ui"
 )
 
@@ -16,6 +18,8 @@ type tree struct {
 	root    string
 	filter  *filter
 	entries map[string]entry // by relative name; the root is not among them
+	askGit  bool
+	git     *gitIgnores // nil unless askGit is set
 	// entering is called with each folder's path before the folder is read.
 	entering func(path string)
 }
@@ -42,6 +46,9 @@ func (t *tree) refresh(ctx context.Context, name string) ([]string, error) {
 	}
 	for path.Dir(name) != "." && t.entries[path.Dir(name)].kind != directory {
 		name = path.Dir(name)
+	}
+	if t.askGit {
+		name, t.git = ".", newGitIgnores() // Any change may be to what is ignored.
 	}
 	found := map[string]entry{}
 	if err := t.scan(ctx, name, found); err != nil {
@@ -87,7 +94,7 @@ func (t *tree) scan(ctx context.Context, name string, found map[string]entry) er
 		return t.scanChildren(ctx, name, found)
 	}
 	excluded := t.filter.excludes(name)
-	if excluded && !t.filter.reaches(name) {
+	if excluded && !t.filter.reaches(name) || t.git != nil && t.git.ignored[name] {
 		return nil
 	}
 	e, err := lstat(t.root + "/" + name)
@@ -113,14 +120,28 @@ func (t *tree) scanChildren(ctx context.Context, name string, found map[string]e
 	if t.entering != nil {
 		t.entering(t.path(name))
 	}
-	children, err := os.ReadDir(t.path(name))
+	children, err := readNames(t.path(name))
 	if err != nil && (name == "." || !gone(err)) {
 		return unreadable(err)
 	}
+	if t.git != nil {
+		if err := t.git.enter(ctx, t.root, name, children); err != nil {
+			return err
+		}
+	}
 	for _, child := range children {
-		if err := t.scan(ctx, path.Join(name, child.Name()), found); err != nil {
+		if err := t.scan(ctx, path.Join(name, child), found); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func readNames(dir string) ([]string, error) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return file.Readdirnames(0)
 }

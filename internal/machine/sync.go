@@ -19,7 +19,7 @@ func (r *Running) syncs(folders []devfile.Folder, force bool) (syncs []folder.Sy
 	for _, f := range folders {
 		mounted := slices.ContainsFunc(r.record.Spec.Mounts, func(m state.Mount) bool { return m.Guest == f.Guest })
 		if !f.Mount && !mounted {
-			syncs = append(syncs, folder.Sync{Host: f.Host, Guest: f.Guest, Exclude: f.Exclude, Force: force, CacheDir: r.record.Path("sync")})
+			syncs = append(syncs, folder.Sync{Host: f.Host, Guest: f.Guest, Exclude: f.Exclude, GitIgnore: f.GitIgnore, Force: force, CacheDir: r.record.Path("sync")})
 		}
 	}
 	return syncs
@@ -70,4 +70,9 @@ func (r *Running) reportSync(s folder.Sync, result folder.Result) {
 		r.task.Warnf("changed in the guest, so left alone in %s: %s (`devbox sync -f %s` overwrites)",
 			s.Guest, ui.Printable(ui.List(result.Skipped)), r.slot.Name)
 	}
+}
+
+// WithFolders runs a session of `ssh`, and returns its error.
+func (s Slot) WithFolders(_ context.Context, _ guest.Runner, _ []devfile.Folder, _ bool, session func() error) error {
+	return session()
 }

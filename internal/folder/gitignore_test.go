@@ -1,0 +1,58 @@
+package folder
+
+import (
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+)
+
+// guestFiles lists the guest's files, outside of .git.
+func (r *rig) guestFiles() string {
+	var names []string
+	must(r.t, fs.WalkDir(os.DirFS(r.Guest), ".", func(name string, d fs.DirEntry, err error) error {
+		if err == nil && !d.IsDir() && !strings.Contains(name, ".git") {
+			names = append(names, name)
+		}
+		return err
+	}))
+	return strings.Join(names, " ")
+}
+
+func TestGitIgnore(t *testing.T) {
+	const files = `mkdir -p out sub/deep; touch a a.env out/x sub/b sub/b.env sub/deep/c.tmp; printf '*.env\nout\n' >.gitignore; echo '*.tmp' >sub/.gitignore; `
+	for name, c := range map[string]struct{ script, want string }{
+		"no repository":       {files, "a sub/b"},
+		"tracked but ignored": {files + `git init -q; git add -f a.env`, "a a.env sub/b"},
+		"nested repository":   {files + `git init -q; git init -q sub`, "a sub/b sub/b.env"},
+		"repository above":    {files + `git init -q ..; echo a >../.gitignore`, "sub/b"},
+		"ignored from above":  {files + `git init -q ..; echo '*' >../.gitignore`, "a sub/b"},
+		"only in a subfolder": {files + `rm .gitignore`, "a a.env out/x sub/b sub/b.env"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, "dash")
+			r.GitIgnore = true
+			r.onHost(c.script)
+			t.Setenv("GIT_DIR", "/no/such")
+			_, err := r.Sync.Run(t.Context(), r)
+			must(t, err)
+			if got := r.guestFiles(); got != c.want {
+				t.Errorf("the guest holds %s, want %s", got, c.want)
+			}
+		})
+	}
+}
+
+func TestGitIgnoreSendsNothingWithoutGit(t *testing.T) {
+	r := newRig(t, "dash")
+	r.GitIgnore = true
+	r.onHost(`echo secret >.gitignore; touch secret`)
+	t.Run("no git", func(t *testing.T) {
+		t.Setenv("PATH", "/no/such")
+		_, err := r.Sync.Run(t.Context(), r)
+		wantError(t, err, "cannot ask git")
+	})
+	if r.runs.Load() > 0 {
+		t.Error("the guest was reached")
+	}
+}

@@ -12,15 +12,27 @@ func (c *command) guestCommands() []*cli.Command {
 	return []*cli.Command{
 		c.define(spec{
 			name: "ssh", arguments: "[MACHINE] [-- ARGV...]", most: 1, passes: true, summary: "open a shell, or run a command",
-			example: "devbox ssh web -c 'ls /etc | wc -l'\ndevbox ssh -- touch 'a name with spaces'\ndevbox ssh",
-			flags:   []cli.Flag{&cli.StringFlag{Name: "command", Aliases: []string{"c"}, Usage: "run `TEXT` in the guest's shell"}},
-			run:     c.inProject(c.ssh),
+			example: "devbox ssh web -c 'ls /etc | wc -l'\ndevbox ssh -- touch 'a name with spaces'\ndevbox ssh\n" +
+				"devbox ssh 'node-*' -c uptime\ndevbox ssh -L 8080:80",
+			flags: []cli.Flag{
+				&cli.StringFlag{Name: "command", Aliases: []string{"c"}, Usage: "run `TEXT` in the guest's shell"},
+				&cli.StringFlag{Name: "workdir", Usage: "start in the guest's folder `DIR`"},
+				&cli.StringSliceFlag{Name: "L", Usage: "forward this computer's `PORT[:TO]` into the guest"},
+				&cli.StringSliceFlag{Name: "R", Usage: "forward the guest's `PORT[:TO]` to this computer"},
+				switchFlag("t", "", "give the command a terminal, even in a pipe"),
+			},
+			run: c.inProject(c.ssh),
 		}),
 		c.define(spec{
-			name: "cp", arguments: "SOURCE DESTINATION", least: 2, most: 2, summary: "copy a file or folder to or from a machine",
-			example: "devbox cp app.tar web:/tmp/\ndevbox cp web:/var/log/nginx logs",
+			name: "cp", arguments: "SOURCE... DESTINATION", least: 2, most: -1, summary: "copy files or folders to or from a machine",
+			example: "devbox cp app.tar notes.txt web:/tmp/\ndevbox cp web:/var/log/nginx logs",
+			flags:   []cli.Flag{switchFlag("update", "u", "leave alone the files that are newer on this computer")},
 			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.Copy(ctx.Context, ctx.Args().Get(0), ctx.Args().Get(1), func(path string) string { return localPath(ctx, path) })
+				paths := ctx.Args().Slice()
+				return p.Copy(ctx.Context, project.Copying{
+					Sources: paths[:len(paths)-1], Destination: paths[len(paths)-1], KeepNewer: ctx.Bool("update"),
+					Local: func(path string) string { return localPath(ctx, path) },
+				})
 			}),
 		}),
 		c.define(spec{
@@ -54,6 +66,20 @@ func (c *command) ssh(ctx *cli.Context, p *project.Project) error {
 	case len(c.rest) > 0:
 		text = guest.Words(c.rest...)
 	}
-	// A terminal would mangle output that is piped on.
-	return p.SSH(ctx.Context, ctx.Args().First(), guest.Session{Command: text, Argv: c.rest, Terminal: c.UI.Interactive() && c.UI.OutIsTerminal()})
+	session := guest.Session{Command: text, Argv: c.rest, Terminal: ctx.Bool("t"), Workdir: ctx.String("workdir")}
+	if ctx.IsSet("workdir") && session.Workdir == "" {
+		return usage(ui.Errorf("--workdir is empty").WithHint("name a folder of the guest; '~' is the home folder."))
+	}
+	var err error
+	if session.Local, err = guest.ParseForwards("-L", ctx.StringSlice("L")); err != nil {
+		return usage(err)
+	}
+	if session.Remote, err = guest.ParseForwards("-R", ctx.StringSlice("R")); err != nil {
+		return usage(err)
+	}
+	here, err := workDir(ctx)
+	if err != nil {
+		return err
+	}
+	return p.SSH(ctx.Context, ctx.Args().First(), session, here)
 }

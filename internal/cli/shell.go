@@ -72,7 +72,7 @@ func placeholder(line parsed) string {
 	words := strings.Fields(strings.Split(line.command.ArgsUsage, " [--")[0])
 	at := len(line.arguments)
 	if at >= len(words) {
-		if at = len(words) - 1; at < 0 || !strings.Contains(words[at], "...") {
+		if at = slices.IndexFunc(words, func(word string) bool { return strings.Contains(word, "...") }); at < 0 {
 			return ""
 		}
 	}

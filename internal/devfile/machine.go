@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/zclconf/go-cty/cty"
 
@@ -56,6 +57,7 @@ type SSH struct {
 	ForwardAgent bool
 	PrivateKey   string
 	Password     string
+	Workdir      string // where commands start; empty: the home folder
 	Block        *Block
 }
 
@@ -256,7 +258,11 @@ func sshOf(b *Block) SSH {
 		ForwardAgent: b.Bool("forward_agent", false),
 		PrivateKey:   b.File("private_key"),
 		Password:     b.String("password", ""),
+		Workdir:      b.String("workdir", ""),
 		Block:        b,
+	}
+	if strings.ContainsFunc(s.Workdir, unicode.IsControl) {
+		b.Faultf("workdir", "workdir has a control character").WithHint(`write a folder of the guest, such as "/project".`)
 	}
 	if s.User != "" && !userPattern.MatchString(s.User) {
 		b.Faultf("user", "%q is not a valid user name", s.User).WithHint("use up to 32 letters, digits, _, . and -, starting with a letter.")

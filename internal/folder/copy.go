@@ -35,17 +35,6 @@ fi`
 	packMissing = 66
 )
 
-// fromHome turns a user's guest path into one for a shell that is in the home folder.
-func fromHome(guestPath string) string {
-	if guestPath == "~" || strings.HasPrefix(guestPath, "~/") {
-		return "." + guestPath[1:]
-	}
-	if path.IsAbs(guestPath) {
-		return guestPath
-	}
-	return "./" + guestPath
-}
-
 // baseName is the name that a path's copy gets inside a folder. For "." the contents go there.
 func baseName(source string) string {
 	if name := path.Base(source); name != ".." && name != "/" {
@@ -58,15 +47,11 @@ func baseName(source string) string {
 // does: into guestPath if that is a folder, else under that name. A guest path
 // that is not absolute starts at the user's home. Symlinks inside a folder stay links.
 func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) error {
-	source, err := filepath.EvalSymlinks(hostPath)
-	if err != nil && !gone(err) {
+	source, sourceKind, err := findSource(hostPath)
+	if err != nil {
 		return err
 	}
-	e, _ := lstat(source)
-	if e.kind != regular && e.kind != directory {
-		return ui.Errorf("there is no file or folder %s on the host", hostPath).WithHint("check the path; one in a guest is written MACHINE:PATH.")
-	}
-	dir, name, err := locate(ctx, r, guest.Slashed(r, guestPath), baseName(hostPath), e.kind)
+	dir, name, err := locate(ctx, r, guest.Slashed(r, guestPath), baseName(hostPath), sourceKind)
 	if err != nil {
 		return err
 	}
@@ -99,9 +84,53 @@ func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) err
 	return err
 }
 
+// UploadAll is Upload for one source or several. Several need a folder to go into, and none is copied unless all exist.
+func UploadAll(ctx context.Context, r guest.Runner, hostPaths []string, guestPath string) error {
+	if len(hostPaths) == 1 {
+		return Upload(ctx, r, hostPaths[0], guestPath)
+	}
+	for _, hostPath := range hostPaths {
+		if _, _, err := findSource(hostPath); err != nil {
+			return err
+		}
+	}
+	_, name, err := locate(ctx, r, guest.Slashed(r, guestPath), "", regular)
+	if err != nil {
+		return err
+	}
+	if name != "" {
+		return NoFolderForSeveral(guestPath + " in the guest")
+	}
+	for _, hostPath := range hostPaths {
+		if err := Upload(ctx, r, hostPath, guestPath); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// NoFolderForSeveral is the error for a copy of several sources to a destination that is no folder.
+func NoFolderForSeveral(destination string) error {
+	return ui.Errorf("several sources need a folder to go into, and %s is none", destination).WithHint("create it first, with mkdir -p.")
+}
+
+// findSource follows a symlink that the user has named.
+func findSource(hostPath string) (source string, sourceKind kind, err error) {
+	source, err = filepath.EvalSymlinks(hostPath)
+	if err != nil && !gone(err) {
+		return "", sourceKind, err
+	}
+	e, _ := lstat(source)
+	if e.kind != regular && e.kind != directory {
+		return "", e.kind, ui.Errorf("there is no file or folder %s on the host", hostPath).
+			WithHint("check the path; one in a guest is written MACHINE:PATH.")
+	}
+	return source, e.kind, nil
+}
+
 // locate returns the guest folder to unpack in, and the name that the copy gets there.
 func locate(ctx context.Context, r guest.Runner, guestPath, base string, source kind) (dir, name string, err error) {
-	target := fromHome(guestPath)
+	target := guest.FromHome(guestPath)
 	if trimmed := strings.TrimRight(target, "/"); trimmed != "" {
 		target = trimmed
 	}
@@ -138,8 +167,16 @@ func (b *cappedBuffer) Write(data []byte) (int, error) {
 
 // Download is Upload's reverse. Whatever the guest sends, nothing is written
 // outside the copy, and no device or setuid file is made.
-func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string) error {
-	source := fromHome(guest.Slashed(r, guestPath))
+// Newer says what becomes of the host's files that were changed later than the guest's.
+func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string, newer *Newer) error {
+	return receive(ctx, r, guestPath, func(archive *tar.Reader) error {
+		return unpack(archive, hostPath, baseName(guest.FromHome(guest.Slashed(r, guestPath))), newer.unpackFile)
+	})
+}
+
+// receive gives read an archive of a guest's file or folder, as packScript makes it.
+func receive(ctx context.Context, r guest.Runner, guestPath string, read func(*tar.Reader) error) error {
+	source := guest.FromHome(guest.Slashed(r, guestPath))
 	running, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reader, writer := io.Pipe()
@@ -149,7 +186,7 @@ func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string) e
 		ended <- err
 		writer.CloseWithError(errHungUp)
 	}()
-	err := unpack(tar.NewReader(reader), hostPath, baseName(source))
+	err := read(tar.NewReader(reader))
 	if err == nil {
 		// tar pads its output, and its status comes after that.
 		if _, err = io.CopyN(io.Discard, reader, 1<<20); err == nil {

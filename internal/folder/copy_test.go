@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 
 	"devbox/internal/guest"
@@ -33,10 +34,10 @@ func TestCopyFolderBothWays(t *testing.T) {
 		wantFile(t, r.home+"/key", "key")
 
 		r.inGuest(`ln -f ../copy/a ../copy/hard`)
-		must(t, Download(t.Context(), r, "~/copy", r.base+"/back"))
+		must(t, Download(t.Context(), r, "~/copy", r.base+"/back", &Newer{}))
 		wantSame(t, r.Host, r.base+"/back", true)
 		for range 2 {
-			must(t, Download(t.Context(), r, r.home+"/copy/", r.base+"/back"))
+			must(t, Download(t.Context(), r, r.home+"/copy/", r.base+"/back", &Newer{}))
 			wantSame(t, r.Host, r.base+"/back/copy", true)
 		}
 	})
@@ -48,7 +49,7 @@ func TestCopyFileBothWays(t *testing.T) {
 		must(t, os.Mkdir(r.base+"/back", 0o755))
 		for _, name := range awkwardNames {
 			must(t, Upload(t.Context(), r, r.Host+"/"+name, name))
-			must(t, Download(t.Context(), r, name, r.base+"/back"))
+			must(t, Download(t.Context(), r, name, r.base+"/back", &Newer{}))
 			wantSame(t, r.Host+"/"+name, r.base+"/back/"+name, true)
 		}
 		// A symlink that is named is followed, on either side.
@@ -56,7 +57,7 @@ func TestCopyFileBothWays(t *testing.T) {
 		r.inGuest(`echo old >../real; ln -s real ../link`)
 		must(t, Upload(t.Context(), r, r.Host+"/link", "link"))
 		wantFile(t, r.home+"/real", "two")
-		must(t, Download(t.Context(), r, "link", r.Host+"/to-old"))
+		must(t, Download(t.Context(), r, "link", r.Host+"/to-old", &Newer{}))
 		wantFile(t, r.Host+"/old", "two")
 	})
 }
@@ -72,12 +73,12 @@ func TestCopyRefusals(t *testing.T) {
 		wantError(t, Upload(ctx, r, r.Host+"/d", "f"), "can replace")
 		wantError(t, Upload(ctx, r, r.Host+"/f", "pipe"), "can replace")
 		wantError(t, Upload(ctx, r, r.Host+"/f", "locked"), "cannot write")
-		wantError(t, Download(ctx, r, "none", r.Host), "no file or folder")
-		wantError(t, Download(ctx, r, "f", r.Host+"/no/where"), "no folder to hold")
-		wantError(t, Download(ctx, r, "f", r.Host+"/none/"), "no folder to hold")
-		wantError(t, Download(ctx, r, "locked", r.Host+"/f"), "can replace")
-		wantError(t, Download(ctx, r, "f", r.Host+"/pipe"), "can replace")
-		wantError(t, Download(ctx, r, "secret", r.Host), "cannot read")
+		wantError(t, Download(ctx, r, "none", r.Host, &Newer{}), "no file or folder")
+		wantError(t, Download(ctx, r, "f", r.Host+"/no/where", &Newer{}), "no folder to hold")
+		wantError(t, Download(ctx, r, "f", r.Host+"/none/", &Newer{}), "no folder to hold")
+		wantError(t, Download(ctx, r, "locked", r.Host+"/f", &Newer{}), "can replace")
+		wantError(t, Download(ctx, r, "f", r.Host+"/pipe", &Newer{}), "can replace")
+		wantError(t, Download(ctx, r, "secret", r.Host, &Newer{}), "cannot read")
 		wantFile(t, r.Host+"/f", "one")
 		wantFile(t, r.home+"/f", "own")
 	})
@@ -116,7 +117,7 @@ func TestDownloadStaysInsideTheCopy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			must(t, os.WriteFile(dir+"/keep", []byte("mine"), 0o644))
-			if Download(t.Context(), archiveOf(t, members...), "copy", dir) == nil {
+			if Download(t.Context(), archiveOf(t, members...), "copy", dir, &Newer{}) == nil {
 				t.Error("the archive was accepted")
 			}
 			wantFile(t, dir+"/keep", "mine")
@@ -129,7 +130,7 @@ func TestDownloadTamesWhatItGets(t *testing.T) {
 	must(t, Download(t.Context(), archiveOf(t,
 		tar.Header{Name: "./", Typeflag: tar.TypeDir, Mode: 0o755},
 		tar.Header{Name: "device", Typeflag: tar.TypeChar},
-		tar.Header{Name: "suid", Mode: 0o6755}), "d", dir))
+		tar.Header{Name: "suid", Mode: 0o6755}), "d", dir, &Newer{}))
 	if info, err := os.Stat(dir + "/d/suid"); err != nil || info.Mode() != 0o755 {
 		t.Errorf("got %v, %v", info, err)
 	}
@@ -140,8 +141,8 @@ func TestDownloadTamesWhatItGets(t *testing.T) {
 	// The user names a file, not the guest; and half of one replaces nothing.
 	must(t, os.WriteFile(dir+"/keep", []byte("mine"), 0o644))
 	file := archiveOf(t, tar.Header{Name: "keep", Size: 5000})
-	must(t, Download(t.Context(), file, "asked", dir))
-	wantError(t, Download(t.Context(), file[:2000], "keep", dir), "ended early")
+	must(t, Download(t.Context(), file, "asked", dir, &Newer{}))
+	wantError(t, Download(t.Context(), file[:2000], "keep", dir, &Newer{}), "ended early")
 	wantFile(t, dir+"/keep", "mine")
 	if left, _ := os.ReadDir(dir); len(left) != 3 {
 		t.Errorf("the folder holds %v", left)
@@ -168,4 +169,51 @@ func TestPack(t *testing.T) {
 	must(t, untar.Run())
 	wantSame(t, r.Host, untar.Dir, true)
 	wantError(t, Pack(io.Discard, r.Host+"/a"), "no folder")
+}
+
+func TestCopySeveralSources(t *testing.T) {
+	onEachGuest(t, func(t *testing.T, r *rig) {
+		r.onHost(`echo one >f; mkdir d; echo two >d/g`)
+		r.inGuest(`cd; mkdir into; echo own >file`)
+		ctx, both := t.Context(), []string{r.Host + "/f", r.Host + "/d"}
+		wantError(t, UploadAll(ctx, r, both, "file"), "need a folder")
+		wantError(t, UploadAll(ctx, r, both, "new"), "need a folder")
+		wantError(t, UploadAll(ctx, r, append(both, r.Host+"/none"), "into"), "no file or folder")
+		if left, _ := os.ReadDir(r.home + "/into"); len(left) > 0 {
+			t.Errorf("a refused copy left %v", left)
+		}
+		must(t, UploadAll(ctx, r, both, "into"))
+		wantFile(t, r.home+"/into/f", "one")
+		wantFile(t, r.home+"/into/d/g", "two")
+		wantFile(t, r.home+"/file", "own")
+	})
+}
+
+func TestDownloadLosesNoNewerEdit(t *testing.T) {
+	onEachGuest(t, func(t *testing.T, r *rig) {
+		r.inGuest(`cd; mkdir p p/d; cd p; for f in d/edited same stale; do echo guest >$f; done; touch -t 202001010000 d/* same stale; ln -s same link`)
+		r.onHost(`mkdir d; echo mine >d/edited; echo guest >same; echo old >stale; touch -t 201001010000 stale; echo mine >link; touch -t 209901010000 link`)
+		wantFound := func(n *Newer) {
+			t.Helper()
+			if slices.Sort(n.Found); !slices.Equal(n.Found, []string{"d/edited", "link"}) {
+				t.Errorf("found %q", n.Found)
+			}
+		}
+		kept := &Newer{Keep: true, Base: r.Host}
+		must(t, Download(t.Context(), r, "p/.", r.Host, kept))
+		wantFound(kept)
+		wantFile(t, r.Host+"/d/edited", "mine")
+		wantFile(t, r.Host+"/link", "mine")
+		wantFile(t, r.Host+"/stale", "guest")
+
+		wantError(t, Download(t.Context(), r, "p/d/edited", r.Host+"/d", &Newer{SaveIn: os.DevNull}), "no copy of it can be saved")
+		wantFile(t, r.Host+"/d/edited", "mine")
+
+		saved := &Newer{SaveIn: r.base + "/saved", Base: r.Host}
+		must(t, Download(t.Context(), r, "p/.", r.Host, saved))
+		wantFound(saved)
+		wantFile(t, r.Host+"/d/edited", "guest")
+		wantFile(t, r.base+"/saved/d/edited", "mine")
+		wantFile(t, r.base+"/saved/link", "mine")
+	})
 }

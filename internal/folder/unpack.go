@@ -17,9 +17,12 @@ import (
 	"devbox/internal/ui"
 )
 
+// fileWriter writes a file of an archive, as unpackFile does.
+type fileWriter func(root *os.Root, name string, h *tar.Header, content io.Reader) error
+
 // unpack writes what packScript sent into hostPath under the name base, or as
 // hostPath if that is no folder. The archive has no say in where the copy goes.
-func unpack(archive *tar.Reader, hostPath, base string) error {
+func unpack(archive *tar.Reader, hostPath, base string, write fileWriter) error {
 	first, err := archive.Next()
 	if err != nil {
 		return fmt.Errorf("the guest sent no archive: %w", err)
@@ -40,7 +43,7 @@ func unpack(archive *tar.Reader, hostPath, base string) error {
 		if first.Typeflag != tar.TypeReg {
 			return errors.New("the guest sent neither a file nor a folder")
 		}
-		return unpackFile(parent, name, first, archive)
+		return write(parent, name, first, archive)
 	}
 	if err := makeFolder(parent, name); err != nil {
 		return err
@@ -50,7 +53,7 @@ func unpack(archive *tar.Reader, hostPath, base string) error {
 		return err
 	}
 	defer func() { _ = root.Close() }()
-	if err := unpackContents(root, archive); err != nil || name == "." {
+	if err := unpackContents(root, archive, write); err != nil || name == "." {
 		return err
 	}
 	return setModeAndTime(parent, name, first)
@@ -72,7 +75,7 @@ func destination(hostPath, base string, isDir bool) (dir, name string, err error
 	return filepath.Dir(hostPath), filepath.Base(hostPath), nil
 }
 
-func unpackContents(root *os.Root, archive *tar.Reader) error {
+func unpackContents(root *os.Root, archive *tar.Reader, write fileWriter) error {
 	var dirs []*tar.Header
 	for {
 		h, err := archive.Next()
@@ -89,12 +92,8 @@ func unpackContents(root *os.Root, archive *tar.Reader) error {
 		case tar.TypeDir:
 			dirs = append(dirs, &tar.Header{Name: h.Name, Mode: h.Mode, ModTime: h.ModTime})
 			err = makeFolder(root, h.Name)
-		case tar.TypeReg, tar.TypeGNUSparse:
-			err = unpackFile(root, h.Name, h, archive)
-		case tar.TypeSymlink:
-			err = replace(root, h.Name, func(draft string) error { return root.Symlink(h.Linkname, draft) })
-		case tar.TypeLink:
-			err = replace(root, h.Name, func(draft string) error { return root.Link(h.Linkname, draft) })
+		case tar.TypeReg, tar.TypeGNUSparse, tar.TypeSymlink, tar.TypeLink:
+			err = write(root, h.Name, h, archive)
 		}
 		if err != nil {
 			return err
@@ -123,17 +122,26 @@ func makeFolder(root *os.Root, name string) error {
 }
 
 func unpackFile(root *os.Root, name string, h *tar.Header, content io.Reader) error {
-	return replace(root, name, func(draft string) error {
-		file, err := root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(file, content)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return err
-		}
-		return setModeAndTime(root, draft, h)
-	})
+	return replace(root, name, func(draft string) error { return createFile(root, draft, h, content) })
+}
+
+// createFile makes a file or link under a name that is not taken.
+func createFile(root *os.Root, name string, h *tar.Header, content io.Reader) error {
+	switch h.Typeflag {
+	case tar.TypeSymlink:
+		return root.Symlink(h.Linkname, name)
+	case tar.TypeLink:
+		return root.Link(h.Linkname, name)
+	}
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return setModeAndTime(root, name, h)
 }
 
 // replace creates something under a draft name and renames it, so that a

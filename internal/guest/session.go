@@ -22,7 +22,7 @@ const signalLag = 50 * time.Millisecond
 
 // Attach returns an *ExitError with the command's status, or with 255 if ssh could not connect.
 // A person's shell gets a login of its own, since that is when new groups take effect.
-// So does a forwarded agent, which belongs to one login.
+// So do a forwarded agent and forwarded ports, which belong to one login.
 func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	ssh, err := FindOpenSSH()
 	if err != nil {
@@ -30,21 +30,19 @@ func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	}
 	m, leave := m.takeSeat(ctx)
 	defer leave()
-	options := []Option{{"ConnectTimeout", "30"}}
-	if s.ForwardAgent {
-		options = append(options, Option{"ForwardAgent", "yes"})
-	} else if s.Command != "" || !s.Terminal {
-		options = append(options, Option{"ControlPath", m.socket})
+	var options []Option
+	if !s.isPersonsShell() && !s.ForwardAgent && len(s.Local)+len(s.Remote) == 0 {
+		options = []Option{{"ControlPath", m.socket}}
 	}
-	flag := "-T"
-	if s.Terminal {
-		flag = "-t"
-	}
-	arguments := m.target.arguments(options, flag)
+	arguments := m.target.arguments(options, s.flags()...)
 	if s.Command == "" {
+		if s.Workdir != "" {
+			arguments = append(arguments, s.shellInWorkdir())
+		}
 		return Attach(exec.CommandContext(ctx, ssh, arguments...), u)
 	}
 
+	s.Command = s.enterWorkdir() + s.Command
 	mark := "devbox-command-" + state.NewID()
 	err = attachCommand(ctx, exec.CommandContext(ctx, ssh, append(arguments, s.line(mark))...), u)
 	if s.Terminal {
@@ -57,6 +55,26 @@ func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 		endInterrupted(ctx, seat{m.socket}, mark)
 	}
 	return err
+}
+
+func (s Session) isPersonsShell() bool { return s.Command == "" && s.Terminal }
+
+// flags are the arguments of ssh that follow from the session.
+func (s Session) flags() []string {
+	flags := []string{"-o", "ConnectTimeout=30", "-o", "ExitOnForwardFailure=yes", "-T"}
+	if s.Terminal {
+		flags[len(flags)-1] = "-tt" // also when the input is no terminal
+	}
+	if s.ForwardAgent {
+		flags = append(flags, "-A")
+	}
+	for _, forward := range s.Local {
+		flags = append(flags, "-L", forward)
+	}
+	for _, forward := range s.Remote {
+		flags = append(flags, "-R", forward)
+	}
+	return flags
 }
 
 // longCommand is the most text that a command line can hold three times, once of them escaped.

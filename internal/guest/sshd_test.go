@@ -55,10 +55,7 @@ func (g realGuest) job(conn Runner, j Job) (string, error) {
 }
 
 func (g realGuest) command(text, input string) (stdout, stderr string, err error) {
-	var out, errOut strings.Builder
-	m := master{target: g.target, socket: "none"}
-	err = m.Attach(g.t.Context(), Session{Command: text}, ui.New(strings.NewReader(input), &out, &errOut))
-	return out.String(), errOut.String(), err
+	return g.attach(g.t.Context(), Session{Command: text}, input)
 }
 
 // onlyOpenSSH is a key exchange that Go's client lacks.

@@ -73,21 +73,20 @@ func (w windowsMaster) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	if err != nil {
 		return err
 	}
-	terminal := "-T"
-	if s.Terminal {
-		terminal = "-t"
-	}
-	options := []Option{{"ConnectTimeout", "30"}}
-	if s.ForwardAgent {
-		options = append(options, Option{"ForwardAgent", "yes"})
-	}
-	arguments := w.target.arguments(options, terminal)
+	arguments := w.target.arguments(nil, s.flags()...)
 	if len(s.Argv) > 0 {
 		s.Command = Call(s.Argv[0], s.Argv[1:]...)
 	}
-	if s.Command != "" {
-		script := "Invoke-Expression " + QuotePowerShell(s.Command) + " | Out-Default"
+	var enter string
+	if s.Workdir != "" {
+		enter = "Set-Location -ErrorAction Stop -LiteralPath " + QuotePowerShell(s.Workdir) + "\n"
+	}
+	switch {
+	case s.Command != "":
+		script := enter + "Invoke-Expression " + QuotePowerShell(s.Command) + " | Out-Default"
 		arguments = append(arguments, PowerShell{Script: script}.line(s.Terminal))
+	case enter != "":
+		arguments = append(arguments, PowerShell{Script: enter + "powershell -NoLogo"}.line(true))
 	}
 	return Attach(exec.CommandContext(ctx, ssh, arguments...), u)
 }

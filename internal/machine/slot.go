@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"devbox/internal/box"
+	"devbox/internal/devfile"
 	"devbox/internal/guest"
 	"devbox/internal/provider"
 	"devbox/internal/state"
@@ -49,6 +50,8 @@ type Settings struct {
 	ForwardAgent bool
 	// Password and PrivateKey are the login that a box brings.
 	Password, PrivateKey string
+	// Folders are those that `ssh` and `watch` keep in step.
+	Folders []devfile.Folder
 	// Undeclared means that the Devfile does not name the machine.
 	Undeclared bool
 }

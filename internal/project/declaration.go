@@ -24,6 +24,7 @@ func (p *Project) slot(name string) machine.Slot {
 	if m := p.declared(name); m != nil {
 		s.Settings = machine.Settings{
 			BootTimeout: p.choices[name].bootTimeout, ForwardAgent: m.SSH.ForwardAgent, Password: m.SSH.Password, PrivateKey: m.SSH.PrivateKey,
+			Folders: m.Folders,
 		}
 	} else if r := p.existing[name]; r != nil {
 		s.Settings.ForwardAgent = r.Login.ForwardAgent

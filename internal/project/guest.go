@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"devbox/internal/devfile"
-	"devbox/internal/folder"
 	"devbox/internal/guest"
 	"devbox/internal/machine"
 	"devbox/internal/ui"
@@ -39,11 +37,6 @@ func (p *Project) inRunning(ctx context.Context, s machine.Slot, command func(*m
 	return command(r)
 }
 
-// SSH runs a shell or a command on the user's streams. A status other than zero gives a *guest.ExitError.
-func (p *Project) SSH(ctx context.Context, selector string, session guest.Session) error {
-	return p.withOne(selector, func(s machine.Slot) error { return s.SSH(ctx, session, p.UI, func() { p.generateOrWarn(ctx) }) })
-}
-
 // Console attaches the user's terminal to the serial port.
 func (p *Project) Console(ctx context.Context, selector string) error {
 	return p.withOne(selector, func(s machine.Slot) error {
@@ -64,33 +57,6 @@ func (p *Project) Console(ctx context.Context, selector string) error {
 // Logs prints the console's output since the machine last started. With follow it goes on until the machine stops.
 func (p *Project) Logs(ctx context.Context, selector string, follow bool) error {
 	return p.withOne(selector, func(s machine.Slot) error { return s.Logs(ctx, p.UI.Out, follow) })
-}
-
-// Copy copies a file or a folder. One side is MACHINE:PATH; the name may be left out. Local resolves the other side.
-func (p *Project) Copy(ctx context.Context, source, destination string, local func(path string) string) error {
-	from, fromPath, fromGuest := splitRemote(source)
-	to, toPath, toGuest := splitRemote(destination)
-	if fromGuest == toGuest {
-		return UsageError{ui.Errorf("exactly one side must be in a machine").
-			WithHint("write it as MACHINE:PATH. Start a local path that has a colon with ./")}
-	}
-	transfer := func(ctx context.Context, conn guest.Runner) error {
-		if fromGuest {
-			return folder.Download(ctx, conn, fromPath, local(toPath))
-		}
-		return folder.Upload(ctx, conn, local(fromPath), toPath)
-	}
-	return p.withOne(from+to, func(s machine.Slot) error {
-		return p.inRunning(ctx, s, func(r *machine.Running) error { return r.InGuest(ctx, "copying", transfer) })
-	})
-}
-
-func splitRemote(argument string) (machineName, path string, remote bool) {
-	machineName, path, found := strings.Cut(argument, ":")
-	if !found || machineName != "" && !devfile.ValidName(machineName) {
-		return "", argument, false
-	}
-	return machineName, path, true
 }
 
 // Sync copies the selected machines' folders. With watch it goes on until ctx ends.

@@ -58,13 +58,25 @@ func timed(what string, since time.Time) string {
 
 // Output returns a writer that prints a program's output as it comes, line by
 // line. Close prints a last line that has no newline.
-func (t *Task) Output() io.WriteCloser { return &lineWriter{task: t} }
+func (t *Task) Output() io.WriteCloser {
+	return &lineWriter{color: t.ui.color, print: func(line string) { t.Sayf("| %s", line) }}
+}
+
+// Results is Output for what the user has asked to see, which goes to Out.
+func (t *Task) Results() io.WriteCloser {
+	return &lineWriter{color: t.ui.color && t.ui.OutIsTerminal(), print: func(line string) {
+		t.ui.mu.Lock()
+		defer t.ui.mu.Unlock()
+		_, _ = fmt.Fprintf(t.ui.Out, "%s| %s\n", t.prefix(), line)
+	}}
+}
 
 // maxLine bounds what is held back while waiting for a newline.
 const maxLine = 64 << 10
 
 type lineWriter struct {
-	task    *Task
+	print   func(line string)
+	color   bool
 	mu      sync.Mutex
 	pending []byte
 	afterCR bool
@@ -91,11 +103,11 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 }
 
 func (w *lineWriter) flush() {
-	line := printable(string(bytes.TrimRight(w.pending, " ")), w.task.ui.color)
+	line := printable(string(bytes.TrimRight(w.pending, " ")), w.color)
 	if strings.Contains(line, "\x1b") {
 		line += "\x1b[0m" // a colour left on would spread to other tasks' lines
 	}
-	w.task.Sayf("| %s", line)
+	w.print(line)
 	w.pending = w.pending[:0]
 }
 

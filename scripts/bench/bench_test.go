@@ -25,6 +25,14 @@ func TestRows(t *testing.T) {
 			row{"up", of(1), "Vagrant", of(), timesFaster(2)},
 			[]string{"up", "1.00 s (n=1)", "Vagrant: FAILED", "", "at least 2 times faster", "**FAILED**"},
 		},
+		"several steps, and shares of one": {
+			row{"run", of(20, 40).dividedBy(10), "Vagrant", sum(of(50, 80), of(10, 40)), timesFaster(30)},
+			[]string{"run", "3.00 s (2.00 s to 4.00 s, n=2)", "Vagrant: 90.0 s (60.0 s to 120.0 s, n=2)", "30.00 times faster", "at least 30 times faster", "met"},
+		},
+		"one of several steps missed a round": {
+			row{"run", of(1), "Vagrant", sum(of(50, 80), of(10)), timesFaster(2)},
+			[]string{"run", "1.00 s (n=1)", "Vagrant: FAILED", "", "at least 2 times faster", "**FAILED**"},
+		},
 		"no goal": {row{step: "sync", ours: of(1)}, []string{"sync", "1.00 s (n=1)", "", "", "", ""}},
 	} {
 		if got := test.row.cells(); !slices.Equal(got, test.want) {

@@ -35,7 +35,7 @@ type section struct {
 	measure     func(*bench) []row
 }
 
-// sections is in running order: first leaves the warm image that the next three
+// sections is in running order: first leaves the warm image that the later ones
 // need, and memory leaves the disk busy.
 var sections = []section{
 	{"scale", "Large Devfiles", (*bench).scale},
@@ -43,6 +43,7 @@ var sections = []section{
 	{"machine", "One machine", (*bench).machine},
 	{"sync", "Synced folders", (*bench).sync},
 	{"cluster", "Three machines", (*bench).cluster},
+	{"ten", "Ten machines", (*bench).ten},
 	{"memory", "Peak resident memory", (*bench).memory},
 }
 

@@ -135,9 +135,11 @@ func (t tool) destroy() error {
 
 func (b *bench) clear(project tool) { b.ok("destroy", project.destroy()) }
 
-// upPrepared is `up` for a box that has been used before. It fails if either tool says that it had to prepare the box.
-func (t tool) upPrepared() error {
-	p, err := t.finish("up")
+func (t tool) upPrepared() error { return t.runPrepared("up") }
+
+// runPrepared is run for a box that has been used before. It fails if either tool says that it had to prepare the box.
+func (t tool) runPrepared(args ...string) error {
+	p, err := t.finish(args...)
 	if err != nil {
 		return err
 	}

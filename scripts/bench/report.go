@@ -48,6 +48,24 @@ func (b *bench) time(s *series, step func() error) bool {
 	return b.record(s, time.Since(start).Seconds(), err)
 }
 
+// sum adds the samples that two steps had in the same round.
+func sum(first, second *series) *series {
+	s := &series{format: first.format, failed: !first.valid() || !second.valid() || len(first.samples) != len(second.samples)}
+	for i := range min(len(first.samples), len(second.samples)) {
+		s.samples = append(s.samples, first.samples[i]+second.samples[i])
+	}
+	return s
+}
+
+// dividedBy gives each of several machines its share of a step's time.
+func (s *series) dividedBy(machines int) *series {
+	shares := &series{format: s.format, failed: s.failed}
+	for _, sample := range s.samples {
+		shares.samples = append(shares.samples, sample/float64(machines))
+	}
+	return shares
+}
+
 // valid is false after any failure, and for a step that an earlier failure kept from running.
 func (s *series) valid() bool { return !s.failed && len(s.samples) > 0 }
 

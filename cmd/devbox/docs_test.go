@@ -79,7 +79,7 @@ func TestDevfilesInTheManualAreValid(t *testing.T) {
 }
 
 func TestExamplesAreValid(t *testing.T) {
-	for _, path := range glob(t, "examples/*/"+devfile.Name) {
+	for _, path := range slices.Concat(glob(t, "examples/*/"+devfile.Name), glob(t, "examples/*/molecule/*/"+devfile.Name)) {
 		t.Run(filepath.Base(filepath.Dir(path)), func(t *testing.T) { valid(t, filepath.Dir(path), read(t, path)) })
 	}
 	// It is for copying, so it may need nothing beside it.

@@ -1,0 +1,2 @@
+swap_file: /swapfile
+swap_size_mib: 64

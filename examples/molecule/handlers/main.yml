@@ -1,0 +1,3 @@
+- name: Turn swap on
+  ansible.builtin.command: swapon --all
+  changed_when: true

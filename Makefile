@@ -61,7 +61,7 @@ lint:
 	@scripts/lint
 
 # lint runs go vet. The exhaustive scenarios would take ten times as long under the race detector.
-EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands
+EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing
 unit: unit-race scenarios
 
 unit-race:
@@ -76,6 +76,7 @@ guests: build images host released
 guests-long: build
 	@scripts/deps run image test long
 	@scripts/tool powershell >/dev/null
+	@scripts/tool molecule >/dev/null
 	@scripts/images bookworm trixie minimal vagrant openrc bullseye >/dev/null
 	@scripts/guests guests 3h "$${RUN:-^TestLong}"
 

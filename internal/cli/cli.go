@@ -33,6 +33,7 @@ type Program struct {
 const (
 	exitFailed      = 1
 	exitUsage       = 2
+	exitChanges     = 3
 	ExitInterrupted = 130
 	exitUnreachable = 255
 )
@@ -58,6 +59,13 @@ func (p Program) exit(ctx context.Context, err error) int {
 	}
 	if passed, ok := err.(*guest.ExitError); ok { //nolint:errorlint // Only the status of the user's own command comes bare.
 		return passed.Status
+	}
+	if errors.Is(err, errChanges) {
+		return exitChanges
+	}
+	if failed, ok := errors.AsType[notRun](err); ok {
+		p.UI.Report(failed.error)
+		return exitUnreachable
 	}
 	p.UI.Report(err)
 	_, usage := errors.AsType[project.UsageError](err)
@@ -107,7 +115,7 @@ func (c *command) app() *cli.App {
 		title    string
 		commands []*cli.Command
 	}{
-		{"Everyday", c.lifecycleCommands()}, {"Guest", c.guestCommands()}, {"Information", c.informationCommands()},
+		{"Everyday", append(c.lifecycleCommands(), c.runCommand())}, {"Guest", c.guestCommands()}, {"Information", c.informationCommands()},
 		{"Snapshots and boxes", append(c.snapshotCommands(), c.boxCommands()...)}, {"Set-up", append(c.projectCommands(), c.shellCommands()...)},
 	} {
 		for _, sub := range family.commands {

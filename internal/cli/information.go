@@ -2,12 +2,15 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/project"
+	"devbox/internal/provider"
+	"devbox/internal/ui"
 )
 
 func (c *command) informationCommands() []*cli.Command {
@@ -22,7 +25,8 @@ func (c *command) informationCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "plan", arguments: machines, most: -1, summary: "show what up, reload or rebuild would change", example: "devbox plan",
-			flags: []cli.Flag{jsonFlag()}, run: c.inProject(c.plan),
+			flags: []cli.Flag{jsonFlag(), switchFlag("exit-code", "", "exit with status 3 if something would change")},
+			run:   c.inProject(c.plan),
 		}),
 		c.define(spec{
 			name: "ssh-config", arguments: machines, most: -1, summary: "print OpenSSH's configuration for machines",
@@ -128,8 +132,34 @@ func (c *command) plan(ctx *cli.Context, p *project.Project) error {
 		return err
 	}
 	if ctx.Bool("json") {
-		return printJSON(c.UI, "machines", plans)
+		err = printJSON(c.UI, "machines", plans)
+	} else {
+		err = c.printPlans(plans)
 	}
+	if err != nil || !ctx.Bool("exit-code") {
+		return err
+	}
+	return verdictOn(plans)
+}
+
+// errChanges is no failure, and is not printed.
+var errChanges = errors.New("something would change")
+
+// verdictOn never lets a script take a hypervisor that did not answer for one on which all is well.
+func verdictOn(plans []project.Plan) (verdict error) {
+	for _, plan := range plans {
+		if plan.State == provider.Unknown {
+			return ui.Errorf("%s: its state is not known, and so neither is what would change", plan.Name).
+				WithHint("`devbox doctor` checks the way to its hypervisor.")
+		}
+		if len(plan.Changes) > 0 {
+			verdict = errChanges
+		}
+	}
+	return verdict
+}
+
+func (c *command) printPlans(plans []project.Plan) error {
 	var rows [][]string
 	for _, plan := range plans {
 		for _, change := range plan.Changes {

@@ -98,7 +98,7 @@ func (c *command) candidates(ctx *cli.Context, line parsed, kind string) []strin
 		return []string{"amd64", "arm64"}
 	case "--provider":
 		return host.ProviderNames()
-	case "BOX":
+	case "BOX", "--box":
 		return host.Boxes.Names()
 	}
 	// The project is the one that the typed -C and --var lead to.

@@ -38,6 +38,8 @@ type Options struct {
 	Vars map[string]string
 	// Providers names the known providers. The first is the default.
 	Providers []string
+	// Text, if set, is read in place of the folder's Devfiles.
+	Text []byte
 }
 
 type loader struct {
@@ -60,10 +62,7 @@ func Load(dir string, options Options) *File {
 	f := &File{Dir: dir, Project: slug(filepath.Base(dir)), root: root, providers: map[string]*Block{}, byName: map[string]*Machine{}, groups: map[string]*Group{}}
 	l := &loader{report: r, Options: options, file: f, root: root, switchedOff: map[string]bool{}}
 
-	bodies := []*hclsyntax.Body{r.parseFile(filepath.Join(dir, Name))}
-	if _, err := os.Lstat(filepath.Join(dir, LocalName)); err == nil {
-		bodies = append(bodies, r.parseFile(filepath.Join(dir, LocalName)))
-	}
+	bodies := l.parseAll()
 	if slices.Contains(bodies, nil) {
 		return f
 	}
@@ -83,6 +82,17 @@ func Load(dir string, options Options) *File {
 	f.Provisioners = provisioners(top)
 	f.Exports = exports(top)
 	return f
+}
+
+func (l *loader) parseAll() []*hclsyntax.Body {
+	if l.Text != nil {
+		return []*hclsyntax.Body{l.parseText("the command line", l.Text)}
+	}
+	bodies := []*hclsyntax.Body{l.parseFile(filepath.Join(l.file.Dir, Name))}
+	if _, err := os.Lstat(filepath.Join(l.file.Dir, LocalName)); err == nil {
+		bodies = append(bodies, l.parseFile(filepath.Join(l.file.Dir, LocalName)))
+	}
+	return bodies
 }
 
 // Err returns every fault found so far, or nil. Call it when all blocks are decoded.

@@ -64,7 +64,11 @@ type SSH struct {
 // DefaultBootTimeout applies when boot_timeout is unset, or the Devfile no longer names the machine.
 const DefaultBootTimeout = 10 * time.Minute
 
-const minMemory = 32 * MiB
+// The bounds of a machine's hardware.
+const (
+	MinMemory = 32 * MiB
+	MaxCPUs   = 255
+)
 
 func (l *loader) machines(syntax machineSyntax) {
 	if len(syntax.labels) == 0 && len(syntax.defaults) > 0 {
@@ -163,7 +167,7 @@ func (l *loader) machine(b *Block, name string) *Machine {
 		BoxChecksum: strings.TrimSpace(b.String("box_checksum", "")),
 		Arch:        b.Choice("arch", runtime.GOARCH, "amd64", "arm64"),
 		Firmware:    b.Choice("firmware", "", "bios", "uefi"),
-		CPUs:        b.Int("cpus", 0, 1, 255),
+		CPUs:        b.Int("cpus", 0, 1, MaxCPUs),
 		Memory:      b.Size("memory", MiB),
 		DiskSize:    b.Size("disk_size", GiB),
 		Hostname:    hostnameOf(b, name),
@@ -187,8 +191,8 @@ func (l *loader) machine(b *Block, name string) *Machine {
 		Provisioners: provisioners(b),
 	}
 	m.NICs = slices.DeleteFunc(m.NICs, func(n NIC) bool { return n.Network == nil })
-	if m.Memory != 0 && m.Memory < minMemory {
-		b.Faultf("memory", "memory is too little for any guest; the least is %s", ui.Bytes(minMemory)).WithHint(`a bare number is MiB; write "2GiB" for gigabytes.`)
+	if m.Memory != 0 && m.Memory < MinMemory {
+		b.Faultf("memory", "memory is too little for any guest; the least is %s", ui.Bytes(MinMemory)).WithHint(`a bare number is MiB; write "2GiB" for gigabytes.`)
 	}
 	if m.Arch == "arm64" && m.Firmware == "bios" {
 		b.Faultf("firmware", "an arm64 machine has no BIOS").WithHint("leave firmware out.")

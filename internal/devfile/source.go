@@ -52,6 +52,10 @@ func (r *report) parseFile(path string) *hclsyntax.Body {
 		r.addf(hcl.Range{}, "", "%v", err)
 		return nil
 	}
+	return r.parseText(path, data)
+}
+
+func (r *report) parseText(path string, data []byte) *hclsyntax.Body {
 	text, err := PlainText(data)
 	if err != nil {
 		r.addf(hcl.Range{}, filepath.Base(path), "%v", err)

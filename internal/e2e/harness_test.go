@@ -259,7 +259,9 @@ func (p *project) id() string {
 }
 
 // leftovers lists what exists of the project in libvirt, among the processes and on disk.
-func (p *project) leftovers() string {
+func (p *project) leftovers() string { return p.leftoversOf(p.id()) }
+
+func (p *project) leftoversOf(id string) string {
 	p.t.Helper()
 	found := p.finish(p.command("sh", "-c", `{
 		for domain in $(virsh -q -c "$1" list --all --uuid); do virsh -c "$1" dumpxml "$domain" 2>/dev/null; done
@@ -267,7 +269,7 @@ func (p *project) leftovers() string {
 		ps -ww -e -o args | grep -e qemu-system -e mux
 		find /var/lib/libvirt/images /var/lib/libvirt/devbox* /var/log/libvirt/devbox /tmp/devbox-* "$DEVBOX_HOME" -path '*/locks' -prune -o -print 2>/dev/null
 		cat "$DEVBOX_HOME/ssh_config"
-	} | grep -v 'virsh -q' | grep -F "$2"`, "sh", p.user.uri, p.id()))
+	} | grep -v 'virsh -q' | grep -F "$2"`, "sh", p.user.uri, id))
 	return found.stdout
 }
 

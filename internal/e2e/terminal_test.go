@@ -15,24 +15,7 @@ func TestTerminal(t *testing.T) {
 	// An agent full of other keys does not use up sshd's tries.
 	p.tool("ssh-agent", "sh", "-ec", `for i in 1 2 3 4 5 6 7; do ssh-keygen -qt ed25519 -N "" -f key$i; ssh-add -q key$i; done
 		devbox ssh-config > config; ssh -F config web true`)
-	socket := filepath.Join(p.tempDir(), "tmux")
-	tmux := func(args ...string) string { return p.tool("tmux", append([]string{"-S", socket}, args...)...) }
-	var screen string
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(screen)
-		}
-	})
-	typeUntil := func(keys, shown string) {
-		t.Helper()
-		tmux("send-keys", keys, "Enter")
-		eventually(t, shown, func() bool {
-			screen = tmux("capture-pane", "-p")
-			return strings.Contains(screen, shown)
-		})
-	}
-	tmux("new-session", "-d", "-x", "80", "-y", "24", "sh")
-	defer tmux("kill-server")
+	typeUntil, tmux := p.terminal()
 	typeUntil("devbox ssh; echo left $?", "devbox@web:~$")
 	typeUntil("stty size", "24 80")
 	tmux("resize-window", "-x", "100", "-y", "30")
@@ -43,4 +26,28 @@ func TestTerminal(t *testing.T) {
 	typeUntil("C-]", "detached 0")
 	typeUntil("clear; devbox destroy", "Destroy web, with its disks and snapshots? [y/N]")
 	typeUntil("y", "destroyed")
+}
+
+// terminal opens a shell in the project, on a screen of 80 by 24.
+func (p *project) terminal() (typeUntil func(keys, shown string), tmux func(args ...string) string) {
+	t := p.t
+	socket := filepath.Join(p.tempDir(), "tmux")
+	tmux = func(args ...string) string { return p.tool("tmux", append([]string{"-S", socket}, args...)...) }
+	var screen string
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(screen)
+		}
+	})
+	typeUntil = func(keys, shown string) {
+		t.Helper()
+		tmux("send-keys", keys, "Enter")
+		eventually(t, shown, func() bool {
+			screen = tmux("capture-pane", "-p")
+			return strings.Contains(screen, shown)
+		})
+	}
+	tmux("new-session", "-d", "-x", "80", "-y", "24", "sh")
+	t.Cleanup(func() { tmux("kill-server") })
+	return typeUntil, tmux
 }

@@ -36,7 +36,7 @@ func (r *Running) Close() {
 // Announce prints the machine's last line.
 func (r *Running) Announce() {
 	next := "devbox ssh " + r.slot.Name
-	if r.record.Login.Disabled {
+	if r.record.Login.Disabled || r.slot.Project.Run != nil {
 		next = ""
 	}
 	if r.changed {

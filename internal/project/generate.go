@@ -18,6 +18,14 @@ import (
 
 const inventoryName = "inventory.yml"
 
+// inventoryPath starts at the Devfile's folder, unless it is a run's, which is kept with that run's record.
+func (p *Project) inventoryPath() string {
+	if p.record.Run != nil {
+		return filepath.Join(p.record.Dir, inventoryName)
+	}
+	return filepath.Join(state.LocalDir, inventoryName)
+}
+
 func (p *Project) generateOrWarn(ctx context.Context) {
 	if err := p.generate(ctx); err != nil {
 		p.UI.Task(p.record.Name).Warnf("a generated file is out of date: %v", err)
@@ -26,6 +34,10 @@ func (p *Project) generateOrWarn(ctx context.Context) {
 
 // generate rewrites the files that follow the machines: the SSH configuration, the inventory and the exports.
 func (p *Project) generate(ctx context.Context) error {
+	if p.record.Run != nil {
+		_, err := p.writeInventory(p.inventoryPath())
+		return err
+	}
 	release, err := p.Home.Lock("generated").Acquire(ctx, p.UI.Task(p.record.Name))
 	if err != nil {
 		return err
@@ -34,16 +46,8 @@ func (p *Project) generate(ctx context.Context) error {
 	if err := p.writeSSHInclude(); err != nil || p.record.Gone() {
 		return err
 	}
-	records, err := readRecords(p.record)
-	if err != nil {
-		return err
-	}
-	inventory, err := p.inventory(records)
-	if err != nil {
-		return err
-	}
-	// Private, since a machine's vars may be secret.
-	if err := state.WriteFile(filepath.Join(p.File.Dir, state.LocalDir, inventoryName), inventory, 0o600); err != nil || p.Faults != nil {
+	records, err := p.writeInventory(filepath.Join(p.File.Dir, p.inventoryPath()))
+	if err != nil || p.Faults != nil {
 		return err
 	}
 	var errs []error
@@ -57,6 +61,20 @@ func (p *Project) generate(ctx context.Context) error {
 		errs = append(errs, err)
 	}
 	return ui.Join(errs...)
+}
+
+// writeInventory returns the records that it has written of.
+func (p *Project) writeInventory(path string) (map[string]*state.Machine, error) {
+	records, err := readRecords(p.record)
+	if err != nil {
+		return nil, err
+	}
+	inventory, err := p.inventory(records)
+	if err != nil {
+		return nil, err
+	}
+	// Private, since a machine's vars may be secret.
+	return records, state.WriteFile(path, inventory, 0o600)
 }
 
 // scope is `machines`, as the records say.
@@ -178,6 +196,7 @@ func (h *Host) writeSSHInclude() error {
 	if err != nil {
 		return err
 	}
+	projects = slices.DeleteFunc(projects, func(p *state.Project) bool { return p.Run != nil })
 	// Of two projects of one name the older keeps it; the other adds its id.
 	slices.SortStableFunc(projects, func(a, b *state.Project) int { return a.Created.Compare(b.Created) })
 	blocks, taken := []string{"# Written by devbox, whenever machines come, go or move.\n"}, map[string]bool{}

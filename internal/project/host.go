@@ -3,6 +3,7 @@
 package project
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"sync"
@@ -67,17 +68,24 @@ func (h *Host) Close() {
 func (h *Host) projects() (projects []*Project, err error) {
 	records, err := h.Home.Projects()
 	for _, record := range records {
-		dir := record.Dir
-		if record.Gone() {
-			dir = os.DevNull // another project's Devfile may be there now
-		}
-		p, err := h.open(dir, record, OpenOptions{})
+		p, err := h.reopen(record)
 		if err != nil {
 			return nil, err
 		}
 		projects = append(projects, p)
 	}
 	return projects, err
+}
+
+// reopen opens a project from its record.
+func (h *Host) reopen(record *state.Project) (*Project, error) {
+	dir := record.Dir
+	if record.Run != nil {
+		dir = cmp.Or(record.Run.Origin, os.DevNull)
+	} else if record.Gone() {
+		dir = os.DevNull // another project's Devfile may be there now
+	}
+	return h.open(dir, record, OpenOptions{})
 }
 
 // withoutDevfile is a project of no machines, for commands that need only the providers' defaults.

@@ -46,6 +46,8 @@ type choice struct {
 type OpenOptions struct {
 	Vars     map[string]string
 	Provider string // beats the Devfile, for machines that do not exist yet
+
+	text []byte // stands in for the Devfile
 }
 
 // Open reads and checks the Devfile in dir. It changes nothing, and asks no hypervisor.
@@ -65,7 +67,7 @@ func (h *Host) Open(dir string, options OpenOptions) (*Project, error) {
 func (h *Host) open(dir string, record *state.Project, options OpenOptions) (*Project, error) {
 	p := &Project{
 		Host: h, record: record, override: options.Provider,
-		File:        devfile.Load(dir, devfile.Options{Vars: options.Vars, Providers: h.ProviderNames()}),
+		File:        devfile.Load(dir, devfile.Options{Vars: options.Vars, Providers: h.ProviderNames(), Text: options.text}),
 		connections: map[machine.Place]*connection{},
 		configs:     map[string]provider.Config{},
 		choices:     map[string]choice{},
@@ -145,7 +147,7 @@ func (p *Project) Names() []string {
 // claim records the project, and keeps it from being tidied away until release.
 func (p *Project) claim(ctx context.Context) (release func(), err error) {
 	task := p.UI.Task(p.File.Project)
-	if p.record != nil && p.record.Gone() {
+	if p.record != nil && (p.record.Gone() || p.record.Run != nil) {
 		return p.record.Lock().Share(ctx, task)
 	}
 	name := p.File.Project

@@ -23,9 +23,15 @@ func removable(now provider.State, running bool) bool {
 	return now != provider.Unknown && (now != provider.Running || running)
 }
 
-// Prune destroys the machines of projects whose folder is gone, and whatever bears this installation's
-// stamp on the default hypervisor but has no record. It leaves those that run, unless told not to.
+// Prune destroys the machines of projects whose folder is gone, those that runs have kept, and whatever bears this
+// installation's stamp on the default hypervisor but has no record. It leaves those that run, unless told not to.
+// Dead runs go in any case, and unasked.
 func (h *Host) Prune(ctx context.Context, running bool, confirm Confirm) error {
+	cleared, err := h.clearDeadRuns(ctx)
+	return ui.Join(err, h.pruneLeftovers(ctx, running, cleared || err != nil, confirm))
+}
+
+func (h *Host) pruneLeftovers(ctx context.Context, running, foundRuns bool, confirm Confirm) error {
 	leftovers, err := h.findLeftovers(ctx)
 	if err != nil {
 		return err
@@ -48,7 +54,9 @@ func (h *Host) Prune(ctx context.Context, running bool, confirm Confirm) error {
 		}
 	}
 	if len(doomed) == 0 {
-		h.UI.Sayf("Nothing to prune.")
+		if !foundRuns {
+			h.UI.Sayf("Nothing to prune.")
+		}
 		return nil
 	}
 	if err := confirm("A missing folder may be a drive that is not mounted. Destroy these machines, with their disks?"); err != nil {
@@ -67,6 +75,10 @@ func (h *Host) findLeftovers(ctx context.Context) (leftovers []leftover, err err
 		return nil, err
 	}
 	for _, p := range projects {
+		if p.record.Run != nil {
+			leftovers = append(leftovers, p.keptByRun(ctx)...)
+			continue
+		}
 		if !p.record.Gone() {
 			continue
 		}
@@ -81,10 +93,7 @@ func (h *Host) findLeftovers(ctx context.Context) (leftovers []leftover, err err
 			}
 			continue
 		}
-		for _, status := range p.statuses(ctx, p.Names()) {
-			remove := func(ctx context.Context, running bool) error { return p.pruneMachine(ctx, status.Name, running) }
-			leftovers = append(leftovers, leftover{p.record.Dir, status.Name, status.State, remove})
-		}
+		leftovers = append(leftovers, p.asLeftovers(ctx, p.record.Dir)...)
 	}
 	strays, err := h.findStrays(ctx)
 	if err != nil {
@@ -93,9 +102,66 @@ func (h *Host) findLeftovers(ctx context.Context) (leftovers []leftover, err err
 	return append(leftovers, strays...), ctx.Err()
 }
 
+func (p *Project) asLeftovers(ctx context.Context, folder string) (leftovers []leftover) {
+	for _, status := range p.statuses(ctx, p.recorded(p.Names())) {
+		remove := func(ctx context.Context, running bool) error { return p.pruneMachine(ctx, status.Name, running) }
+		leftovers = append(leftovers, leftover{folder, status.Name, status.State, remove})
+	}
+	return leftovers
+}
+
+// keptByRun returns the machine that a run has kept, once that command has ended.
+func (p *Project) keptByRun(ctx context.Context) []leftover {
+	if !p.record.Run.Keep {
+		return nil
+	}
+	release, _ := p.record.RunLock().Try()
+	if release == nil {
+		return nil
+	}
+	release()
+	return p.asLeftovers(ctx, "(run --keep)")
+}
+
+// clearDeadRuns removes what killed runs have left, and reports whether there was any.
+func (h *Host) clearDeadRuns(ctx context.Context) (cleared bool, err error) {
+	records, err := h.Home.Projects()
+	errs := []error{err}
+	for _, record := range records {
+		if record.Run != nil {
+			dead, err := h.clearIfDead(ctx, record)
+			cleared, errs = cleared || dead, append(errs, err)
+		}
+	}
+	return cleared, ui.Join(errs...)
+}
+
+func (h *Host) clearIfDead(ctx context.Context, record *state.Project) (dead bool, err error) {
+	release, err := record.RunLock().Try()
+	if release == nil {
+		return false, err
+	}
+	defer release()
+	machines, err := readRecords(record)
+	if err != nil || len(machines) == 0 {
+		return false, cmp.Or(err, record.Tidy())
+	}
+	for _, r := range machines {
+		if record.Run.Keep && (r == nil || r.Exists()) {
+			return false, nil
+		}
+	}
+	p, err := h.reopen(record)
+	if err != nil {
+		return true, err
+	}
+	h.UI.Sayf("Removing the machine of %s, a run that was killed.", record.Name)
+	return true, p.removeRun(ctx)
+}
+
 func (p *Project) pruneMachine(ctx context.Context, name string, running bool) error {
 	return p.changeEach(ctx, []string{name}, func(ctx context.Context, m *member) error {
-		if current, err := p.record.Current(); err != nil || !current.Gone() {
+		if current, err := p.record.Current(); err != nil || !current.Gone() && current.Run == nil {
 			return err
 		}
 		switch existing, err := m.Peek(ctx); {

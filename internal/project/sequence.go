@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"devbox/internal/guest"
 	"devbox/internal/machine"
 	"devbox/internal/provision"
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -131,7 +129,7 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 		return err
 	}
 	run := provision.Run{
-		Dir: q.p.File.Dir, Inventory: filepath.Join(state.LocalDir, inventoryName), Arguments: q.options.Arguments,
+		Dir: q.p.File.Dir, Inventory: q.p.inventoryPath(), Arguments: q.options.Arguments,
 		Own: q.self != nil, Task: q.task, Color: q.p.UI.Color(),
 		Everyone: len(q.members) == len(reachable(records, q.p.Names()))+len(q.p.winRMHosts(records)),
 	}

@@ -82,12 +82,17 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 			return err
 		}
 		// Beside the usual one, and after the project's own, so that it wins.
-		path, err := privateFile(filepath.Join(run.Dir, state.LocalDir), "inventory-*.yml", hosts.inventory)
+		beside := filepath.Dir(run.Inventory)
+		dir := beside
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(run.Dir, dir)
+		}
+		path, err := privateFile(dir, "inventory-*.yml", hosts.inventory)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = os.Remove(path) }()
-		inventories = slices.Concat(own, []string{filepath.Join(state.LocalDir, filepath.Base(path))})
+		inventories = slices.Concat(own, []string{filepath.Join(beside, filepath.Base(path))})
 		run.Arguments = withoutOptions(run.Arguments, inventoryFlags...)
 		limit = a.adaptedLimit(run, hosts)
 	}

@@ -143,9 +143,7 @@ func (p *Project) machinesDir() string { return filepath.Join(p.home.projectDir(
 
 // MachineLock guards every change to the named machine, whether or not it exists. Its holder shares the project's Lock.
 // It needs no folder of its own, which a full disk would refuse.
-func (p *Project) MachineLock(name string) Lock {
-	return Lock{path: filepath.Join(p.home.projectDir(p.ID), "lock-"+name)}
-}
+func (p *Project) MachineLock(name string) Lock { return p.ownLock("lock-" + name) }
 
 // NewMachine returns a record with a new stamp. It is not yet saved.
 func (p *Project) NewMachine(name string) *Machine {

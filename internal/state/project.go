@@ -28,6 +28,7 @@ type Project struct {
 	Created      time.Time `json:"created"`
 	// Subnets holds the address plan by network name. It outlives a rebuild.
 	Subnets map[string]*Subnet `json:"subnets,omitempty"`
+	Run     *Run               `json:"run,omitempty"`
 
 	home Home
 }
@@ -207,7 +208,12 @@ func (p *Project) Gone() bool {
 }
 
 // Lock is shared by every command that changes the project's machines.
-func (p *Project) Lock() Lock { return p.home.Lock("project-" + p.ID) }
+func (p *Project) Lock() Lock {
+	if p.Run != nil {
+		return p.ownLock("changing") // or every run would leave a file
+	}
+	return p.home.Lock("project-" + p.ID)
+}
 
 // Tidy removes the project's record once it has no machine. It does nothing while another command works on the project.
 func (p *Project) Tidy() error {

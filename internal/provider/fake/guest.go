@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -93,6 +94,9 @@ func (l *login) admission(vm *VM) error {
 func (*login) Close() {}
 
 func (l *login) Run(ctx context.Context, c guest.Command) error {
+	if isSync(c) {
+		return answerSync(c)
+	}
 	text := c.Script
 	if c.Stdin != nil {
 		input, err := io.ReadAll(c.Stdin)
@@ -126,7 +130,7 @@ func (l *login) Run(ctx context.Context, c guest.Command) error {
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w: %w", guest.ErrLost, err)
 	}
-	return ui.Join(err, exit)
+	return cmp.Or(err, exit)
 }
 
 // actions returns the steps of one command.

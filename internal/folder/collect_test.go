@@ -1,0 +1,92 @@
+package folder
+
+import (
+	"archive/tar"
+	"os"
+	"slices"
+	"testing"
+)
+
+func TestCollectionBringsFilesAndFoldersToTheirOwnPlace(t *testing.T) {
+	onEachGuest(t, func(t *testing.T, r *rig) {
+		r.inGuest("mkdir -p out/deep/empty; echo new >out/deep/a; ln out/deep/a out/hard; ln -s ../hard out/deep/soft; echo log >out/log")
+		r.onHost("mkdir -p build/out/deep; echo old >build/out/deep/a; echo mine >build/out/mine")
+		for name, source := range map[string]string{"build/out": "/out", "logs/of/today": "/out/log"} {
+			leftOut, err := Collection{Guest: r.Guest + source, Root: r.Host, Name: name}.Run(t.Context(), r)
+			if must(t, err); leftOut != nil {
+				t.Errorf("left out %q", leftOut)
+			}
+		}
+		for name, want := range map[string]string{
+			"build/out/deep/a": "new", "build/out/hard": "new", "build/out/deep/soft": "new", "build/out/mine": "mine", "logs/of/today": "log",
+		} {
+			wantFile(t, r.Host+"/"+name, want)
+		}
+		r.onHost("test -d build/out/deep/empty")
+	})
+}
+
+func link(kind byte, name, target string) tar.Header {
+	return tar.Header{Typeflag: kind, Name: name, Linkname: target}
+}
+
+var topFolder = tar.Header{Name: "./", Typeflag: tar.TypeDir}
+
+func TestCollectionLeavesOutWhatCouldHarmTheHost(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(dir+"/secret", []byte("mine"), 0o600))
+	refused := []tar.Header{
+		{Name: ".git", Typeflag: tar.TypeDir}, {Name: "sub/.GIT"}, {Name: ".devbox"},
+		{Name: "Devfile.hcl"}, {Name: "Devfile.local.hcl"}, {Name: "sub/Devfile.lock.hcl"},
+		{Name: "device", Typeflag: tar.TypeChar}, {Name: "pipe", Typeflag: tar.TypeFifo},
+		link(tar.TypeSymlink, "absolute", "/etc/passwd"), link(tar.TypeSymlink, "up", "../x"),
+		link(tar.TypeSymlink, "detour", "self/.."), link(tar.TypeSymlink, "token", ".git/config"),
+		link(tar.TypeLink, "hard", "secret"), link(tar.TypeLink, "sub/moved-link", "self"),
+	}
+	members := []tar.Header{topFolder, link(tar.TypeSymlink, "self", "."), {Name: "suid", Mode: 0o6777}, {Name: ".git/hooks/pre-commit"}}
+	leftOut, err := Collection{Root: dir, Name: "."}.Run(t.Context(), archiveOf(t, append(members, refused...)...))
+	must(t, err)
+	var want []string
+	for _, h := range refused {
+		want = append(want, h.Name)
+	}
+	if !slices.Equal(leftOut, want) {
+		t.Errorf("left out %q, want %q", leftOut, want)
+	}
+	if entries, _ := os.ReadDir(dir); len(entries) != 3 {
+		t.Errorf("the folder holds %v", entries)
+	}
+	if info, err := os.Stat(dir + "/suid"); err != nil || info.Mode() != 0o755 {
+		t.Errorf("got %v, %v", info, err)
+	}
+}
+
+func TestCollectionWritesThroughNoSymlink(t *testing.T) {
+	file := tar.Header{Name: "keep", Size: 1}
+	for title, test := range map[string]struct {
+		name    string
+		members []tar.Header
+		fails   bool
+	}{
+		"dot dot":               {"out", []tar.Header{topFolder, {Name: "../src/keep"}}, true},
+		"the archive's own":     {".", []tar.Header{topFolder, link(tar.TypeSymlink, "s", "src"), {Name: "s/keep"}}, true},
+		"one that was there":    {".", []tar.Header{topFolder, {Name: "folder-link/keep"}}, true},
+		"as the folder":         {"folder-link", []tar.Header{topFolder, file}, true},
+		"above the file":        {"folder-link/keep", []tar.Header{file}, true},
+		"as the file, replaced": {"file-link", []tar.Header{file}, false},
+		"a link and no more":    {"out", []tar.Header{link(tar.TypeSymlink, "out", "src")}, true},
+		"into git's folder":     {".git/config", []tar.Header{file}, true},
+	} {
+		t.Run(title, func(t *testing.T) {
+			dir := t.TempDir()
+			must(t, os.Mkdir(dir+"/src", 0o755))
+			must(t, os.WriteFile(dir+"/src/keep", []byte("mine"), 0o644))
+			must(t, os.Symlink("src", dir+"/folder-link"))
+			must(t, os.Symlink("src/keep", dir+"/file-link"))
+			if _, err := (Collection{Root: dir, Name: test.name}).Run(t.Context(), archiveOf(t, test.members...)); (err != nil) != test.fails {
+				t.Errorf("got %v", err)
+			}
+			wantFile(t, dir+"/src/keep", "mine")
+		})
+	}
+}

@@ -1,0 +1,121 @@
+package project
+
+import (
+	"cmp"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
+
+	"devbox/internal/box"
+	"devbox/internal/devfile"
+	"devbox/internal/ui"
+)
+
+// This file turns a declared machine into one that can run beside it, and beside any number of its kind.
+
+const (
+	// boxMachine names the machine of a run that has no Devfile.
+	boxMachine = "run"
+	// projectFolder is where a run puts the project's files, in a machine that declares no folder.
+	projectFolder = "/project"
+)
+
+// openBox is Open for a Devfile that is in no file, and has one machine of that box.
+func (h *Host) openBox(dir, source string) (*Project, error) {
+	if err := h.Boxes.Check(box.Ref{Source: source, Dir: dir}); err != nil {
+		return nil, err
+	}
+	file := hclwrite.NewEmptyFile()
+	file.Body().AppendNewBlock("machine", []string{boxMachine}).Body().SetAttributeValue("box", cty.StringVal(source))
+	p, err := h.open(dir, nil, OpenOptions{text: file.Bytes()})
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Faults
+}
+
+// makeThrowAway changes the project as it was read, and leaves it only what concerns this machine alone.
+func (p *Project) makeThrowAway(m *devfile.Machine, options RunOptions) error {
+	if !m.SSH.Enabled {
+		return ui.Errorf("SSH is disabled for it, so it can run no command")
+	}
+	if options.Box != "" {
+		if err := p.replaceBox(m, options); err != nil {
+			return err
+		}
+	}
+	m.CPUs, m.Memory = cmp.Or(options.CPUs, m.CPUs), cmp.Or(options.Memory, m.Memory)
+	p.File.Networks, p.File.Provisioners, p.File.Exports = nil, nil, nil
+
+	// Its addresses are the real machine's. Where the way in leads through a nic, DHCP gives it another.
+	if p.choices[m.Name].kind.Can.ReachWithoutNICs {
+		m.NICs = nil
+	}
+	for i := range m.NICs {
+		m.NICs[i].IP = netip.Addr{}
+	}
+	for i := range m.Ports {
+		m.Ports[i].Host = 0
+	}
+	for i := range m.Folders {
+		m.Folders[i].TwoWay = false
+	}
+	if len(m.Folders) == 0 {
+		m.Folders = []devfile.Folder{p.wholeFolder(m.Name)}
+	}
+	m.SSH.Workdir = cmp.Or(m.SSH.Workdir, folderHolding(m.Folders, options.Here).Guest)
+	return nil
+}
+
+// folderHolding returns the first folder that has a host's path in it, or else the first of all.
+func folderHolding(folders []devfile.Folder, path string) devfile.Folder {
+	at := slices.IndexFunc(folders, func(f devfile.Folder) bool {
+		host, _ := filepath.EvalSymlinks(f.Host)
+		_, inside := below(host, path)
+		return inside
+	})
+	return folders[max(at, 0)]
+}
+
+func (p *Project) replaceBox(m *devfile.Machine, options RunOptions) error {
+	if !p.choices[m.Name].options.NeedsBox() {
+		return ui.Errorf("it is made from a template, so it takes no --box")
+	}
+	m.Box, m.BoxChecksum = options.Box, ""
+	// A path on the command line starts where the user is, and one in the Devfile beside that.
+	if file := filepath.Join(options.Here, m.Box); options.Here != p.File.Dir && isFile(file) {
+		m.Box = file
+	}
+	p.lockFile = func() (*box.LockFile, error) { return nil, nil } // it pins the Devfile's boxes
+	return p.Boxes.Check(p.boxRef(m))
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// wholeFolder is the project's files, less what git ignores. Git's own folder stays too: in CI it holds a token.
+func (p *Project) wholeFolder(name string) devfile.Folder {
+	f := devfile.Folder{Host: p.File.Dir, Guest: projectFolder, GitIgnore: true, Exclude: []string{"**/.git"}}
+	if holdsEverything(f.Host) {
+		p.UI.Task(name).Warnf("%s is no project's folder, so it is not copied, and %s starts empty", f.Host, f.Guest)
+		f.GitIgnore, f.Exclude = false, []string{"*"}
+	}
+	return f
+}
+
+// holdsEverything is true of / and the home folder, unless that is a project, as a CI job's may be.
+func holdsEverything(dir string) bool {
+	for _, sign := range []string{".git", devfile.Name} {
+		if _, err := os.Lstat(filepath.Join(dir, sign)); err == nil {
+			return false
+		}
+	}
+	home, _ := filepath.EvalSymlinks(os.Getenv("HOME"))
+	return dir == "/" || dir == home
+}

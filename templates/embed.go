@@ -16,6 +16,11 @@ var Starter string
 //go:embed guest/await-identity.py
 var AwaitIdentity string
 
+// AwaitWake is the Python program that waits inside a checkpoint.
+//
+//go:embed guest/await-wake.py
+var AwaitWake string
+
 //go:embed guest/*.sh
 var guest embed.FS
 

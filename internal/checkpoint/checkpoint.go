@@ -1,5 +1,5 @@
 // Package checkpoint knows which saved guests exist on a hypervisor, and which of them to evict.
-// A warm image is such a guest: a box that has booted, and has no identity yet.
+// A warm image is a box that has booted, and has no identity yet. Any other is one machine, some way into its steps.
 package checkpoint
 
 import (
@@ -29,37 +29,89 @@ type Checkpoint struct {
 	Unusable   string `json:"unusable,omitempty"`
 	InstanceID string `json:"instance_id,omitempty"`
 	provider.Image
+	// Provider and Endpoint are where it is. The first release noted neither these nor Made.
+	Provider string    `json:"provider,omitempty"`
+	Endpoint string    `json:"endpoint,omitempty"`
+	Made     time.Time `json:"made,omitzero"`
+
+	// A warm image has none of the rest.
+	Owner    Owner    `json:"owner,omitzero"`
+	Chain    Chain    `json:"chain,omitempty"`
+	Identity Identity `json:"identity,omitzero"`
+	// Moment is the same for the checkpoints of machines that were saved together.
+	Moment   string        `json:"moment,omitempty"`
+	SaveTime time.Duration `json:"save_time,omitempty"`
+	// WhyNoMemory is set if it holds the disks alone.
+	WhyNoMemory string `json:"why_no_memory,omitempty"`
+	// Subnets is the project's address plan at the time.
+	Subnets map[string]*state.Subnet `json:"subnets,omitempty"`
 
 	path string
 	used time.Time // the file's own time
 }
 
+// IsWarmImage tells the two kinds apart.
+func (c *Checkpoint) IsWarmImage() bool { return c.Owner == Owner{} }
+
+// Used is when it was last saved or restored.
+func (c *Checkpoint) Used() time.Time { return c.used }
+
+// Touch puts off its eviction. It does nothing to a nil one.
+func (c *Checkpoint) Touch() {
+	if c != nil {
+		_ = os.Chtimes(c.path, time.Time{}, time.Now()) // it only decides what is evicted first
+	}
+}
+
+// The starts of the records' file names.
+const warmPrefix, ownedPrefix = "warm-", "checkpoint-"
+
 const retryAfter = 24 * time.Hour
 
 // Store is the checkpoints of one hypervisor.
 type Store struct {
-	home  state.Home
-	scope string
-	saver provider.ImageSaver
-	task  *ui.Task
+	home                   state.Home
+	providerName, endpoint string
+	scope                  string
+	saver                  provider.ImageSaver
+	task                   *ui.Task
 }
 
 // NewStore reads nothing yet.
 func NewStore(home state.Home, providerName, endpoint string, saver provider.ImageSaver, task *ui.Task) Store {
-	return Store{home, fmt.Sprintf("%s-%.6x", providerName, sha256.Sum256([]byte(endpoint))), saver, task}
+	return Store{home, providerName, endpoint, fmt.Sprintf("%s-%.6x", providerName, sha256.Sum256([]byte(endpoint))), saver, task}
 }
 
-// Lock is held while the checkpoint of a key is looked for, made, restored or evicted.
+// Lock is held while the warm image of a key is looked for, made, restored or evicted.
 func (s Store) Lock(key string) state.Lock { return s.home.Lock(s.scope + "-warm-" + key) }
+
+// lockOf is Lock for either kind. All the checkpoints of a machine share one.
+func (s Store) lockOf(c *Checkpoint) state.Lock {
+	if c.IsWarmImage() {
+		return s.Lock(c.Key)
+	}
+	return s.home.Lock(s.scope + "-" + ownedPrefix + c.Owner.digest())
+}
 
 // savingLock is shared while an image exists that has no record yet, and taken alone by a sweep.
 func (s Store) savingLock() state.Lock { return s.home.Lock("checkpoints") }
 
-func (s Store) path(key string) string {
-	return filepath.Join(s.home.Cache, s.scope, "warm-"+key+".json")
+func (s Store) path(key string) string { return s.pathOf(&Checkpoint{Key: key}) }
+
+func (s Store) pathOf(c *Checkpoint) string {
+	prefix := ownedPrefix
+	if c.IsWarmImage() {
+		prefix = warmPrefix
+	}
+	return filepath.Join(s.home.Cache, s.scope, prefix+c.Key+".json")
 }
 
-// Find returns the checkpoint of a key, which may be Unusable, or nil. It forgets one that is outdated or damaged.
+func (s Store) write(c *Checkpoint) error {
+	c.path, c.Provider, c.Endpoint, c.Made = s.pathOf(c), s.providerName, s.endpoint, time.Now().UTC()
+	return state.Write(c.path, c)
+}
+
+// Find returns the warm image of a key, which may be Unusable, or nil. It forgets one that is outdated or damaged.
 func (s Store) Find(ctx context.Context, key, fingerprint string) (*Checkpoint, error) {
 	c, err := read(s.path(key))
 	switch {
@@ -78,13 +130,13 @@ func (s Store) Find(ctx context.Context, key, fingerprint string) (*Checkpoint, 
 		s.task.Warnf("the warm image is missing or damaged")
 		return nil, c.forget()
 	}
-	_ = os.Chtimes(c.path, time.Time{}, time.Now()) // it only decides what is evicted first
+	c.Touch()
 	return c, nil
 }
 
 // Save ends a running template, and completes and records c as its checkpoint.
 func (s Store) Save(ctx context.Context, template provider.Machine, c *Checkpoint) error {
-	release, err := s.savingLock().Share(ctx, s.task)
+	release, err := s.HoldSweeps(ctx)
 	if err != nil {
 		return err
 	}
@@ -92,27 +144,32 @@ func (s Store) Save(ctx context.Context, template provider.Machine, c *Checkpoin
 	if c.Image, err = s.saver.SaveImage(ctx, template); err != nil {
 		return err
 	}
-	c.path = s.path(c.Key)
-	return state.Write(c.path, c)
+	return s.write(c)
 }
 
 // Discard drops a checkpoint that did not work. With a reason, later machines are spared the attempt for a while.
 func (s Store) Discard(ctx context.Context, c *Checkpoint, reason string) error {
-	release, err := s.Lock(c.Key).Acquire(ctx, s.task)
+	return s.ifCurrent(ctx, c, func(*Checkpoint) error {
+		if reason == "" {
+			return c.forget()
+		}
+		return s.write(&Checkpoint{Key: c.Key, Fingerprint: c.Fingerprint, Box: c.Box, Unusable: reason})
+	})
+}
+
+// ifCurrent changes a checkpoint's record under its lock, unless another machine has replaced it meanwhile.
+// Current is nil if it has none.
+func (s Store) ifCurrent(ctx context.Context, c *Checkpoint, change func(current *Checkpoint) error) error {
+	release, err := s.lockOf(c).Acquire(ctx, s.task)
 	if err != nil {
 		return err
 	}
 	defer release()
-	current, err := read(s.path(c.Key))
-	switch {
-	case err != nil:
+	current, err := read(s.pathOf(c))
+	if err != nil || current != nil && current.Disk != c.Disk {
 		return err
-	case current != nil && current.Memory != c.Memory:
-		return nil // another machine has replaced it meanwhile
-	case reason != "":
-		return state.Write(s.path(c.Key), &Checkpoint{Key: c.Key, Fingerprint: c.Fingerprint, Box: c.Box, Unusable: reason})
 	}
-	return c.forget()
+	return change(current)
 }
 
 // read returns nil for a record that is missing or damaged.
@@ -131,9 +188,18 @@ func read(path string) (*Checkpoint, error) {
 
 const everyScope = "*"
 
-// list returns a scope's checkpoints, the most recently used first.
-func list(home state.Home, scope string) ([]*Checkpoint, error) {
-	names, _ := fs.Glob(os.DirFS(home.Cache), scope+"/warm-*.json") // the pattern is valid
+// All returns the warm images and checkpoints on every hypervisor, the most recently used first.
+func All(home state.Home) ([]*Checkpoint, error) {
+	return list(home, everyScope, warmPrefix, ownedPrefix)
+}
+
+// list returns those of a scope whose file names start so, the most recently used first.
+func list(home state.Home, scope string, prefixes ...string) ([]*Checkpoint, error) {
+	var names []string
+	for _, prefix := range prefixes {
+		found, _ := fs.Glob(os.DirFS(home.Cache), scope+"/"+prefix+"*.json") // the pattern is valid
+		names = append(names, found...)
+	}
 	var all []*Checkpoint
 	for _, name := range names {
 		c, err := read(filepath.Join(home.Cache, name))

@@ -66,7 +66,7 @@ func TestFormat1(t *testing.T) {
 }
 
 func TestTrimEvictsTheLeastRecentlyUsedUnlessItIsLocked(t *testing.T) {
-	t.Setenv(limitVariable, "2GiB")
+	t.Setenv(LimitVariable, "2GiB")
 	s, saver := newStore(t)
 	for age, key := range []string{"new", "middle", "locked", "found"} {
 		must(t, state.Write(s.path(key), &Checkpoint{Key: key, Image: provider.Image{Memory: key, MemoryBytes: devfile.GiB}}))

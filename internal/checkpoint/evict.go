@@ -3,28 +3,27 @@ package checkpoint
 import (
 	"context"
 	"os"
-	"slices"
 
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
-const (
-	limitVariable = "DEVBOX_WARM_CACHE"
-	defaultLimit  = 4 * devfile.GiB
-)
+// LimitVariable sets the Limit.
+const LimitVariable = "DEVBOX_WARM_CACHE"
 
-// Limit is the room for saved memory on each hypervisor.
+// defaultLimit holds two checkpoints each of three machines with 2 GiB of memory, and their warm image.
+const defaultLimit = 20 * devfile.GiB
+
+// Limit is the room for warm images and checkpoints on each hypervisor.
 func Limit() (int64, error) {
-	text := os.Getenv(limitVariable)
+	text := os.Getenv(LimitVariable)
 	if text == "" {
 		return defaultLimit, nil
 	}
 	limit, err := devfile.ParseSize(text, devfile.GiB)
 	if err != nil {
-		return 0, ui.Errorf("%s: %w", limitVariable, err).WithHint("set it to a size such as 8GiB.")
+		return 0, ui.Errorf("%s: %w", LimitVariable, err).WithHint("set it to a size such as 40GiB.")
 	}
 	return limit, nil
 }
@@ -35,16 +34,17 @@ func (s Store) Trim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	all, err := list(s.home, s.scope)
+	all, err := list(s.home, s.scope, warmPrefix, ownedPrefix)
 	if err != nil {
 		return err
 	}
+	over := map[*Checkpoint]bool{}
 	for _, c := range all {
-		room -= c.MemoryBytes
-		if room >= 0 || c.MemoryBytes == 0 {
-			continue
-		}
-		release, err := s.Lock(c.Key).Try()
+		room -= c.Size()
+		over[c] = room < 0 && c.Size() > 0
+	}
+	for _, c := range withTheirMoments(all, func(c *Checkpoint) bool { return over[c] }) {
+		release, err := s.lockOf(c).Try()
 		if release != nil {
 			err = c.forget()
 			release()
@@ -63,7 +63,7 @@ func (s Store) Sweep(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	all, err := list(s.home, everyScope) // another endpoint may lead to the same storage
+	all, err := All(s.home) // another endpoint may lead to the same storage
 	if err != nil {
 		return err
 	}
@@ -72,17 +72,4 @@ func (s Store) Sweep(ctx context.Context) error {
 		keep = append(keep, c.Image)
 	}
 	return s.saver.SweepImages(ctx, keep)
-}
-
-// ForgetOtherBoxes drops the checkpoints of every box whose digest is not in keep.
-func ForgetOtherBoxes(home state.Home, keep []string) error {
-	all, err := list(home, everyScope)
-	for _, c := range all {
-		if !slices.Contains(keep, c.Box) {
-			if err := c.forget(); err != nil {
-				return err
-			}
-		}
-	}
-	return err
 }

@@ -43,7 +43,7 @@ func (c *command) boxCommands() []*cli.Command {
 				example: "devbox box remove acme/base", run: c.onHost(c.removeBoxes),
 			}),
 			c.define(spec{
-				name: "prune", summary: "remove unused downloads and their warm images", example: "devbox box prune -f",
+				name: "prune", summary: "remove unused downloads, with their cache", example: "devbox box prune -f",
 				flags: []cli.Flag{dontAsk()}, run: c.onHost(c.pruneBoxes),
 			}),
 		),
@@ -226,6 +226,11 @@ func (c *command) pruneBoxes(ctx *cli.Context, host *project.Host) error {
 	}
 	if err := c.boxTable(boxes, "No box is unused."); err != nil {
 		return err
+	}
+	for _, entry := range unused {
+		if machines := host.CheckpointsOn(entry.Digest); len(machines) > 0 {
+			c.UI.Sayf("With %s go the checkpoints of %s.", entry.Name, ui.List(machines))
+		}
 	}
 	if len(unused) > 0 {
 		if err := c.confirm(ctx)("Remove these boxes?"); err != nil {

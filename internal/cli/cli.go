@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -116,7 +117,8 @@ func (c *command) app() *cli.App {
 		commands []*cli.Command
 	}{
 		{"Everyday", append(c.lifecycleCommands(), c.runCommand())}, {"Guest", c.guestCommands()}, {"Information", c.informationCommands()},
-		{"Snapshots and boxes", append(c.snapshotCommands(), c.boxCommands()...)}, {"Set-up", append(c.projectCommands(), c.shellCommands()...)},
+		{"Snapshots and boxes", slices.Concat(c.snapshotCommands(), c.boxCommands(), []*cli.Command{c.cacheCommand()})},
+		{"Set-up", append(c.projectCommands(), c.shellCommands()...)},
 	} {
 		for _, sub := range family.commands {
 			sub.Category = family.title

@@ -165,6 +165,9 @@ func (c *command) printPlans(plans []project.Plan) error {
 		for _, change := range plan.Changes {
 			rows = append(rows, []string{plan.Name, change.Command, change.String()})
 		}
+		for _, line := range plan.Cache.Lines() {
+			rows = append(rows, []string{plan.Name, plan.Cache.Command, line})
+		}
 	}
 	if len(rows) == 0 {
 		return c.print("No changes.\n")

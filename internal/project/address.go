@@ -21,6 +21,7 @@ func (p *Project) assignAddresses(ctx context.Context, b *batch) error {
 		return nil
 	}
 	taken := p.takenSubnets(ctx, b)
+	remembered, ofOthers := p.rememberedSubnets()
 	return p.record.Update(ctx, p.UI.Task(p.record.Name), func(current *state.Project) error {
 		records, err := readRecords(current)
 		if err != nil {
@@ -38,6 +39,13 @@ func (p *Project) assignAddresses(ctx context.Context, b *batch) error {
 					promised = append(promised, subnet.CIDR)
 				}
 			}
+		}
+		if len(current.Subnets) == 0 {
+			current.Subnets = maps.Clone(remembered)
+			maps.DeleteFunc(current.Subnets, func(_ string, s *state.Subnet) bool { return slices.ContainsFunc(promised, s.CIDR.Overlaps) })
+		}
+		for _, subnet := range ofOthers {
+			promised = append(promised, subnet.CIDR)
 		}
 		current.Subnets, err = addressPlan{p.File, records, current.Subnets, taken, promised}.make()
 		p.record.Subnets = current.Subnets

@@ -30,6 +30,7 @@ type member struct {
 	// ready is set once the command has started it. OwnStepsDone means that none of its own provisioners is pending.
 	ready        *machine.Running
 	ownStepsDone bool
+	memberCache
 }
 
 // work is what a command does to one machine.

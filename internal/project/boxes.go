@@ -50,7 +50,7 @@ func (p *Project) BoxRefs() (refs []box.Ref, lock *box.LockFile, err error) {
 }
 
 // PruneCopies removes from the hypervisors their copies of boxes that the store no longer has.
-// It asks the default one, those that machines are on, and that of here, which may be nil.
+// Their warm images and checkpoints go too. Here may be nil.
 func (h *Host) PruneCopies(ctx context.Context, here *Project) error {
 	entries, err := h.Boxes.List()
 	if err != nil {
@@ -60,45 +60,22 @@ func (h *Host) PruneCopies(ctx context.Context, here *Project) error {
 	for _, entry := range entries {
 		keep = append(keep, entry.Digest)
 	}
-	projects, err := h.projects()
+	forgotten, err := checkpoint.Forget(h.Home, func(c *checkpoint.Checkpoint) bool { return !slices.Contains(keep, c.Box) })
 	if err != nil {
 		return err
 	}
-	plain, err := h.withoutDevfile()
-	if err != nil {
-		return err
-	}
-	projects = append(projects, plain)
-	if here != nil {
-		projects = append(projects, here)
-	}
-	if err := checkpoint.ForgetOtherBoxes(h.Home, keep); err != nil {
-		return err
-	}
-	// One project's credentials may work where another's do not.
-	outcomes := map[machine.Place]error{}
-	for _, p := range projects {
-		for _, at := range p.places() {
-			if err, asked := outcomes[at]; !asked || err != nil {
-				outcomes[at] = p.pruneCopiesAt(ctx, at, keep)
-			}
-		}
-	}
-	for at, err := range outcomes {
-		if err != nil {
-			h.UI.Task(at.Provider).Warnf("copies of boxes stay at %s: %v", at.Endpoint, err)
-		}
-	}
-	return ctx.Err()
+	return h.atEachPlace(ctx, here, forgotten, "copies of boxes", func(ctx context.Context, p *Project, at machine.Place) error {
+		return p.pruneCopiesAt(ctx, at, keep)
+	})
 }
 
 func (p *Project) pruneCopiesAt(ctx context.Context, at machine.Place, keep []string) error {
-	hv, err := p.connect(ctx, at)
-	if saver, ok := hv.Provider.(provider.ImageSaver); ok { // warm images go first, since they are built on boxes
-		err = checkpoint.NewStore(p.Home, at.Provider, at.Endpoint, saver, p.UI.Task(at.Provider)).Sweep(ctx)
+	if err := sweepAt(ctx, p, at); err != nil { // images go first, since they are built on boxes
+		return err
 	}
-	if pruner, ok := hv.Provider.(provider.Pruner); ok && err == nil {
-		err = pruner.PruneBoxes(ctx, keep)
+	hv, err := p.connect(ctx, at)
+	if pruner, ok := hv.Provider.(provider.Pruner); ok {
+		return pruner.PruneBoxes(ctx, keep)
 	}
 	return err
 }

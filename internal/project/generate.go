@@ -79,13 +79,14 @@ func (p *Project) writeInventory(path string) (map[string]*state.Machine, error)
 
 // scope is `machines`, as the records say.
 func (p *Project) scope(records map[string]*state.Machine) devfile.Scope {
-	return p.File.Scope(func(m *devfile.Machine) devfile.Facts {
-		r := records[m.Name]
-		if !r.Exists() {
-			return devfile.Facts{Addresses: neighbour{nics: p.wantedNICs(m)}.addresses()}
-		}
-		return devfile.Facts{Created: true, ID: r.HypervisorID, Addresses: neighbourOf(r).addresses(), SSH: sshFacts(r)}
-	})
+	return p.File.Scope(func(m *devfile.Machine) devfile.Facts { return p.facts(m, records[m.Name]) })
+}
+
+func (p *Project) facts(m *devfile.Machine, r *state.Machine) devfile.Facts {
+	if !r.Exists() {
+		return devfile.Facts{Addresses: neighbour{nics: p.wantedNICs(m)}.addresses()}
+	}
+	return devfile.Facts{Created: true, ID: r.HypervisorID, Addresses: neighbourOf(r).addresses(), SSH: sshFacts(r)}
 }
 
 // sshFacts returns nil for a machine that cannot be logged in to.

@@ -14,6 +14,7 @@ type Plan struct {
 	Name    string               `json:"name"`
 	State   provider.State       `json:"state"`
 	Changes []machine.Difference `json:"changes"`
+	Cache   *CachePlan           `json:"cache,omitempty"`
 }
 
 // Plan compares the selected machines with the Devfile, and changes nothing.
@@ -29,8 +30,9 @@ func (p *Project) Plan(ctx context.Context, selectors []string) ([]Plan, error) 
 	shared := p.stepsOf(p.File.Provisioners, sharedSteps, scope)
 	plans := make([]Plan, len(statuses))
 	for i, status := range statuses {
-		plans[i] = Plan{status.Name, status.State, p.changes(status, scope, shared)}
+		plans[i] = Plan{Name: status.Name, State: status.State, Changes: p.changes(status, scope, shared)}
 	}
+	p.addCachePlans(ctx, selectors, plans)
 	return plans, nil
 }
 

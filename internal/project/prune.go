@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"devbox/internal/machine"
 	"devbox/internal/provider"
@@ -95,11 +96,15 @@ func (h *Host) findLeftovers(ctx context.Context) (leftovers []leftover, err err
 		}
 		leftovers = append(leftovers, p.asLeftovers(ctx, p.record.Dir)...)
 	}
+	orphaned, err := h.orphanedCheckpoints()
+	if err != nil {
+		return nil, err
+	}
 	strays, err := h.findStrays(ctx)
 	if err != nil {
 		h.UI.Sayf("Machines with no record were not looked for: %v", err)
 	}
-	return append(leftovers, strays...), ctx.Err()
+	return slices.Concat(leftovers, strays, orphaned), ctx.Err()
 }
 
 func (p *Project) asLeftovers(ctx context.Context, folder string) (leftovers []leftover) {

@@ -49,7 +49,11 @@ func (q sequence) run(ctx context.Context) error {
 			return err
 		}
 		if may && len(due.members) > 0 {
+			start := time.Now()
 			if err := q.runStep(ctx, s, due, keys); err != nil {
+				return err
+			}
+			if err := q.afterStep(ctx, s, time.Since(start)); err != nil {
 				return err
 			}
 		}
@@ -110,7 +114,7 @@ func (q sequence) runStep(ctx context.Context, s step, due *batch, keys []string
 	switch work := s.work.(type) {
 	case provision.GuestStep:
 		inGuest := func(ctx context.Context, m *member) error {
-			reason := s.reasonOn(m.ready.Record(), keys)
+			reason := cmp.Or(m.reasons[s.source], s.reasonOn(m.ready.Record(), keys))
 			return s.announce(m.Task, m.Name, reason, func() error { return m.ready.RunGuestStep(ctx, s.Step, work) })
 		}
 		if q.self != nil {
@@ -118,7 +122,11 @@ func (q sequence) runStep(ctx context.Context, s step, due *batch, keys []string
 		}
 		return due.each(ctx, inGuest).result(ctx)
 	case provision.HostStep:
-		return q.runOnHost(ctx, s, work, s.reasonOn(due.members[0].ready.Record(), keys))
+		reason := ""
+		for _, m := range due.members {
+			reason = cmp.Or(reason, m.reasons[s.source])
+		}
+		return q.runOnHost(ctx, s, work, cmp.Or(reason, s.reasonOn(due.members[0].ready.Record(), keys)))
 	}
 	return fmt.Errorf("provisioner %s cannot run", s.title)
 }

@@ -2,7 +2,6 @@ package project
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -77,16 +76,8 @@ func (s step) pendingOn(r *state.Machine) bool {
 }
 
 // changedSince names the inputs that have come, gone or changed, but for those that the step writes itself.
-func (s step) changedSince(before state.StepInputs, r *state.Machine) (names []string) {
-	now := s.Inputs(r.Name)
-	all := maps.Clone(now)
-	maps.Copy(all, before)
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		if now[name] != before[name] && !slices.Contains(s.files.Written, name) {
-			names = append(names, name)
-		}
-	}
-	return names
+func (s step) changedSince(before state.StepInputs, r *state.Machine) []string {
+	return slices.DeleteFunc(s.Inputs(r.Name).ChangedSince(before), func(name string) bool { return slices.Contains(s.files.Written, name) })
 }
 
 // reasonOn says which inputs have changed since the step ran, or nothing. Keys are those of the other steps, as far as known.
@@ -98,23 +89,7 @@ func (s step) reasonOn(r *state.Machine, keys []string) string {
 	if len(before) == 0 && r.Steps[s.Key] != state.StepEntry(s.Digest, state.StepInputs{}) {
 		return ""
 	}
-	const mostNamed = 3
-	changed := s.changedSince(before, r)
-	var reasons []string
-	for _, name := range changed[:min(len(changed), mostNamed)] {
-		switch {
-		case before[name] == "":
-			reasons = append(reasons, name+" added")
-		case now[name] == "":
-			reasons = append(reasons, name+" removed")
-		default:
-			reasons = append(reasons, name+" changed")
-		}
-	}
-	if len(changed) > mostNamed {
-		reasons = append(reasons, fmt.Sprintf("and %d more", len(changed)-mostNamed))
-	}
-	return strings.Join(reasons, ", ")
+	return now.Describe(before, s.changedSince(before, r))
 }
 
 // earlierInputs finds a step with no name by the files that it has in common, since its key changes with its script.

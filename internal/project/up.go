@@ -86,12 +86,12 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 		}
 		prepare(b)
 		p.tellNeighbours(ctx, b)
-		b.inOrder(ctx, func(ctx context.Context, m *member) (err error) {
-			declared := p.declaration(m.Name)
-			if m.ready, err = m.Up(ctx, declared); err != nil {
+		start := p.startCached(ctx, b, options)
+		b.inOrder(ctx, func(ctx context.Context, m *member) error {
+			if err := start.up(ctx, m); err != nil {
 				return err
 			}
-			m.ready.ReportDifferences(declared)
+			m.ready.ReportDifferences(p.declaration(m.Name))
 			if err := p.provisionOwn(ctx, m, options.Provision); err != nil {
 				return err
 			}
@@ -99,7 +99,11 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 			return nil
 		})
 		p.tellNeighbours(ctx, b)
-		return p.provisionTogether(ctx, b, options.Provision)
+		if err := p.provisionTogether(ctx, b, options.Provision); err != nil {
+			return err
+		}
+		b.suggestCache()
+		return nil
 	})
 }
 

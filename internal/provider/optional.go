@@ -73,10 +73,14 @@ type ImageSaver interface {
 	Fingerprint(context.Context, Machine) (string, error)
 	// SaveImage ends a running Template, and keeps its disk and memory.
 	SaveImage(context.Context, Machine) (Image, error)
+	// Pause holds a running machine still. Start lets it go on, and clears away what a CopyImage that was cut short left.
+	Pause(context.Context, Machine) error
+	// CopyImage keeps all the disks of a paused machine, and with memory that too. The machine stays as it is.
+	CopyImage(ctx context.Context, m Machine, memory bool) (Image, error)
 	// HasImage reports whether the image is still as it was saved.
 	HasImage(context.Context, Image) (bool, error)
 	// RestoreImage is Create from an image. The machine may have more nics, disks and root disk than the saved one.
-	// One image is restored to one machine at a time.
+	// An image with no memory is booted. One image is restored to one machine at a time.
 	RestoreImage(context.Context, Machine, Blueprint, Image) (state.Placement, error)
 	// SweepImages removes all other images, but for the disks that machines are built on. It may put that off.
 	SweepImages(ctx context.Context, keep []Image) error
@@ -84,14 +88,48 @@ type ImageSaver interface {
 
 // Image is where a provider keeps a saved guest. Machines depend on its disk, and none on its memory.
 type Image struct {
-	Pool        string `json:"pool"`
-	Disk        string `json:"disk,omitempty"`
-	DiskBytes   int64  `json:"disk_bytes,omitempty"`
-	Memory      string `json:"memory,omitempty"`
-	MemoryBytes int64  `json:"memory_bytes,omitempty"`
+	Pool      string `json:"pool"`
+	Disk      string `json:"disk,omitempty"`
+	DiskBytes int64  `json:"disk_bytes,omitempty"`
+	// OtherDisks are those beside the root disk.
+	OtherDisks  []ImageDisk `json:"other_disks,omitempty"`
+	Memory      string      `json:"memory,omitempty"`
+	MemoryBytes int64       `json:"memory_bytes,omitempty"`
 	// Header describes the saved hardware, in the provider's own form.
 	Header  json.RawMessage `json:"header,omitempty"`
 	Console string          `json:"console,omitempty"`
+}
+
+// ImageDisk is a disk of an Image.
+type ImageDisk struct {
+	// Part says which of a machine's disks it is, in the provider's own words.
+	Part   string `json:"part"`
+	Volume string `json:"volume"`
+	Bytes  int64  `json:"bytes"`
+}
+
+// Volumes maps the name of each of the image's files to its size.
+func (i Image) Volumes() map[string]int64 {
+	volumes := map[string]int64{i.Disk: i.DiskBytes, i.Memory: i.MemoryBytes}
+	for _, disk := range i.OtherDisks {
+		volumes[disk.Volume] = disk.Bytes
+	}
+	delete(volumes, "")
+	return volumes
+}
+
+// Size is the room that the image takes, beside what it is built on.
+func (i Image) Size() (size int64) {
+	for _, bytes := range i.Volumes() {
+		size += bytes
+	}
+	return size
+}
+
+// WithoutMemory is the image's disks alone.
+func (i Image) WithoutMemory() Image {
+	i.Memory, i.MemoryBytes, i.Header, i.Console = "", 0, nil, ""
+	return i
 }
 
 // Exporter takes disks out of the hypervisor.

@@ -28,6 +28,8 @@ type rig struct {
 	world *fake.World
 	// history is every command so far and what it printed, for a failure's message.
 	history []string
+	// atPoint, if set, is called at each point of a command, which waits for it.
+	atPoint func(number int)
 }
 
 func scenario(t *testing.T, run func(*rig)) {
@@ -144,8 +146,12 @@ func (r *rig) try(line string, f fault) outcome {
 			result.struck, where = true, point
 		}
 		frozen := result.struck && f.mishap == killed
+		number := result.points
 		result.points++
 		mu.Unlock()
+		if r.atPoint != nil {
+			r.atPoint(number)
+		}
 		switch {
 		case frozen:
 			if strikes {

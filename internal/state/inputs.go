@@ -3,8 +3,10 @@ package state
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -22,6 +24,44 @@ type inputsFile struct {
 // Digest changes when any input does.
 func (in StepInputs) Digest() string {
 	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q", map[string]string(in))))
+}
+
+// AllElse names an input that covers what has no name of its own.
+const AllElse = "a setting"
+
+// Add digests values under a name, together with any that it has already.
+func (in StepInputs) Add(name string, values ...string) {
+	in[name] = fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %q", in[name], values)))
+}
+
+// ChangedSince names the inputs that have come, gone or changed, in order.
+func (in StepInputs) ChangedSince(before StepInputs) []string {
+	all := slices.Concat(slices.Collect(maps.Keys(in)), slices.Collect(maps.Keys(before)))
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(name string) bool { return in[name] == before[name] })
+}
+
+// Describe says what has become of the first few of these inputs.
+func (in StepInputs) Describe(before StepInputs, changed []string) string {
+	const mostNamed = 3
+	if len(changed) > 1 {
+		changed = slices.DeleteFunc(slices.Clone(changed), func(name string) bool { return name == AllElse })
+	}
+	var reasons []string
+	for _, name := range changed[:min(len(changed), mostNamed)] {
+		switch {
+		case before[name] == "":
+			reasons = append(reasons, name+" added")
+		case in[name] == "":
+			reasons = append(reasons, name+" removed")
+		default:
+			reasons = append(reasons, name+" changed")
+		}
+	}
+	if len(changed) > mostNamed {
+		reasons = append(reasons, fmt.Sprintf("and %d more", len(changed)-mostNamed))
+	}
+	return strings.Join(reasons, ", ")
 }
 
 // StepEntry is what Contents.Steps holds of a step. Nil inputs are not known.

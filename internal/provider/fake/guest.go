@@ -21,6 +21,7 @@ import (
 //
 //	fake-write NAME   writes a file, which reaches the disk at the next sync
 //	fake-step NAME    does the same, but goes on running if its connection is lost halfway
+//	fake-slow         takes 40 seconds
 //	fake-sync         flushes the disk
 //	fake-list         prints the files' names
 //	fake-fail         exits with status 1
@@ -32,7 +33,7 @@ import (
 var (
 	userCommand = regexp.MustCompile(`fake-(write|step|sync|list|fail|restart|crash|schedule)\b ?(\w*)`)
 	ownRequest  = regexp.MustCompile(`(?m)^(sync|reboot|poweroff|await_cloud_init|prepare_template|end_marked|authorize|` +
-		`cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
+		`prepare_checkpoint|wake_restored|cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
 	publicKey = regexp.MustCompile(`ssh-ed25519 [A-Za-z0-9+/=]+`)
 )
 
@@ -108,6 +109,11 @@ func (l *login) Run(ctx context.Context, c guest.Command) error {
 	if c.Stdout == nil {
 		c.Stdout = io.Discard
 	}
+	if strings.Contains(text, "fake-slow") {
+		if err := guest.Sleep(ctx, 40*time.Second); err != nil {
+			return err
+		}
+	}
 	var exit error
 	name, actions := "a command", []vmStep{func(*VM) error { return nil }}
 	if found := slices.Concat(userCommand.FindAllStringSubmatch(text, -1), ownRequest.FindAllStringSubmatch(text, -1)); found != nil {
@@ -144,6 +150,9 @@ func (w *World) actions(command, argument string, out io.Writer, exit *error) []
 		return nil
 	}
 	finish := func(vm *VM) (err error) {
+		if vm.unwoken && slices.Contains([]string{"write", "step", "list"}, command) {
+			w.Wrongs = append(w.Wrongs, vm.Name+" was used with its checkpoint's clock and randomness")
+		}
 		switch command {
 		case "write":
 			write(vm)
@@ -184,6 +193,10 @@ func (w *World) actions(command, argument string, out io.Writer, exit *error) []
 			_, err = io.WriteString(out, "{}")
 		case "prepare_template":
 			vm.LoginKey = ""
+		case "prepare_checkpoint":
+			_, err = fmt.Fprintln(out, "waiting")
+		case "wake_restored":
+			vm.unwoken = false
 		case "end_marked":
 			vm.Steps = 0
 		case "authorize":

@@ -63,24 +63,66 @@ func (h hypervisor) DeleteSnapshot(ctx context.Context, m provider.Machine, s st
 func (hypervisor) Storage() string { return "" }
 
 func (h hypervisor) Fingerprint(ctx context.Context, m provider.Machine) (string, error) {
-	return "fake", h.world.call(ctx, Point{Call: "Fingerprint", Machine: m.Name})
+	return "fake" + h.world.Version, h.world.call(ctx, Point{Call: "Fingerprint", Machine: m.Name})
 }
 
 func (h hypervisor) SaveImage(ctx context.Context, m provider.Machine) (provider.Image, error) {
-	image := provider.Image{Memory: state.NewID(), MemoryBytes: m.Spec.Memory}
+	image := newImage(m, true)
 	return image, h.onVM(ctx, "SaveImage", m, func(vm *VM) error {
 		if err := h.needRoom(); err != nil {
 			return err
 		}
-		h.world.Images[image.Memory] = vm.Guest
+		h.world.Images[image.Disk] = vm.Guest
 		vm.PullPlug()
+		return nil
+	})
+}
+
+func newImage(m provider.Machine, memory bool) provider.Image {
+	name := state.NewID()
+	if !memory {
+		return provider.Image{Disk: name, DiskBytes: m.Spec.Memory}
+	}
+	return provider.Image{Disk: name, Memory: name + ".memory", MemoryBytes: m.Spec.Memory}
+}
+
+func (h hypervisor) Pause(ctx context.Context, m provider.Machine) error {
+	return h.onVM(ctx, "Pause", m, func(vm *VM) error {
+		if !vm.Running {
+			return errNotRunning
+		}
+		vm.Power, vm.Paused = provider.Suspended, true
+		return nil
+	})
+}
+
+// CopyImage leaves half an image if it is cut short.
+func (h hypervisor) CopyImage(ctx context.Context, m provider.Machine, memory bool) (provider.Image, error) {
+	image := newImage(m, memory)
+	return image, h.onVM(ctx, "CopyImage", m, func(vm *VM) error {
+		if !vm.Paused {
+			h.world.Wrongs = append(h.world.Wrongs, m.Name+" was copied while it ran")
+		}
+		if err := h.needRoom(); err != nil {
+			return err
+		}
+		h.world.Images[image.Disk] = Guest{half: true}
+		return nil
+	}, func(vm *VM) error {
+		if _, found := h.world.Images[image.Disk]; !found {
+			h.world.Wrongs = append(h.world.Wrongs, "an image was swept away while it was being saved")
+		}
+		saved := vm.Guest
+		saved.Running = memory
+		h.world.Images[image.Disk] = saved
 		return nil
 	})
 }
 
 func (h hypervisor) HasImage(ctx context.Context, image provider.Image) (found bool, err error) {
 	err = h.world.call(ctx, Point{Call: "HasImage"}, func() error {
-		_, found = h.world.Images[image.Memory]
+		saved, exists := h.world.Images[image.Disk]
+		found = exists && (saved.Running || image.Memory == "")
 		return nil
 	})
 	return found, err
@@ -90,20 +132,34 @@ func (h hypervisor) RestoreImage(ctx context.Context, m provider.Machine, bp pro
 	return placementOf(m), h.world.call(ctx, Point{Call: "RestoreImage", Machine: m.Name}, func() error {
 		return h.makeDisk(m, Guest{HostKey: bp.Seed.HostKey.Public, LoginKey: bp.Seed.AuthorizedKey})
 	}, func() error {
-		saved, found := h.world.Images[image.Memory]
+		saved, found := h.world.Images[image.Disk]
 		if !found {
 			return errors.New("the image is gone")
 		}
+		if saved.half {
+			h.world.Wrongs = append(h.world.Wrongs, m.Name+" was restored from half an image")
+		}
 		vm := h.world.VMs[m.Stamp]
-		vm.Disk, vm.Cache, vm.Running = saved.Disk, saved.Cache, true
-		return h.start(vm)
+		if bp.Identity == nil {
+			vm.HostKey, vm.LoginKey = saved.HostKey, saved.LoginKey
+		}
+		vm.Disk = saved.Disk
+		if image.Memory == "" {
+			return h.start(vm)
+		}
+		vm.Cache, vm.Running, vm.unwoken = saved.Cache, true, bp.Identity == nil
+		if err := h.start(vm); err != nil || !bp.Paused {
+			return err
+		}
+		vm.Power, vm.Paused = provider.Suspended, true
+		return nil
 	})
 }
 
 func (h hypervisor) SweepImages(ctx context.Context, keep []provider.Image) error {
 	return h.world.call(ctx, Point{Call: "SweepImages"}, func() error {
 		maps.DeleteFunc(h.world.Images, func(name string, _ Guest) bool {
-			return !slices.ContainsFunc(keep, func(image provider.Image) bool { return image.Memory == name })
+			return !slices.ContainsFunc(keep, func(image provider.Image) bool { return image.Disk == name })
 		})
 		return nil
 	})

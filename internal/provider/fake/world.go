@@ -18,13 +18,15 @@ import (
 // World is one hypervisor. A test may read and change it while no command runs.
 type World struct {
 	VMs    map[state.Stamp]*VM
-	Images map[string]Guest // by the name of their memory
+	Images map[string]Guest // by the name of their disk. One that is not Running has no memory
 
 	// Away means that the hypervisor cannot be reached, and Full that its storage has no room.
 	Away, Full bool
 	// BootTime is how long a guest takes to answer. It makes progress meanwhile, unless it is Stalled.
 	BootTime time.Duration
 	Stalled  bool
+	// Version is the hypervisor's. Memory that another has saved cannot be restored.
+	Version string
 	// FirstBoots counts the guests that were started from a box.
 	FirstBoots int
 	// Wrongs lists what a workflow must never do, and did.
@@ -63,6 +65,8 @@ type VM struct {
 	SharedLogin bool
 
 	token string
+	// unwoken means that it runs on a checkpoint's memory, and has not been told so.
+	unwoken bool
 }
 
 // Guest is a system, as a snapshot or an image holds it.
@@ -77,6 +81,8 @@ type Guest struct {
 	// The public keys. A guest with no LoginKey answers no login.
 	HostKey, LoginKey string
 
+	// half marks an image that is still being saved.
+	half  bool
 	boots int
 	// rebootDue is of this boot, and endedInOrder of the last.
 	rebootDue, endedInOrder bool
@@ -105,7 +111,7 @@ func (vm *VM) shutDown() {
 func (w *World) boot(vm *VM) {
 	vm.Power, vm.Running, vm.upAt = provider.Running, true, time.Now().Add(w.BootTime)
 	vm.boots++
-	vm.rebootDue, vm.endedInOrder = false, false
+	vm.rebootDue, vm.endedInOrder, vm.unwoken = false, false, false
 }
 
 // New returns a hypervisor with nothing on it.
@@ -115,7 +121,7 @@ func New() *World { return &World{VMs: map[state.Stamp]*VM{}, Images: map[string
 func (w *World) Clone() *World {
 	c := New()
 	c.Away, c.Full, c.BootTime, c.Stalled, c.FirstBoots, c.lastPort = w.Away, w.Full, w.BootTime, w.Stalled, w.FirstBoots, w.lastPort
-	c.Wrongs = slices.Clone(w.Wrongs)
+	c.Version, c.Wrongs = w.Version, slices.Clone(w.Wrongs)
 	maps.Copy(c.Images, w.Images)
 	for stamp, vm := range w.VMs {
 		copied := *vm

@@ -3,6 +3,7 @@ package libvirt
 import (
 	"context"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -81,30 +82,34 @@ func (p *pool) removeUnused(names []string) error {
 	if err := p.refresh(); err != nil { // for a disk that was put back by hand
 		return err
 	}
-	used, err := p.backingNames()
+	builtOn, err := p.backingNames()
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		if used[name] {
-			continue
+	// From the top down: one that goes may free the one under it.
+	for {
+		used := slices.Collect(maps.Values(builtOn))
+		at := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(used, name) })
+		if at < 0 {
+			return nil
 		}
-		for _, volume := range []string{name + markerSuffix, name} {
+		for _, volume := range []string{names[at] + markerSuffix, names[at]} {
 			if err := p.remove(volume); err != nil {
 				return err
 			}
 		}
+		delete(builtOn, p.path(names[at]))
+		names = slices.Delete(names, at, at+1)
 	}
-	return nil
 }
 
-// backingNames returns the file names that any volume of any active pool is built on.
-func (s *session) backingNames() (map[string]bool, error) {
+// backingNames maps the path of each overlay in any active pool to the name of the file that it is built on.
+func (s *session) backingNames() (map[string]string, error) {
 	pools, _, err := s.lv.ConnectListAllStoragePools(1, lv.ConnectListStoragePoolsActive)
 	if err != nil {
 		return nil, err
 	}
-	used := map[string]bool{}
+	builtOn := map[string]string{}
 	for _, handle := range pools {
 		volumes, _, err := s.lv.StoragePoolListAllVolumes(handle, 1, 0)
 		if err != nil {
@@ -120,11 +125,11 @@ func (s *session) backingNames() (map[string]bool, error) {
 				return nil, err
 			}
 			if def.BackingStore != nil {
-				used[path.Base(def.BackingStore.Path)] = true
+				builtOn[vol.Key] = path.Base(def.BackingStore.Path)
 			}
 		}
 	}
-	return used, nil
+	return builtOn, nil
 }
 
 // PruneBoxes implements provider.Pruner.

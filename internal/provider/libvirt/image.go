@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ import (
 	"devbox/internal/state"
 )
 
-// An image is two volumes: the disk that a template ran on, and libvirt's save file of its memory.
+// An image is volumes: the disk that a template ran on or the copies of a machine's disks, and libvirt's save file of its memory.
 const (
 	imageKind                = "warm-"
 	diskSuffix, memorySuffix = ".qcow2", ".memory"
@@ -89,27 +90,36 @@ func (p *Provider) SaveImage(ctx context.Context, m provider.Machine) (image pro
 		if err := j.openPools(); err != nil {
 			return err
 		}
-		image = provider.Image{Pool: j.notes.Pool, Disk: j.notes.Image + diskSuffix, Memory: j.notes.Image + memorySuffix}
-		// Made first, so that libvirt knows it as a volume.
-		if err := j.disks.putBytes(image.Memory, nil); err != nil {
-			return err
-		}
-		err := j.showing("saving the memory", func() error {
-			return j.lv.DomainSaveFlags(dom, j.disks.path(image.Memory), nil, uint32(lv.DomainSaveRunning))
+		image = provider.Image{Pool: j.notes.Pool, Disk: j.notes.Image + diskSuffix}
+		err := j.saveMemory(&image, j.notes.Image, func(file string) error {
+			return j.lv.DomainSaveFlags(dom, file, nil, uint32(lv.DomainSaveRunning))
 		})
-		if err != nil {
-			return err
+		if err == nil {
+			_, image.DiskBytes, err = j.disks.size(image.Disk)
 		}
-		if image.Header, err = j.readHeader(image.Memory); err != nil {
-			return err
-		}
-		if image.Console, err = j.readLog(j.volumeName(logVolume)); err != nil {
-			return err
-		}
-		image.DiskBytes, image.MemoryBytes, err = j.disks.imageSizes(image)
 		return err
 	})
 	return image, err
+}
+
+// saveMemory has save write the image's memory to a file, and notes all that a restore needs of it.
+func (j *job) saveMemory(image *provider.Image, name string, save func(file string) error) (err error) {
+	image.Memory = name + memorySuffix
+	// Made first, so that libvirt knows it as a volume.
+	if err := j.disks.putBytes(image.Memory, nil); err != nil {
+		return err
+	}
+	if err := j.showing("saving the memory", func() error { return save(j.disks.path(image.Memory)) }); err != nil {
+		return err
+	}
+	if image.Header, err = j.readHeader(image.Memory); err != nil {
+		return err
+	}
+	if image.Console, err = j.readLog(j.volumeName(logVolume)); err != nil {
+		return err
+	}
+	_, image.MemoryBytes, err = j.disks.size(image.Memory)
+	return err
 }
 
 func (j *job) readHeader(memory string) (json.RawMessage, error) {
@@ -124,13 +134,6 @@ func (j *job) readHeader(memory string) (json.RawMessage, error) {
 	return json.Marshal(header)
 }
 
-func (p *pool) imageSizes(image provider.Image) (disk, memory int64, err error) {
-	if _, disk, err = p.size(image.Disk); err == nil {
-		_, memory, err = p.size(image.Memory)
-	}
-	return disk, memory, err
-}
-
 // HasImage implements provider.ImageSaver.
 func (p *Provider) HasImage(ctx context.Context, image provider.Image) (whole bool, err error) {
 	err = p.with(ctx, p.env.Task, func(s *session) error {
@@ -138,9 +141,13 @@ func (p *Provider) HasImage(ctx context.Context, image provider.Image) (whole bo
 		if pool == nil {
 			return err
 		}
-		disk, memory, err := pool.imageSizes(image)
-		whole = disk == image.DiskBytes && memory == image.MemoryBytes
-		return err
+		for volume, want := range image.Volumes() {
+			if _, size, err := pool.size(volume); err != nil || size != want {
+				return err
+			}
+		}
+		whole = true
+		return nil
 	})
 	return whole, err
 }
@@ -162,10 +169,18 @@ func (p *Provider) RestoreImage(ctx context.Context, m provider.Machine, bp prov
 		if err := j.disks.remove(j.volumeName(rootVolume)); err != nil { // that of the template, if this machine was it
 			return err
 		}
-		if err := j.makeVolumes(&backing{j.disks.path(image.Disk), "qcow2"}, savedSize, bp); err != nil {
+		if err := j.buildOn(image, savedSize, bp); err != nil {
 			return err
 		}
-		dom, err := j.restoreMemory(image)
+		// Defined first, or the restored domain would be transient.
+		dom, err := j.define(j.m.Spec)
+		if err != nil {
+			return err
+		}
+		if image.Memory == "" {
+			return j.boot(dom)
+		}
+		err = j.restoreMemory(image, bp.Paused)
 		if err != nil || m.Spec.DiskSize <= savedSize {
 			return err
 		}
@@ -174,27 +189,45 @@ func (p *Provider) RestoreImage(ctx context.Context, m provider.Machine, bp prov
 	})
 }
 
-func (j *job) restoreMemory(image provider.Image) (lv.Domain, error) {
-	// Defined first, or the restored domain would be transient.
-	dom, err := j.define(j.m.Spec)
+// buildOn makes the machine's volumes, over those of the image.
+func (j *job) buildOn(image provider.Image, rootSize int64, bp provider.Blueprint) error {
+	release, err := j.basesLock().Share(j.ctx, j.task)
 	if err != nil {
-		return dom, err
+		return err
 	}
+	defer release()
+	for _, disk := range image.OtherDisks {
+		size, _, err := j.disks.size(disk.Volume)
+		if err == nil {
+			err = j.disks.create(j.volumeName(disk.Part), "qcow2", size, &backing{j.disks.path(disk.Volume), "qcow2"})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return j.makeVolumes(&backing{j.disks.path(image.Disk), "qcow2"}, rootSize, bp)
+}
+
+func (j *job) restoreMemory(image provider.Image, paused bool) error {
 	// The template's boot is this guest's boot too.
 	if err := j.logs.putBytes(j.volumeName(logVolume), []byte(image.Console)); err != nil {
-		return dom, err
+		return err
 	}
 	if err := j.prepareStart(); err != nil {
-		return dom, err
+		return err
 	}
 	header, err := j.ownHeader(image)
 	if err != nil {
-		return dom, err
+		return err
 	}
 	if err := j.disks.write(image.Memory, bytes.NewReader(header), int64(len(header))); err != nil {
-		return dom, err
+		return err
 	}
-	return dom, j.showing("restoring the warm image", func() error { return j.lv.DomainRestore(j.disks.path(image.Memory)) })
+	flags := lv.DomainSaveRunning
+	if paused {
+		flags = lv.DomainSavePaused
+	}
+	return j.showing("restoring the memory", func() error { return j.lv.DomainRestoreFlags(j.disks.path(image.Memory), nil, uint32(flags)) })
 }
 
 // ownHeader rewrites the saved domain as this machine. QEMU accepts devices that the saved guest did not have.
@@ -220,8 +253,9 @@ func (j *job) ownHeader(image provider.Image) ([]byte, error) {
 
 // SweepImages implements provider.ImageSaver. It also removes bases whose upload was cut short.
 func (p *Provider) SweepImages(ctx context.Context, keep []provider.Image) error {
-	unwanted := func(volume string) bool {
-		return !slices.ContainsFunc(keep, func(image provider.Image) bool { return image.Disk == volume || image.Memory == volume })
+	wanted := map[string]int64{}
+	for _, image := range keep {
+		maps.Copy(wanted, image.Volumes())
 	}
 	return p.with(ctx, p.env.Task, func(s *session) error {
 		release, err := s.basesLock().Try()
@@ -235,7 +269,8 @@ func (p *Provider) SweepImages(ctx context.Context, keep []provider.Image) error
 				return err
 			}
 			images := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-				return !strings.HasPrefix(name, s.ownPrefix()+imageKind) || !unwanted(name)
+				_, stays := wanted[name]
+				return stays || !strings.HasPrefix(name, s.ownPrefix()+imageKind)
 			})
 			return pool.removeUnused(append(images, s.unwantedBases(names, func(string) bool { return true })...))
 		})

@@ -134,6 +134,9 @@ func (p *Provider) Start(ctx context.Context, m provider.Machine) error {
 		case err != nil:
 			return err
 		case status.state == lv.DomainPaused:
+			if err := j.endCopies(dom); err != nil {
+				return err
+			}
 			return j.unlessRunning(dom, j.lv.DomainResume(dom))
 		case status.state == lv.DomainPmsuspended:
 			return j.lv.DomainPmWakeup(dom, 0)

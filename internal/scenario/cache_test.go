@@ -1,0 +1,454 @@
+package scenario
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"devbox/internal/cli"
+	"devbox/internal/project"
+	"devbox/internal/provider"
+	"devbox/internal/provider/fake"
+	"devbox/internal/ui"
+)
+
+// slow is a step that takes longer than saving does, and writes a file of its own name.
+func slow(name string, more ...string) string {
+	return fmt.Sprintf("provision \"shell\" {\nname = %q\ninline = \"fake-slow; fake-step %[1]s\"\n%s\n}\n", name, strings.Join(more, "\n"))
+}
+
+func quick(name string, more ...string) string {
+	return strings.Replace(slow(name, more...), "fake-slow; ", "", 1)
+}
+
+func cached(name string, body ...string) string {
+	return fmt.Sprintf("machine %q {\ncache = true\n%s\n}\n", name, strings.Join(body, "\n"))
+}
+
+const edited = `env = { EDITED = "yes" }`
+
+var provisioningLine = regexp.MustCompile(`(?m)^(\S+) +provisioning: (\S+)`)
+
+// stepsIn lists the steps that a command ran, as MACHINE:STEP. A top-level playbook's machine is the project.
+func stepsIn(said string) []string {
+	var steps []string
+	for _, words := range provisioningLine.FindAllStringSubmatch(said, -1) {
+		steps = append(steps, words[1]+":"+words[2])
+	}
+	return slices.Sorted(slices.Values(steps))
+}
+
+// wantSteps checks that a command succeeds, and runs exactly these steps.
+func (r *rig) wantSteps(line, want string, says ...string) string {
+	r.t.Helper()
+	said := r.exits(0, line, says...)
+	if got := strings.Join(stepsIn(said), " "); got != want {
+		r.failf("%s ran %q, want %q", line, got, want)
+	}
+	return said
+}
+
+func (r *rig) checkpoints() (found []project.Cached) {
+	r.t.Helper()
+	var list struct{ Cache []project.Cached }
+	r.check(json.Unmarshal([]byte(r.exits(0, "cache list --json")), &list))
+	return slices.DeleteFunc(list.Cache, func(c project.Cached) bool { return c.Kind != project.Checkpoint })
+}
+
+func (r *rig) wantCheckpoints(want ...string) {
+	r.t.Helper()
+	var got []string
+	for _, c := range r.checkpoints() {
+		got = append(got, c.Machine+":"+strings.Join(c.Steps, ","))
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		r.failf("the checkpoints are %q, want %q", got, want)
+	}
+}
+
+func TestARebuildRunsOnlyWhatHasChanged(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("base"), slow("packages"), slow("site")))
+		r.wantSteps("up", "web:base web:packages web:site")
+		r.must("ssh -c fake-write mine fake-sync", "destroy -f")
+		r.check(os.RemoveAll(r.dir + "/.devbox"))
+		time.Sleep(49 * time.Hour)
+
+		r.exits(0, "plan", "restore checkpoint: base, packages, site (made 2 days ago)")
+		r.wantSteps("up", "", "restored checkpoint: base, packages, site (made 2 days ago)")
+		r.wantFiles("web", "base packages site")
+		r.exits(0, "plan", "No changes")
+		r.exits(0, "status --json", `"provisioned": true`)
+
+		r.declare(cached("web", slow("base"), slow("packages"), slow("site", edited)))
+		r.exits(0, "plan", "restore checkpoint: base, packages (made 2 days ago)", "run provisioner site (env.EDITED added)")
+		r.wantSteps("rebuild -f", "web:site", "restored checkpoint: base, packages (made", "provisioning: site (env.EDITED added)")
+		r.declare(cached("web", slow("base"), slow("packages"), slow("site")))
+		r.wantSteps("rebuild -f", "")
+
+		r.declare(cached("web", slow("base"), slow("extra"), slow("packages"), slow("site")))
+		r.wantSteps("rebuild -f", "web:extra web:packages web:site", "provisioning: extra (a new step)")
+		r.declare(cached("web", "memory = 2048", slow("base")))
+		r.wantSteps("rebuild -f", "web:base", "no checkpoint matches (memory changed)")
+	})
+}
+
+func TestQuickStepsGetNoCheckpointButTheLastTwo(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", quick("a"), slow("b"), quick("c"), quick("d"), quick("e")))
+		r.must("up")
+		r.wantCheckpoints("web:a,b", "web:a,b,c,d", "web:a,b,c,d,e")
+	})
+}
+
+func TestCheckpointsBeforeAFailedStepAreKept(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("base"), `provision "shell" { inline = "fake-fail" }`, slow("last")))
+		r.exits(1, "up")
+		// What a later command does may include the user's own work.
+		r.must("ssh -c fake-write mine")
+		r.declare(cached("web", slow("base"), slow("fixed"), slow("last")))
+		r.wantSteps("up", "web:fixed web:last")
+		r.must("provision")
+		r.wantCheckpoints("web:base")
+		r.wantSteps("rebuild -f", "web:fixed web:last")
+		r.wantFiles("web", "base fixed last")
+	})
+}
+
+func TestWhatEndsAChain(t *testing.T) {
+	for middle, want := range map[string]string{
+		slow("b", `cache = false`):                                             "web:b web:c",
+		slow("b", `run = "always"`):                                            "web:b web:c",
+		slow("b", `run = "manual"`):                                            "",
+		slow("b", `args = [self.id]`):                                          "web:b web:c",
+		slow("b", `args = [self.ssh.port]`):                                    "web:b web:c",
+		slow("b", `args = [self.ssh.user]`):                                    "",
+		`provision "local" { inline = ":" }`:                                   "web:c web:local",
+		"provision \"ansible\" {\nplaybook = \"site.yml\"\nlimit = \"all\"\n}": "web:ansible web:c",
+		"provision \"ansible\" {\nplaybook = \"site.yml\"\nlimit = \"web\"\n}": "",
+	} {
+		scenario(t, func(r *rig) {
+			r.withAnsible("")
+			r.declare(cached("web", slow("a"), middle, slow("c")))
+			r.must("up")
+			r.wantSteps("rebuild -f", want)
+			r.wantSteps("rebuild -f", want)
+		})
+	}
+}
+
+func TestFlagsThatOverruleTheCache(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("a"), slow("b")))
+		r.must("up")
+		r.wantSteps("rebuild -f --no-provision", "")
+		r.wantFiles("web", "")
+		r.wantSteps("rebuild -f --provision", "web:a web:b")
+		time.Sleep(time.Hour)
+		r.declare(cached("web", slow("a"), slow("c")))
+		r.wantSteps("rebuild -f --no-cache", "web:a web:c")
+		r.wantCheckpoints("web:a", "web:a,c")
+		r.wantSteps("rebuild -f", "", "seconds ago")
+	})
+}
+
+func TestAFileThatChangesWhileItsStepRunsIsNotSaved(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.write("lock", "one")
+		r.declare(cached("web", slow("a"), slow("b", `inputs = ["lock"]`)))
+		// The folder was synced long before the step is read again.
+		r.try("up", fault{at: func(_ int, p fake.Point) bool {
+			if p.Call == "step" {
+				r.write("lock", "two")
+			}
+			return false
+		}})
+		r.wantCheckpoints("web:a")
+		r.write("lock", "one")
+		r.wantSteps("rebuild -f", "web:b")
+	})
+}
+
+func TestAFirstBootIsSavedToo(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", `cloud_init = { packages = ["git"] }`))
+		r.must("up")
+		r.exits(0, "rebuild -f", "restored checkpoint: first boot")
+		if r.world.FirstBoots != 1 {
+			r.failf("there were %d first boots", r.world.FirstBoots)
+		}
+	})
+}
+
+func TestTheDiskAloneServesWhereMemoryCannot(t *testing.T) {
+	eachImage := func(r *rig, change func(*fake.Guest)) {
+		for name, image := range r.world.Images {
+			change(&image)
+			r.world.Images[name] = image
+		}
+	}
+	const mount = "folder \"/p\" {\nhost = \".\"\ntype = \"mount\"\n}"
+	for why, test := range map[string]struct {
+		more   string
+		mishap func(*rig)
+	}{
+		"it has a mount":                        {mount, func(*rig) {}},
+		"the hypervisor or its CPU has changed": {"", func(r *rig) { r.world.Version = "newer" }},
+		"its memory is missing or damaged":      {"", func(r *rig) { eachImage(r, func(g *fake.Guest) { g.Running = false }) }},
+		"its memory could not be restored":      {"", func(r *rig) { r.cutShort("rebuild -f", atPoint(fails, "RestoreImage", 1)) }},
+	} {
+		scenario(t, func(r *rig) {
+			r.declare(cached("web", test.more, slow("a")))
+			r.must("up")
+			test.mishap(r)
+			r.wantSteps("rebuild -f", "", "disk alone, since "+why)
+			r.wantFiles("web", "a")
+		})
+	}
+}
+
+func TestLosingACheckpointHarmsNoMachine(t *testing.T) {
+	for name, lose := range map[string]func(*rig){
+		"cleared":      func(r *rig) { r.must("cache clear --all") },
+		"images gone":  func(r *rig) { clear(r.world.Images) },
+		"records gone": func(r *rig) { r.check(os.RemoveAll(r.root + "/home/cache")) },
+		"records cut short": func(r *rig) {
+			for path, text := range r.readFiles() {
+				if strings.Contains(path, "/checkpoint-") {
+					r.check(os.WriteFile(path, text[:len(text)/2], 0o600))
+				}
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(r *rig) {
+				r.declare(cached("web", slow("a")))
+				r.must("up", "rebuild -f", "ssh -c fake-write mine")
+				lose(r)
+				r.wantSteps("reload", "")
+				r.wantFiles("web", "a mine")
+				r.wantSteps("rebuild -f", "web:a")
+				r.wantSteps("rebuild -f", "")
+			})
+		})
+	}
+}
+
+func TestAFullPoolOrASmallLimitCostsOnlyTheCheckpoint(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("a"), slow("b")))
+		result := r.try("up", fault{at: func(_ int, p fake.Point) bool {
+			r.world.Full = p.Call == "CopyImage"
+			return false
+		}})
+		if result.status != 0 || strings.Count(result.said, "no checkpoint is saved: the hypervisor's storage is full") != 1 {
+			r.failf("a full pool must be noted once, and stop nothing")
+		}
+		r.wantFiles("web", "a b")
+		r.t.Setenv("DEVBOX_WARM_CACHE", "512MiB")
+		r.exits(0, "rebuild -f", "raise DEVBOX_WARM_CACHE")
+		r.wantCheckpoints()
+		r.t.Setenv("DEVBOX_WARM_CACHE", "1GiB")
+		r.must("rebuild -f")
+		if len(r.world.Images) != 1 {
+			r.failf("there are %d images", len(r.world.Images))
+		}
+	})
+}
+
+func lab(more ...string) string {
+	return `network "lab" {}` + "\n" + cached("db", `nic "lab" {}`, slow("data")) +
+		cached("web", `nic "lab" {}`, `depends_on = ["db"]`, slow("app")) + strings.Join(more, "")
+}
+
+func TestALabIsRestoredTogetherOrNotAtAll(t *testing.T) {
+	const shared = "db:join web:join"
+	scenario(t, func(r *rig) {
+		r.declare(lab(slow("join")))
+		r.wantSteps("up", "db:data db:join web:app web:join")
+		r.must("destroy -f")
+		r.exits(0, "plan", "restore checkpoint: data, join", "restore checkpoint: app, join")
+		r.wantSteps("up", "")
+		r.wantFiles("web", "app join")
+
+		r.wantSteps("rebuild -f web", "web:join", "not cached: db is not created by the same command")
+		r.wantSteps("rebuild -f", "")
+		r.must("cache clear db")
+		r.wantCheckpoints("web:app")
+		r.wantSteps("rebuild -f", "db:data "+shared)
+
+		// One that cannot be restored takes the other along.
+		goBack := r.bookmark()
+		loads := 0
+		result := r.cutShort("rebuild -f", fault{fails, func(_ int, p fake.Point) bool {
+			if p.Call == "Fingerprint" && p.Machine == "web" {
+				loads++
+			}
+			return loads == 1
+		}})
+		if got := strings.Join(stepsIn(result.said), " "); result.status != 0 || got != shared {
+			r.failf("it ran %q", got)
+		}
+		goBack()
+
+		// A kill between the records of two machines leaves them of different moments.
+		old := r.readFiles()
+		r.wantSteps("rebuild -f --provision", "db:data db:join web:app web:join")
+		for path, text := range old {
+			if strings.Contains(path, "/checkpoint-") && strings.Contains(string(text), `"machine": "db"`) && strings.Contains(string(text), `"join"`) {
+				moment := regexp.MustCompile(`"moment": "\w+"`)
+				now, err := os.ReadFile(path)
+				r.check(err)
+				r.check(os.WriteFile(path, moment.ReplaceAll(now, moment.Find(text)), 0o600))
+			}
+		}
+		r.wantSteps("rebuild -f", shared)
+	})
+}
+
+func TestALabKeepsItsAddressesThroughDestroy(t *testing.T) {
+	scenario(t, func(r *rig) {
+		shop := r.dir
+		other := func(line string) {
+			r.dir = r.root + "/other"
+			r.check(os.MkdirAll(r.dir, 0o700))
+			r.declare(`network "lab" {}` + "\n" + `machine "x" {` + "\n" + `nic "lab" {}` + "\n}")
+			r.must(line)
+			r.dir = shop
+		}
+		other("up") // and so has the first range
+		r.declare(lab(slow("join")))
+		r.must("up", "destroy -f")
+		other("destroy -f")
+		r.wantSteps("up", "")
+	})
+}
+
+func TestCheckpointsBelongToOneFolderAndGoWithIt(t *testing.T) {
+	scenario(t, func(r *rig) {
+		shop := r.dir
+		for _, r.dir = range []string{shop, r.root + "/copy"} {
+			r.check(os.MkdirAll(r.dir, 0o700))
+			r.declare(cached("web", slow("a")))
+			r.wantSteps("up", "web:a")
+			r.must("destroy -f")
+		}
+		r.exits(0, "cache list", "shop", "copy", "warm image of")
+		goBack := r.bookmark()
+		left := func(images int, dirs ...string) {
+			r.t.Helper()
+			var got []string
+			for _, c := range r.checkpoints() {
+				got = append(got, c.Dir)
+			}
+			if !slices.Equal(got, dirs) || len(r.world.Images) != images {
+				r.failf("%d images are left, and the checkpoints of %q", len(r.world.Images), got)
+			}
+			goBack()
+		}
+		r.exits(0, "cache clear", "Cleared 1GiB")
+		left(2, shop)
+		r.must("cache clear --all")
+		left(0)
+		r.exits(0, "box prune -f", "go the checkpoints of", "web in "+shop)
+		left(0)
+		r.check(os.RemoveAll(shop))
+		r.exits(0, "prune -f", "checkpoints of web")
+		left(2, r.dir)
+		r.exits(2, "cache clear wbe", `did you mean "web"`)
+		r.exits(2, "cache clear --all web")
+	})
+}
+
+func TestSlowProvisioningSuggestsTheCacheOnce(t *testing.T) {
+	for body, want := range map[string]int{slow("a"): 1, quick("a"): 0, "cache = false\n" + slow("a"): 0, "cache = true\n" + slow("a"): 0} {
+		scenario(t, func(r *rig) {
+			r.declare("machine \"node\" {\ncount = 2\n" + body + "}")
+			if got := strings.Count(r.exits(0, "up"), "cache = true"); got != want {
+				r.failf("it was suggested %d times, want %d", got, want)
+			}
+		})
+	}
+}
+
+// The faults strike a command that saves, and one that restores. Then a plain up must finish the lab, and a rebuild
+// must give a whole one. The fake hypervisor objects if half an image is ever restored.
+func TestCheckpointsCutShortAtEveryCall(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(lab(quick("join")))
+		r.must("up --no-provision", "destroy -f")
+		for _, line := range []string{"up", "rebuild -f"} {
+			goBack := r.bookmark()
+			points := r.try(line, fault{}).points
+			for number := range points {
+				goBack()
+				r.try(line, atNumber(mishaps[number%len(mishaps)], number))
+				r.wantWholeLab("up")
+				r.wantWholeLab("rebuild -f")
+				r.must("destroy -f", "cache clear --all")
+				if len(r.world.Images)+len(r.world.VMs) > 0 {
+					r.failf("%d images and %d machines are left", len(r.world.Images), len(r.world.VMs))
+				}
+			}
+			goBack()
+			r.must(line)
+		}
+	})
+}
+
+func (r *rig) wantWholeLab(line string) {
+	r.t.Helper()
+	r.must(line)
+	for name, files := range map[string]string{"db": "data join", "web": "app join"} {
+		vm, record := r.world.Named(name), r.record(name)
+		if usersFiles(vm.Disk) != files || vm.Power != provider.Running || !record.Provisioned || record.Operation.Name != "" {
+			r.failf("%s is %+v, and its record %+v", name, vm, record)
+		}
+	}
+}
+
+// Another command, in another folder, empties the cache and sweeps at each point of one that saves or restores.
+func TestTheCacheIsClearedAtEveryCall(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("a")))
+		r.must("up --no-provision", "destroy -f")
+		for _, line := range []string{"up", "rebuild -f"} {
+			goBack := r.bookmark()
+			points := r.try(line, fault{}).points
+			for number := range points {
+				goBack()
+				if result := r.meanwhile(line, number, "cache", "clear", "--all"); result.status != 0 {
+					r.failf("%s failed", line)
+				}
+				r.wantFiles("web", "a")
+				r.must("rebuild -f")
+				r.wantFiles("web", "a")
+			}
+			goBack()
+			r.must(line)
+		}
+	})
+}
+
+// meanwhile holds a command still at a point, while a second runs from start to end.
+func (r *rig) meanwhile(line string, number int, second ...string) outcome {
+	r.t.Helper()
+	r.atPoint = func(at int) {
+		if at != number {
+			return
+		}
+		var said lockedText
+		program := cli.Program{Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), &said, &said)}
+		if program.Run(r.t.Context(), append([]string{"-C", r.root}, second...)) != 0 {
+			r.t.Errorf("%s: %s", second, said.text.String())
+		}
+	}
+	defer func() { r.atPoint = nil }()
+	return r.try(line, fault{})
+}

@@ -61,7 +61,7 @@ lint:
 	@scripts/lint
 
 # lint runs go vet. The exhaustive scenarios would take ten times as long under the race detector.
-EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing
+EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing|^TestCheckpointsCutShort|^TestAnyChangeToTheKey
 unit: unit-race scenarios
 
 unit-race:

@@ -92,6 +92,7 @@ arm64: build
 bench: build
 	@scripts/deps run image bench
 	@scripts/images bookworm vagrant >/dev/null
+	@scripts/packages
 	go build -o bin/bench ./scripts/bench
 	DEVBOX_BIN="$$PWD/bin/devbox" scripts/lab bin/bench $(ARGS)
 

@@ -28,6 +28,8 @@ type bench struct {
 	devboxReady, vagrantReady func() error
 	// firstUse is kept from its own section, to be set against Vagrant's boot in the next.
 	firstUse *series
+	// rebuiltLab likewise.
+	rebuiltLab *series
 }
 
 type section struct {
@@ -44,6 +46,8 @@ var sections = []section{
 	{"sync", "Synced folders", (*bench).sync},
 	{"cluster", "Three machines", (*bench).cluster},
 	{"ten", "Ten machines", (*bench).ten},
+	{"cache", "The cache", (*bench).cache},
+	{"provisioned", "A provisioned lab", (*bench).provisioned},
 	{"memory", "Peak resident memory", (*bench).memory},
 }
 

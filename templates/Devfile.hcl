@@ -2,6 +2,9 @@
 machine "dev" {
   box = "debian/13" # `devbox box search` lists the names; a URL or a path works too
 
+  # Keep checkpoints of the provisioning, so that `devbox rebuild` takes seconds.
+  cache = true
+
   # cpus      = 2
   # memory    = "1GiB"
   # disk_size = "20GiB"

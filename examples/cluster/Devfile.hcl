@@ -31,7 +31,8 @@ network "lab" {
 }
 
 defaults {
-  cpus = 1
+  cpus  = 1
+  cache = true # `devbox rebuild` restores the whole cluster as the playbook left it
 
   nic "lab" {}
 }

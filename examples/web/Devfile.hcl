@@ -10,7 +10,8 @@ variable "box" {
 }
 
 machine "web" {
-  box = var.box
+  box   = var.box
+  cache = true # a rebuilt machine comes back with its server running
 
   folder "/srv/site" {
     host = "site"

@@ -11,46 +11,35 @@ import (
 	"devbox/templates"
 )
 
-func checkpointScript(memory bool) *script {
-	s := newScript("package-jobs", "checkpoint").call("pause_package_jobs").call("await_package_jobs")
-	if memory {
-		s.call("prepare_checkpoint", templates.AwaitWake)
-	}
-	return s.call("sync").onWindows(flushWindows)
+func checkpointScript(user string) *script {
+	return newScript("package-jobs", "checkpoint").
+		call("pause_package_jobs").
+		call("prepare_checkpoint", user, templates.AwaitWake).
+		call("sync")
 }
 
 // CheckpointScript is all that PrepareCheckpoint runs. A checkpoint that was prepared by another is outdated.
-func CheckpointScript() string { return checkpointScript(true).String() }
+func CheckpointScript(user string) string { return checkpointScript(user).String() }
 
-// PrepareCheckpoint flushes the guest's disks. With memory it also readies the guest to be restored as it runs, and
-// reports whether it could: that takes Python, and a way to become root.
-func PrepareCheckpoint(ctx context.Context, r Runner, memory bool) (bool, error) {
+// PrepareCheckpoint flushes the guest's disks, and readies it to be restored as it runs. It reports whether it could
+// do the second, which takes Python and a way to become root. If so, the guest must be woken after it is saved.
+func PrepareCheckpoint(ctx context.Context, r Runner, user string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, scriptLimit)
 	defer cancel()
-	said, err := checkpointScript(memory).output(ctx, r, true)
+	said, err := checkpointScript(user).output(ctx, r, true)
 	if _, refused := errors.AsType[*ExitError](err); refused {
 		return false, Flush(ctx, r)
 	}
 	return strings.TrimSpace(said) == "waiting", err
 }
 
-func wakeScript() *script {
-	return newScript("clock", "package-jobs", "checkpoint").
-		call("pause_package_jobs").
-		call("set_clock", strconv.FormatInt(time.Now().Unix(), 10)).
-		notOnWindows()
-}
-
-// WakeSaved is SetClock for a guest that goes on after its checkpoint.
-func WakeSaved(ctx context.Context, r Runner) error {
-	return wakeScript().call("wake_saved").run(ctx, r, true, "setting the clock")
-}
+// WakeSaved is SetClock for a prepared guest that goes on after its checkpoint.
+func WakeSaved(ctx context.Context, r Runner) error { return wake(ctx, r, "saved") }
 
 // WakeRestored gives a guest that was restored from a checkpoint's memory the time, and randomness of its own.
-func WakeRestored(ctx context.Context, r Runner, networked bool) error {
-	s := wakeScript().call("wake_restored", rand.Text()+rand.Text())
-	if networked {
-		s.call("forget_neighbours")
-	}
-	return s.run(ctx, r, true, "waking the guest")
+func WakeRestored(ctx context.Context, r Runner) error { return wake(ctx, r, "restored") }
+
+func wake(ctx context.Context, r Runner, as string) error {
+	now := strconv.FormatInt(time.Now().Unix(), 10)
+	return newScript("checkpoint").call("wake_guest", as, now, rand.Text()+rand.Text()).run(ctx, r, false, "waking the guest")
 }

@@ -129,11 +129,14 @@ func (s Saving) prepare(ctx context.Context) (err error) {
 	if c.Fingerprint, err = s.saver().Fingerprint(ctx, s.value()); err != nil {
 		return err
 	}
-	c.WhyNoMemory = s.whyNoMemory()
+	s.pausePackageJobs(ctx)
+	if c.WhyNoMemory = s.whyNoMemory(); c.WhyNoMemory != "" {
+		return s.flush(ctx)
+	}
 	return s.overShared(ctx, "preparing the guest to be saved", func(ctx context.Context, conn guest.Runner) error {
-		ready, err := guest.PrepareCheckpoint(ctx, conn, c.WhyNoMemory == "")
+		ready, err := guest.PrepareCheckpoint(ctx, conn, r.Login.User)
 		if err == nil && !ready {
-			c.WhyNoMemory = cmp.Or(c.WhyNoMemory, "the guest lacks Python 3, sudo or a hardware clock")
+			c.WhyNoMemory = "the guest lacks Python 3, sudo or a hardware clock"
 		}
 		return err
 	})
@@ -160,7 +163,11 @@ func (s Saving) goOn(ctx context.Context) error {
 	if err := s.hv.Start(ctx, s.value()); err != nil {
 		return err
 	}
-	err := s.overShared(ctx, "setting the clock", guest.WakeSaved)
+	setClock := guest.WakeSaved
+	if s.Checkpoint.WhyNoMemory != "" {
+		setClock = guest.SetClock
+	}
+	err := s.overShared(ctx, "setting the clock", setClock)
 	if _, refused := errors.AsType[*guest.ExitError](err); refused { // a step may have taken sudo away
 		warn(s.task, err)
 	} else if err != nil {

@@ -105,7 +105,7 @@ func (d *draft) firstBootInputs(saver provider.ImageSaver) state.StepInputs {
 	}
 	key, _ := os.ReadFile(cmp.Or(r.Login.SharedKey, config.SSH.PrivateKey)) // most machines name none
 	in.Add("the login", r.Login.User, strconv.FormatBool(r.Login.Own), strconv.FormatBool(r.Login.Vagrant), string(key), config.SSH.Password)
-	in.Add("devbox's own set-up", guest.Setup{User: r.Login.User}.FirstBoot(), guest.CheckpointScript())
+	in.Add("devbox's own set-up", guest.Setup{User: r.Login.User}.FirstBoot(), guest.CheckpointScript(r.Login.User))
 	// The guest sees neither its ports nor what its box is called.
 	spec.Ports, spec.Box, spec.Checksum = nil, "", ""
 	in.Add(state.AllElse, asJSON(spec))

@@ -127,9 +127,7 @@ func (r *Restoring) wake(ctx context.Context) error {
 	if r.WhyBooted != "" {
 		return running.awaitGuest(ctx)
 	}
-	return running.overShared(ctx, "waking the guest", func(ctx context.Context, conn guest.Runner) error {
-		return guest.WakeRestored(ctx, conn, len(d.record.Spec.NICs) > 0)
-	})
+	return running.overShared(ctx, "waking the guest", guest.WakeRestored)
 }
 
 // Keep makes it a machine like any other, on which these steps are done.

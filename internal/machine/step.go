@@ -68,11 +68,15 @@ func onEach(machines []*Running, work func(*Running) error) error {
 	return all.Wait()
 }
 
-func (r *Running) beginStep(ctx context.Context, step Step) error {
+func (r *Running) pausePackageJobs(ctx context.Context) {
 	if !r.packageJobsPaused {
 		warn(r.task, r.overShared(ctx, "waiting for the guest's own package updates", guest.PausePackageJobs))
 		r.packageJobsPaused = true
 	}
+}
+
+func (r *Running) beginStep(ctx context.Context, step Step) error {
+	r.pausePackageJobs(ctx)
 	r.changed = true
 	if !step.Partial {
 		r.record.Provisioned = false

@@ -1,49 +1,38 @@
 # shellcheck shell=sh
 # Readying a guest for a checkpoint, and waking it: as the machine that was saved, or as a restored one.
 
-waiter_file=/run/devbox-waiter.pid login_file=/run/devbox-login.pid
+wake_pipe=/run/devbox-wake waiter_file=/run/devbox-wake.pid
 
-# prepare_checkpoint PROGRAM starts the Python program that waits for a restore, and prints "waiting" if it could.
+# prepare_checkpoint USER PROGRAM starts the Python program that waits for a restore, and prints "waiting" if it could.
 prepare_checkpoint() {
-  note_login
+  find_login
+  umask 022
   for python in python3 /usr/libexec/platform-python; do
-    if has "$python" && "$python" -ISc "$1" "$waiter_file" 2>/dev/null; then
+    if has "$python" && "$python" -ISc "$2" "$wake_pipe" "${SUDO_UID:-$(id -u "$1")}" "$login" >"$waiter_file" 2>/dev/null; then
       echo waiting
       return
     fi
   done
 }
 
-# note_login notes the sshd process that serves this connection.
-note_login() {
-  pid=$$
-  while [ "$pid" -gt 1 ]; do
-    read -r stat <"/proc/$pid/stat"
-    case $stat in "$pid (sshd"*) break ;; esac
+# find_login sets login to the id of the sshd process that serves this connection, or to 1.
+find_login() {
+  login=$$
+  while [ "$login" -gt 1 ]; do
+    read -r stat <"/proc/$login/stat"
+    case $stat in "$login (sshd"*) break ;; esac
     stat=${stat##*) ? }
-    pid=${stat%% *}
+    login=${stat%% *}
   done
-  echo "$pid" >"$login_file"
 }
 
-# end_waiter returns once the waiter has reseeded the kernel. It fails if there is none.
-end_waiter() {
-  read -r waiter <"$waiter_file" && kill -USR1 "$waiter" || return 1
-  while kill -0 "$waiter" 2>/dev/null && [ -e "$waiter_file" ]; do :; done
-  [ ! -e "$waiter_file" ]
+# wake_guest saved|restored SECONDS SEED returns once the program has set the clock and reseeded the kernel.
+wake_guest() {
+  read -r waiter <"$waiter_file"
+  [ -p "$wake_pipe" ]
+  echo "$*" 1<>"$wake_pipe"
+  # With hidepid, /proc shows a user no other's processes.
+  while [ -p "$wake_pipe" ] && [ -d "/proc/$waiter" ]; do :; done
+  [ ! -p "$wake_pipe" ] || sleep 3
+  [ ! -p "$wake_pipe" ] || { echo 'the program that waits for the restore has ended' >&2 && return 1; }
 }
-
-# wake_saved lets the machine go on after its checkpoint.
-wake_saved() { end_waiter 2>/dev/null || :; }
-
-# wake_restored SEED
-wake_restored() {
-  printf '%s' "$1" >/dev/urandom
-  end_waiter
-  # The other end of the saved connection is gone, and the guest would not notice for hours.
-  read -r pid <"$login_file"
-  if [ "$pid" -gt 1 ]; then kill "$pid" 2>/dev/null || :; fi
-}
-
-# forget_neighbours drops the hardware addresses that the guest has learned. A network that is made anew has others.
-forget_neighbours() { ip neigh flush all >/dev/null 2>&1 || :; }

@@ -33,7 +33,7 @@ import (
 var (
 	userCommand = regexp.MustCompile(`fake-(write|step|sync|list|fail|restart|crash|schedule)\b ?(\w*)`)
 	ownRequest  = regexp.MustCompile(`(?m)^(sync|reboot|poweroff|await_cloud_init|prepare_template|end_marked|authorize|` +
-		`prepare_checkpoint|wake_restored|cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
+		`prepare_checkpoint|wake_guest restored|cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
 	publicKey = regexp.MustCompile(`ssh-ed25519 [A-Za-z0-9+/=]+`)
 )
 
@@ -195,7 +195,7 @@ func (w *World) actions(command, argument string, out io.Writer, exit *error) []
 			vm.LoginKey = ""
 		case "prepare_checkpoint":
 			_, err = fmt.Fprintln(out, "waiting")
-		case "wake_restored":
+		case "wake_guest restored":
 			vm.unwoken = false
 		case "end_marked":
 			vm.Steps = 0

@@ -66,7 +66,7 @@ func common(a, b []string) (n int) {
 // Matching returns the saved checkpoints that the chain starts with, by the length of their own.
 func (c Chain) Matching(saved []*Checkpoint) map[int]*Checkpoint {
 	matching, digests := map[int]*Checkpoint{}, c.digests()
-	for _, s := range saved {
+	for _, s := range slices.Backward(saved) { // so that the most recently used wins
 		if common(digests, s.Chain.digests()) == len(s.Chain) {
 			matching[len(s.Chain)] = s
 		}

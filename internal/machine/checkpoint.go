@@ -36,12 +36,14 @@ func (m *Machine) HadFirstBoot() bool { return m.record.InstanceID == "" }
 type Saving struct {
 	*Running
 	Checkpoint *checkpoint.Checkpoint
+	// waiting means that the guest is prepared for a restore, and must be woken.
+	waiting bool
 }
 
 // SaveCheckpoints saves machines as they all are at one moment, and lets them go on.
-func SaveCheckpoints(ctx context.Context, machines []Saving) error {
+func SaveCheckpoints(ctx context.Context, machines []*Saving) error {
 	start := time.Now()
-	each := func(work func(Saving, context.Context) error) error {
+	each := func(work func(*Saving, context.Context) error) error {
 		var all errgroup.Group
 		for _, s := range machines {
 			all.Go(func() error { return work(s, ctx) })
@@ -53,14 +55,14 @@ func SaveCheckpoints(ctx context.Context, machines []Saving) error {
 		return err
 	}
 	defer release()
-	unsaved := each(Saving.prepare)
+	unsaved := each((*Saving).prepare)
 	if unsaved == nil {
-		unsaved = each(Saving.pause)
+		unsaved = each((*Saving).pause)
 	}
 	if unsaved == nil {
-		unsaved = each(Saving.copyImage)
+		unsaved = each((*Saving).copyImage)
 	}
-	if err := cmp.Or(context.Cause(ctx), each(Saving.goOn)); err != nil {
+	if err := cmp.Or(context.Cause(ctx), each((*Saving).goOn)); err != nil {
 		return err
 	}
 	if unsaved == nil {
@@ -110,7 +112,7 @@ func keyFiles(r *state.Machine) []string {
 	return files
 }
 
-func (s Saving) prepare(ctx context.Context) (err error) {
+func (s *Saving) prepare(ctx context.Context) (err error) {
 	r, c := s.record, s.Checkpoint
 	if err := s.RequireRunning(); err != nil { // the step may have shut it down
 		return err
@@ -133,16 +135,15 @@ func (s Saving) prepare(ctx context.Context) (err error) {
 	if c.WhyNoMemory = s.whyNoMemory(); c.WhyNoMemory != "" {
 		return s.flush(ctx)
 	}
-	return s.overShared(ctx, "preparing the guest to be saved", func(ctx context.Context, conn guest.Runner) error {
-		ready, err := guest.PrepareCheckpoint(ctx, conn, r.Login.User)
-		if err == nil && !ready {
+	return s.overShared(ctx, "preparing the guest to be saved", func(ctx context.Context, conn guest.Runner) (err error) {
+		if s.waiting, err = guest.PrepareCheckpoint(ctx, conn, r.Login.User); !s.waiting {
 			c.WhyNoMemory = "the guest lacks Python 3, sudo or a hardware clock"
 		}
 		return err
 	})
 }
 
-func (s Saving) pause(ctx context.Context) error {
+func (s *Saving) pause(ctx context.Context) error {
 	s.record.Todo.SetClock = true
 	if err := s.begin(state.Pause, ""); err != nil {
 		return err
@@ -150,22 +151,22 @@ func (s Saving) pause(ctx context.Context) error {
 	return s.saver().Pause(ctx, s.value())
 }
 
-func (s Saving) copyImage(ctx context.Context) (err error) {
+func (s *Saving) copyImage(ctx context.Context) (err error) {
 	s.Checkpoint.Image, err = s.saver().CopyImage(ctx, s.value(), s.Checkpoint.WhyNoMemory == "")
 	return err
 }
 
-// goOn undoes pause, however far that came.
-func (s Saving) goOn(ctx context.Context) error {
-	if s.record.Operation.Name != state.Pause {
+// goOn undoes prepare and pause, however far those came.
+func (s *Saving) goOn(ctx context.Context) error {
+	if s.record.Operation.Name != state.Pause && !s.waiting {
 		return nil
 	}
 	if err := s.hv.Start(ctx, s.value()); err != nil {
 		return err
 	}
-	setClock := guest.WakeSaved
-	if s.Checkpoint.WhyNoMemory != "" {
-		setClock = guest.SetClock
+	setClock := guest.SetClock
+	if s.waiting {
+		setClock = guest.WakeSaved
 	}
 	err := s.overShared(ctx, "setting the clock", setClock)
 	if _, refused := errors.AsType[*guest.ExitError](err); refused { // a step may have taken sudo away
@@ -177,7 +178,7 @@ func (s Saving) goOn(ctx context.Context) error {
 	return s.end()
 }
 
-func keepAll(ctx context.Context, machines []Saving, took time.Duration) error {
+func keepAll(ctx context.Context, machines []*Saving, took time.Duration) error {
 	limit, err := checkpoint.Limit()
 	if err != nil {
 		return err

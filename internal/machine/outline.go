@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"devbox/internal/checkpoint"
+	"devbox/internal/devfile"
 	"devbox/internal/guest"
 	"devbox/internal/provider"
 	"devbox/internal/state"
@@ -98,7 +99,7 @@ func (d *draft) firstBootInputs(saver provider.ImageSaver) state.StepInputs {
 		in.Add("disk "+disk.Name, asJSON(disk))
 	}
 	for _, f := range config.Folders {
-		in.Add("folder "+f.Guest, strconv.FormatBool(f.Mount), strconv.FormatBool(f.GitIgnore), asJSON(f.Exclude))
+		in.Add(FolderInput(f), strconv.FormatBool(f.Mount), strconv.FormatBool(f.GitIgnore), asJSON(f.Exclude))
 	}
 	for _, setting := range spec.Settings {
 		in.Add(setting.Name, setting.Value)
@@ -111,6 +112,9 @@ func (d *draft) firstBootInputs(saver provider.ImageSaver) state.StepInputs {
 	in.Add(state.AllElse, asJSON(spec))
 	return in
 }
+
+// FolderInput names a folder among an Outline's Inputs.
+func FolderInput(f devfile.Folder) string { return "folder " + f.Guest }
 
 func asJSON[T any](value T) string {
 	text, _ := json.Marshal(value) // plain values

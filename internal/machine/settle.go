@@ -47,6 +47,9 @@ func (m *Machine) settle(ctx context.Context) error {
 		if m.now == provider.Suspended {
 			warn(m.task, m.powerOn(ctx))
 		}
+		if m.CanBeSaved() { // half a checkpoint may be left
+			warn(m.task, m.store().Sweep(ctx))
+		}
 	default:
 		return nil // create goes on with a warm-up
 	}

@@ -53,8 +53,12 @@ func (p *Project) addCachePlans(ctx context.Context, selectors []string, plans [
 	future := p.withAddresses()
 	for _, command := range []string{machine.Up, machine.Rebuild} {
 		concerned := func(plan Plan) bool {
-			m := p.declared(plan.Name)
-			return m != nil && len(plan.Changes) > 0 && (plan.State == provider.NotCreated) == (command == machine.Up)
+			if plan.State == provider.NotCreated {
+				return command == machine.Up
+			}
+			return command == machine.Rebuild && slices.ContainsFunc(plan.Changes, func(d machine.Difference) bool {
+				return d.What != "start" && d.What != "resume"
+			})
 		}
 		if !slices.ContainsFunc(plans, concerned) {
 			continue

@@ -73,7 +73,21 @@ func (f forecast) ownChain(ctx context.Context, slot machine.Slot) (*chain, erro
 	if c.saved, err = outline.Store.Owned(c.owner); err != nil {
 		slot.Task.Warnf("its checkpoints cannot be read: %v", err)
 	}
+	c.overlookAddedFolders(config)
 	return c, nil
+}
+
+// overlookAddedFolders lets a run use the real machine's checkpoints, though it has a folder that the Devfile lacks.
+// That is synced after the restore. The run's own checkpoints hold its files, and so never match the real machine.
+func (c *chain) overlookAddedFolders(config *devfile.Machine) {
+	for _, f := range config.Folders {
+		name := machine.FolderInput(f)
+		for _, s := range c.saved {
+			if had := s.Chain[0].Inputs; f.Block == nil && had != nil && had[name] == "" {
+				had[name] = c.Inputs[name]
+			}
+		}
+	}
 }
 
 func (p *Project) owner(name string) checkpoint.Owner {

@@ -188,6 +188,9 @@ func (h *Host) findStrays(ctx context.Context) (leftovers []leftover, err error)
 		return nil, err
 	}
 	strays, err := p.env().FindStrays(ctx, at, h.UI)
+	if err == nil { // an image with no record is of no use to anyone, so it goes unasked
+		err = sweepAt(ctx, p, at)
+	}
 	for _, stray := range strays {
 		name := cmp.Or(stray.Name, "disks of "+stray.Stamp.String())
 		remove := func(ctx context.Context, running bool) error {

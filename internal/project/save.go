@@ -90,11 +90,11 @@ func (c *chain) advance(took time.Duration) bool {
 // saveCheckpoint saves the machines together, as far as they have come. If it cannot, they go on without.
 func (b *batch) saveCheckpoint(ctx context.Context, task *ui.Task) error {
 	start := time.Now()
-	var machines []machine.Saving
+	var machines []*machine.Saving
 	for _, m := range b.members {
 		c := m.chain
 		saved := &checkpoint.Checkpoint{Owner: c.owner, Chain: c.links[:c.done], Subnets: b.p.record.Subnets}
-		machines = append(machines, machine.Saving{Running: m.ready, Checkpoint: saved})
+		machines = append(machines, &machine.Saving{Running: m.ready, Checkpoint: saved})
 	}
 	err := machine.SaveCheckpoints(ctx, machines)
 	if errors.Is(err, machine.ErrNotSaved) {

@@ -65,6 +65,11 @@ func (w Watcher) Everything(f *devfile.File) (state.StepInputs, error) {
 		add("become", strconv.FormatBool(step.Become))
 		config := absolute(w.dir, cmp.Or(step.configFile, os.Getenv("ANSIBLE_CONFIG"), "ansible.cfg"))
 		add(w.name(config), fileDigest(config))
+		for _, setting := range os.Environ() {
+			if name, value, _ := strings.Cut(setting, "="); strings.HasPrefix(name, "ANSIBLE_") {
+				add("$"+name, value)
+			}
+		}
 		// A play sees the whole inventory, whichever machines it runs on.
 		for _, m := range f.Machines {
 			add("machine "+m.Name, m.Hostname)

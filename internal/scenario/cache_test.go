@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -377,6 +378,67 @@ func TestSlowProvisioningSuggestsTheCacheOnce(t *testing.T) {
 	}
 }
 
+func TestAProviderThatCannotSaveSaysSoOnce(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.world.Plain = true
+		r.declare(lab(slow("join")))
+		for _, line := range []string{"up", "rebuild -f"} {
+			if said := r.wantSteps(line, "db:data db:join web:app web:join"); strings.Count(said, "keeps no checkpoints") != 1 {
+				r.failf("it must be said once")
+			}
+		}
+		r.declare("machine \"db\" {\n" + slow("a") + "}")
+		if strings.Contains(r.exits(0, "rebuild -f"), "cache") {
+			r.failf("the cache is suggested where it cannot work")
+		}
+	})
+}
+
+// Each run saves, restores, replaces or evicts the same checkpoints as the others do.
+func TestSeveralCommandsShareOneMachinesCheckpoints(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("a"), slow("b")))
+		var all sync.WaitGroup
+		for i := range 12 {
+			all.Go(func() {
+				time.Sleep(time.Duration(i/2) * 40 * time.Second)
+				line := []string{"-C", r.dir, "run", "-c", "fake-list"}
+				if i == 7 {
+					line = append(line, "--no-cache")
+				}
+				if status, said := r.beside(line...); status != 0 || !strings.Contains(said, "\na b\n") {
+					t.Errorf("run %d: status %d\n%s", i, status, said)
+				}
+			})
+		}
+		all.Wait()
+		r.wantSteps("run -c true", "")
+		r.must("prune -f")
+		if r.wantCheckpoints("web:a", "web:a,b"); len(r.world.Images) != 3 {
+			r.failf("there are %d images", len(r.world.Images))
+		}
+	})
+}
+
+func TestARunUsesTheRealMachinesCheckpoints(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("a")))
+		r.must("up")
+		r.wantSteps("run -c fake-list", "", "restored checkpoint: a")
+		// Its own hold the files that it has copied, which the real machine does not get.
+		r.declare(cached("web", slow("a"), slow("b")))
+		r.wantSteps("run -c true", "web:b")
+		r.wantSteps("rebuild -f", "web:b")
+	})
+}
+
+// beside runs a command while others may.
+func (r *rig) beside(arguments ...string) (status int, said string) {
+	var text lockedText
+	program := cli.Program{Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), &text, &text)}
+	return program.Run(r.t.Context(), arguments), text.text.String()
+}
+
 // The faults strike a command that saves, and one that restores. Then a plain up must finish the lab, and a rebuild
 // must give a whole one. The fake hypervisor objects if half an image is ever restored.
 func TestCheckpointsCutShortAtEveryCall(t *testing.T) {
@@ -443,10 +505,8 @@ func (r *rig) meanwhile(line string, number int, second ...string) outcome {
 		if at != number {
 			return
 		}
-		var said lockedText
-		program := cli.Program{Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), &said, &said)}
-		if program.Run(r.t.Context(), append([]string{"-C", r.root}, second...)) != 0 {
-			r.t.Errorf("%s: %s", second, said.text.String())
+		if status, said := r.beside(append([]string{"-C", r.root}, second...)...); status != 0 {
+			r.t.Errorf("%s: %s", second, said)
 		}
 	}
 	defer func() { r.atPoint = nil }()

@@ -32,7 +32,11 @@ func (config) Machine(m *devfile.Machine) provider.Options {
 func (config) Endpoint() (string, error) { return "fake:///", nil }
 
 func (c config) Connect(ctx context.Context, env provider.Env, _ string) (provider.Provider, error) {
-	return hypervisor{c.world, env.Installation, c.token}, c.world.call(ctx, Point{Call: "Connect"})
+	var hv provider.Provider = hypervisor{c.world, env.Installation, c.token}
+	if c.world.Plain {
+		hv = struct{ provider.Provider }{hv}
+	}
+	return hv, c.world.call(ctx, Point{Call: "Connect"})
 }
 
 type options struct{}

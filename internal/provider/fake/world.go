@@ -25,6 +25,8 @@ type World struct {
 	// BootTime is how long a guest takes to answer. It makes progress meanwhile, unless it is Stalled.
 	BootTime time.Duration
 	Stalled  bool
+	// Plain means that the hypervisor has none of the optional abilities.
+	Plain bool
 	// Version is the hypervisor's. Memory that another has saved cannot be restored.
 	Version string
 	// FirstBoots counts the guests that were started from a box.
@@ -121,7 +123,7 @@ func New() *World { return &World{VMs: map[state.Stamp]*VM{}, Images: map[string
 func (w *World) Clone() *World {
 	c := New()
 	c.Away, c.Full, c.BootTime, c.Stalled, c.FirstBoots, c.lastPort = w.Away, w.Full, w.BootTime, w.Stalled, w.FirstBoots, w.lastPort
-	c.Version, c.Wrongs = w.Version, slices.Clone(w.Wrongs)
+	c.Plain, c.Version, c.Wrongs = w.Plain, w.Version, slices.Clone(w.Wrongs)
 	maps.Copy(c.Images, w.Images)
 	for stamp, vm := range w.VMs {
 		copied := *vm

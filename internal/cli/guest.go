@@ -36,10 +36,24 @@ func (c *command) guestCommands() []*cli.Command {
 			}),
 		}),
 		c.define(spec{
-			name: "sync", arguments: machines, most: -1, summary: "copy changed files to the machines' folders", example: "devbox sync --watch",
-			flags: []cli.Flag{switchFlag("watch", "w", "go on, whenever a file changes"), switchFlag("force", "f", "overwrite files that the guest changed")},
+			name: "sync", arguments: machines, most: -1, summary: "carry changed files between this computer and machines",
+			example: "devbox sync\ndevbox sync --watch",
+			flags: []cli.Flag{
+				switchFlag("watch", "w", "go on, whenever a file changes"),
+				switchFlag("force", "f", "where both sides changed a file, make the host's win"),
+			},
 			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.Sync(ctx.Context, ctx.Args().Slice(), ctx.Bool("force"), ctx.Bool("watch"))
+				if ctx.Bool("watch") {
+					return c.watch(ctx, p, project.WatchOptions{Force: ctx.Bool("force")})
+				}
+				return p.Sync(ctx.Context, ctx.Args().Slice(), ctx.Bool("force"))
+			}),
+		}),
+		c.define(spec{
+			name: "watch", arguments: machines, most: -1, summary: "sync folders and forward guests' ports, until Ctrl-C",
+			example: "devbox watch\ndevbox watch web",
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
+				return c.watch(ctx, p, project.WatchOptions{Ports: true})
 			}),
 		}),
 		c.define(spec{
@@ -54,6 +68,11 @@ func (c *command) guestCommands() []*cli.Command {
 			}),
 		}),
 	}
+}
+
+func (c *command) watch(ctx *cli.Context, p *project.Project, options project.WatchOptions) error {
+	options.Reopen = func() (*project.Project, error) { return c.project(ctx) }
+	return p.Watch(ctx.Context, ctx.Args().Slice(), options)
 }
 
 func (c *command) ssh(ctx *cli.Context, p *project.Project) error {

@@ -94,7 +94,7 @@ func TestLongClonesKeepTheirIdentity(t *testing.T) {
 	p.edit(`machine "a" {`, "network \"second\" { mode = \"isolated\" }\nmachine \"a\" {\n memory = 640\n disk \"new\" { size = 1 }\n port \"p\" { guest = 22 }")
 	p.edit("{}\n}\nmachine \"b\"", "{}\n nic \"second\" {}\n}\nmachine \"b\"")
 	has(t, p.must("up"), "memory: 512MiB -> 640MiB; `devbox reload a` applies it")
-	has(t, p.must("plan"), `a +reload +disk new: none -> 1GiB`, `a +reload +nic second`, `a +reload +port p`)
+	has(t, p.must("plan"), `a +reload +disk new: none -> 1GiB`, `a +reload +nic second`, `a +up +port p`)
 	p.must("halt")
 	equal(t, p.status("b").State, "stopped")
 	p.must("reload")

@@ -17,6 +17,20 @@ func SetClock(ctx context.Context, r Runner) error {
 		run(ctx, r, true, "setting the clock")
 }
 
+// clockGrain is how far behind a clock may seem that was set to a whole second, and is read in whole seconds.
+const clockGrain = 2 * time.Second
+
+// ClockLag returns by how much at least the guest's clock is behind, or zero. A slow answer never makes it seem so.
+func ClockLag(ctx context.Context, r Runner) (time.Duration, error) {
+	asked := time.Now().Truncate(time.Second)
+	out, err := newScript().call("date", "+%s").notOnWindows().output(ctx, r, false)
+	seconds, unreadable := strconv.ParseInt(strings.TrimSpace(out), 10, 64)
+	if lag := asked.Sub(time.Unix(seconds, 0)); err == nil && unreadable == nil && lag > clockGrain {
+		return lag, nil
+	}
+	return 0, err
+}
+
 // PausePackageJobs keeps the guest's own package updates from starting for an hour, and waits for any that runs.
 // A reboot ends the pause. A guest that does not let the user be root is left as it is.
 func PausePackageJobs(ctx context.Context, r Runner) error {

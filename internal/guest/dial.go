@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type Target struct {
 	KnownHosts string
 	// PinFirst accepts and pins whatever host key answers, if none is pinned yet.
 	PinFirst bool
+	// SilenceLimit, if set, ends the connection once nothing has come from the guest for so long.
+	SilenceLimit time.Duration
 }
 
 // TargetOf is the machine's login once first contact is over.
@@ -76,10 +79,11 @@ func (SSH) Dial(ctx context.Context, t Target, patience time.Duration) (Conn, er
 	if err != nil {
 		return nil, err
 	}
-	link, err := t.open(ctx, patience)
+	opened, err := t.open(ctx, patience)
 	if err != nil {
 		return nil, err
 	}
+	link := &impatientLink{Conn: opened}
 	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
 	_ = link.SetDeadline(time.Now().Add(handshakeLimit))
 	conn, channels, requests, err := ssh.NewClientConn(link, t.address(), config)
@@ -91,9 +95,10 @@ func (SSH) Dial(ctx context.Context, t Target, patience time.Duration) (Conn, er
 		return nil, check.explain(ctx, err)
 	}
 	_ = link.SetDeadline(time.Time{})
+	link.setLimit(t.SilenceLimit)
 	c := &client{ssh: ssh.NewClient(conn, channels, requests), closed: make(chan struct{})}
 	go func() { _ = c.ssh.Wait(); close(c.closed) }()
-	go c.keepAlive()
+	go c.keepAlive(cmp.Or(t.SilenceLimit/4, keepaliveEvery))
 	if len(check.pinned) == 0 {
 		if err := Pin(t.KnownHosts, check.seen); err != nil {
 			c.Close()
@@ -294,12 +299,12 @@ func readPins(knownHosts string) ([]ssh.PublicKey, error) {
 }
 
 // keepAlive ends a connection whose other end has gone without a word.
-func (c *client) keepAlive() {
+func (c *client) keepAlive(every time.Duration) {
 	for {
 		select {
 		case <-c.closed:
 			return
-		case <-time.After(keepaliveEvery):
+		case <-time.After(every):
 		}
 		limit := time.AfterFunc(keepaliveLimit, c.Close)
 		_, _, _ = c.ssh.SendRequest("keepalive@openssh.com", true, nil)

@@ -57,22 +57,9 @@ func TestATerminalCanBeForced(t *testing.T) {
 	}
 }
 
-// greeter serves one word on a port of its own.
-func greeter(t *testing.T) (port int) {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_, _ = io.WriteString(conn, "hello")
-			_ = conn.Close()
-		}
-	}()
-	return int(listener.Addr().(*net.TCPAddr).AddrPort().Port())
-}
-
 func TestForwardsLastAsLongAsTheSession(t *testing.T) {
-	g, port := startSSHD(t, "sh"), greeter(t)
+	g := startSSHD(t, "sh")
+	port := serveTCP(t, func(conn *net.TCPConn) { _, _ = io.WriteString(conn, "hello") }).Port()
 	dir, err := os.MkdirTemp("", "f") // short, for a socket
 	must(t, err)
 	defer func() { _ = os.RemoveAll(dir) }()

@@ -102,16 +102,21 @@ func Compare(d Declared, r *state.Machine) (state.Spec, []Difference) {
 	if compareLists(&c, next.NICs, want.NICs, nicCommand, describeNIC) {
 		next.NICs = want.NICs
 	}
-	if compareLists(&c, next.Ports, want.Ports, Reload, describePort) {
-		next.Ports = want.Ports
-	}
+	compareLists(&c, next.Ports, want.Ports, Up, describePort)
+	next.Ports = want.Ports
 	if compareLists(&c, next.Mounts, want.Mounts, Reload, describeMount) {
 		next.Mounts = want.Mounts
 	}
-	for i, found := range c {
-		c[i].From, c[i].To = d.Config.Shown(found.What, found.From), d.Config.Shown(found.What, found.To)
+	return next, c.shown(d)
+}
+
+// shown hides the values that come from sensitive variables.
+func (c *comparison) shown(d Declared) []Difference {
+	differences := slices.Clone(*c)
+	for i, found := range differences {
+		differences[i].From, differences[i].To = d.Config.Shown(found.What, found.From), d.Config.Shown(found.What, found.To)
 	}
-	return next, c
+	return differences
 }
 
 // disks keeps those that the Devfile no longer names: only a rebuild drops one.

@@ -12,7 +12,7 @@ func (m *Machine) reloadable(d Declared) (provider.Machine, []Difference) {
 	next := m.value()
 	var differences []Difference
 	next.Spec, differences = Compare(d, m.record)
-	return next, slices.DeleteFunc(differences, func(d Difference) bool { return d.Command != Reload })
+	return next, slices.DeleteFunc(differences, func(d Difference) bool { return d.Command == Rebuild })
 }
 
 // CheckReload finds all that could keep the machine from starting again, before it is stopped.

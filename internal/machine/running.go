@@ -72,14 +72,26 @@ func (s Slot) Reach(ctx context.Context, moved func()) (*Running, error) {
 	return &Running{Machine: m}, nil
 }
 
-// noteMove saves where the machine is now reached, unless another command holds it and will do so itself.
-func (s Slot) noteMove(ctx context.Context, reached *state.Machine, moved func()) error {
+// tryLock takes the machine's lock if it is free. If it is not, release is nil.
+func (s Slot) tryLock(ctx context.Context) (release func(), err error) {
 	leave, err := s.Project.Lock().Share(ctx, s.Task)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer leave()
-	release, err := s.Project.MachineLock(s.Name).Try()
+	unlock, err := s.Project.MachineLock(s.Name).Try()
+	if unlock == nil {
+		leave()
+		return nil, err
+	}
+	return func() {
+		unlock()
+		leave()
+	}, nil
+}
+
+// noteMove saves where the machine is now reached, unless another command holds it and will do so itself.
+func (s Slot) noteMove(ctx context.Context, reached *state.Machine, moved func()) error {
+	release, err := s.tryLock(ctx)
 	if release == nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 func (r *Running) setClock(ctx context.Context) error {
 	if !r.record.Todo.SetClock {
-		return nil
+		return r.catchUpClock(ctx)
 	}
 	if err := r.overShared(ctx, "setting the clock", guest.SetClock); err != nil {
 		return err
@@ -25,6 +25,29 @@ func (r *Running) setClock(ctx context.Context) error {
 	r.record.Todo.SetClock = false
 	r.packageJobsPaused = true
 	return nil
+}
+
+// catchUpClock is for a guest that stood still behind devbox's back, as when the host slept. A refusal is only a note.
+func (r *Running) catchUpClock(ctx context.Context) error {
+	if !r.record.WasReady {
+		return nil
+	}
+	err := r.overShared(ctx, "checking the clock", func(ctx context.Context, conn guest.Runner) error {
+		lag, err := guest.ClockLag(ctx, conn)
+		if err != nil || lag == 0 {
+			return err
+		}
+		if err := guest.SetClock(ctx, conn); err != nil {
+			return err
+		}
+		r.task.Sayf("set the clock, which was %s behind", lag)
+		return nil
+	})
+	if _, refused := errors.AsType[*guest.ExitError](err); refused {
+		warn(r.task, err)
+		return nil
+	}
+	return err
 }
 
 // flushed makes work last even if the plug is pulled next, so that it can be recorded as done.

@@ -32,6 +32,23 @@ func (p *Project) connect(ctx context.Context, at machine.Place) (machine.Hyperv
 	return c.hv, c.err
 }
 
+// disconnect makes the next connect try anew, for a command that outlasts a hypervisor's restart or its login.
+func (p *Project) disconnect(at machine.Place) {
+	p.mu.Lock()
+	c := p.connections[at]
+	delete(p.connections, at)
+	p.mu.Unlock()
+	if c == nil {
+		return
+	}
+	if <-c.done; c.err == nil {
+		_ = c.hv.Close()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.connected = slices.DeleteFunc(p.connected, func(hv provider.Provider) bool { return hv == c.hv.Provider })
+	}
+}
+
 func (p *Project) dial(ctx context.Context, at machine.Place) (hv machine.Hypervisor, err error) {
 	kind, err := p.kind(at.Provider)
 	if err != nil {

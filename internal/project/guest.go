@@ -2,9 +2,7 @@ package project
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"time"
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
@@ -59,23 +57,13 @@ func (p *Project) Logs(ctx context.Context, selector string, follow bool) error 
 	return p.withOne(selector, func(s machine.Slot) error { return s.Logs(ctx, p.UI.Out, follow) })
 }
 
-// Sync copies the selected machines' folders. With watch it goes on until ctx ends.
-func (p *Project) Sync(ctx context.Context, selectors []string, force, watch bool) error {
-	copies := func(m *devfile.Machine) bool { return len(m.Folders) > len(m.Mounts()) }
-	if p.Faults == nil && !slices.ContainsFunc(p.File.Machines, copies) {
-		return ui.Errorf("the Devfile has no folder of type sync").
-			WithHint(`add one to a machine: folder "/project" { host = "." }.`)
-	}
-	names, err := p.selectCreated(selectors, func(m *devfile.Machine) bool { return p.exists(m) && copies(m) })
+// Sync copies the selected machines' folders.
+func (p *Project) Sync(ctx context.Context, selectors []string, force bool) error {
+	names, err := p.selectWithCopies(selectors)
 	if err != nil {
 		return err
 	}
-	b := p.batch(names)
-	if watch {
-		b.parallel = len(names)
-		return b.each(ctx, func(ctx context.Context, m *member) error { return p.watchFolders(ctx, m.Slot, force) }).result(ctx)
-	}
-	return b.each(ctx, func(ctx context.Context, m *member) error {
+	return p.batch(names).each(ctx, func(ctx context.Context, m *member) error {
 		err := p.inRunning(ctx, m.Slot, func(r *machine.Running) error { return r.SyncFolders(ctx, p.declared(m.Name).Folders, force) })
 		if err == nil {
 			m.Task.Finish("in sync", "")
@@ -84,16 +72,12 @@ func (p *Project) Sync(ctx context.Context, selectors []string, force, watch boo
 	}).result(ctx)
 }
 
-// watchFolders outlasts a reboot of the guest.
-func (p *Project) watchFolders(ctx context.Context, s machine.Slot, force bool) error {
-	for {
-		err := p.inRunning(ctx, s, func(r *machine.Running) error { return r.WatchFolders(ctx, p.declared(s.Name).Folders, force) })
-		if !errors.Is(err, guest.ErrLost) {
-			return err
-		}
-		s.Task.Warnf("the connection was lost; connecting again")
-		if err := guest.Sleep(ctx, time.Second); err != nil {
-			return err
-		}
+// selectWithCopies is selectCreated for machines that have a folder to copy.
+func (p *Project) selectWithCopies(selectors []string) ([]string, error) {
+	copies := func(m *devfile.Machine) bool { return len(m.Folders) > len(m.Mounts()) }
+	if p.Faults == nil && !slices.ContainsFunc(p.File.Machines, copies) {
+		return nil, ui.Errorf("the Devfile has no folder of type sync").
+			WithHint(`add one to a machine: folder "/project" { host = "." }.`)
 	}
+	return p.selectCreated(selectors, func(m *devfile.Machine) bool { return p.exists(m) && copies(m) })
 }

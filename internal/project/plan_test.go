@@ -47,7 +47,7 @@ func TestCompare(t *testing.T) {
 		{``, `nic "lab" {}`, []string{"reload nic lab: none -> an assigned address, nat"}},
 		{`nic "lab" { ip = "10.1.0.5" }`, `nic "lab" { configure = false }`, []string{"reload nic lab: 10.1.0.5/24, nat -> not configured, nat, 10.1.0.0/24"}},
 		{`nic "lab" { configure = false }`, `nic "lab" { configure = false }`, nil},
-		{`port "http" { guest = 80 }`, ``, []string{"reload port http: 127.0.0.1:any to 80/tcp -> none"}},
+		{`port "http" { guest = 80 }`, ``, []string{"up port http: 127.0.0.1:any to 80/tcp -> none"}},
 		{``, "folder \"/a\" {\nhost = \"/usr\"\ntype = \"mount\"\n}", []string{"reload mount /a: none -> /usr"}},
 		{``, `folder "/a" { host = "." }`, nil},
 	} {

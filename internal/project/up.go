@@ -30,7 +30,7 @@ func (p *Project) Up(ctx context.Context, selectors []string, options UpOptions)
 		p.UI.Sayf("No machine is selected. `devbox status` lists them.")
 		return nil
 	}
-	return p.launch(ctx, p.withDependencies(names), options, func(b *batch) { b.each(ctx, p.checkNew) })
+	return p.launch(ctx, p.withDependencies(names), options, func(b *batch) { b.each(ctx, p.takePorts).each(ctx, p.checkNew) })
 }
 
 // Reload restarts machines with what the Devfile now says, as far as that keeps their disks.
@@ -95,6 +95,7 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 			if err := p.provisionOwn(ctx, m, options.Provision); err != nil {
 				return err
 			}
+			m.ready.ExplainPorts(ctx)
 			m.ready.Announce()
 			return nil
 		})

@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -60,21 +61,32 @@ func (j *job) forward(dom lv.Domain, ports []state.Port) (provider.Access, error
 	if err != nil {
 		return access, err
 	}
-	if access.Port, err = f.ensure(sshPort, last.Port); err != nil {
-		return access, err
+	if access.Port = f.claim(sshPort, last.Port); access.Port == 0 {
+		if access.Port, err = f.open(sshPort, last.Port); err != nil {
+			return access, err
+		}
 	}
 	if j.uri.remote() {
 		access.Proxy = j.uri.ssh("-W", fmt.Sprintf("%s:%d", loopback, access.Port))
 	}
-	if err := f.dropOthers(ports); err != nil {
+	// Fixed ports go first, so that an automatic one never takes their place.
+	ports = slices.Clone(ports)
+	slices.SortStableFunc(ports, func(a, b state.Port) int { return min(b.Host, 1) - min(a.Host, 1) })
+	claimed := make([]int, len(ports))
+	for i, port := range ports {
+		claimed[i] = f.claim(port, last.HostPorts[port.Name])
+	}
+	if err := f.dropUnclaimed(); err != nil {
 		return access, err
 	}
 	var busy []error
-	for _, port := range ports {
-		host, err := f.ensure(port, last.HostPorts[port.Name])
-		if err != nil {
-			busy = append(busy, err)
-			continue
+	for i, port := range ports {
+		host := claimed[i]
+		if host == 0 {
+			if host, err = f.open(port, last.HostPorts[port.Name]); err != nil {
+				busy = append(busy, err)
+				continue
+			}
 		}
 		access.HostPorts[port.Name] = host
 		if host != last.HostPorts[port.Name] {
@@ -126,22 +138,29 @@ func serves(forward, want state.Port) bool {
 	return forward.Protocol == want.Protocol && forward.Bind == want.Bind && forward.Guest == want.Guest && (want.Host == 0 || forward.Host == want.Host)
 }
 
-// ensure returns the host port of a forward, adding it if need be. An automatic port stays at last while that is free.
-func (f *forwarder) ensure(want state.Port, last int) (int, error) {
-	at := slices.IndexFunc(f.unclaimed, func(p state.Port) bool { return serves(p, want) && p.Host == last })
+// claim returns the host port of a forward that exists already, or zero.
+func (f *forwarder) claim(want state.Port, last int) int {
+	at := slices.IndexFunc(f.unclaimed, func(p state.Port) bool { return serves(p, want) && p.Host == cmp.Or(want.Host, last) })
+	if at < 0 { // an interrupted command may have added it
+		at = slices.IndexFunc(f.unclaimed, func(p state.Port) bool {
+			return serves(p, want) && p.Host >= firstAutoPort && p.Host < firstAutoPort+autoPorts
+		})
+	}
 	if at < 0 {
-		at = slices.IndexFunc(f.unclaimed, func(p state.Port) bool { return serves(p, want) })
+		return 0
 	}
-	if at >= 0 {
-		host := f.unclaimed[at].Host
-		f.unclaimed = slices.Delete(f.unclaimed, at, at+1)
-		return host, nil
-	}
+	host := f.unclaimed[at].Host
+	f.unclaimed = slices.Delete(f.unclaimed, at, at+1)
+	return host
+}
+
+// open adds a forward, and returns its host port. An automatic port stays at last while that is free.
+func (f *forwarder) open(want state.Port, last int) (int, error) {
 	if want.Host != 0 {
 		added, err := f.add(want, want.Host)
 		if err == nil && !added {
 			err = ui.Errorf("%w: %q needs %s:%d, on which the hypervisor cannot listen", provider.ErrPort, want.Name, want.Bind, want.Host).
-				WithHint("stop what uses that port and run `devbox up %s` again, or choose another and run `devbox reload %[1]s`.", f.machineName)
+				WithHint("stop what uses that port, or choose another, and run `devbox up %s` again.", f.machineName)
 		}
 		return want.Host, err
 	}
@@ -166,14 +185,12 @@ func (f *forwarder) add(want state.Port, host int) (bool, error) {
 	return err == nil && said == "", err
 }
 
-// dropOthers removes the forwards that no wanted port could claim, as after restoring an older snapshot.
-func (f *forwarder) dropOthers(wanted []state.Port) error {
+// dropUnclaimed removes the forwards that the machine no longer has a port for.
+func (f *forwarder) dropUnclaimed() error {
 	for _, forward := range f.unclaimed {
-		if !slices.ContainsFunc(wanted, func(want state.Port) bool { return serves(forward, want) }) {
-			command := fmt.Sprintf("hostfwd_remove %s %s:%s:%d", userNetdev, forward.Protocol, forward.Bind, forward.Host)
-			if _, err := f.lv.QEMUDomainMonitorCommand(f.dom, command, humanText); err != nil {
-				return err
-			}
+		command := fmt.Sprintf("hostfwd_remove %s %s:%s:%d", userNetdev, forward.Protocol, forward.Bind, forward.Host)
+		if _, err := f.lv.QEMUDomainMonitorCommand(f.dom, command, humanText); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -29,9 +29,9 @@ func TestParseForwards(t *testing.T) {
 func TestTwoPortsToOneGuestPortKeepTheirOwnForwards(t *testing.T) {
 	at := func(host int) state.Port { return state.Port{Protocol: "tcp", Bind: loopback, Guest: 80, Host: host} }
 	f := &forwarder{unclaimed: []state.Port{at(20001), at(20002), at(8080)}}
-	for _, test := range []struct{ asked, last, want int }{{0, 20002, 20002}, {8080, 0, 8080}, {0, 0, 20001}} {
-		if got, err := f.ensure(at(test.asked), test.last); err != nil || got != test.want {
-			t.Errorf("%+v: got %d, %v", test, got, err)
+	for _, test := range []struct{ asked, last, want int }{{0, 20002, 20002}, {0, 0, 20001}, {0, 0, 0}, {8080, 0, 8080}} {
+		if got := f.claim(at(test.asked), test.last); got != test.want {
+			t.Errorf("%+v: got %d", test, got)
 		}
 	}
 }

@@ -63,9 +63,9 @@ func TestCompare(t *testing.T) {
 			t.Errorf("%q to %q: comparing changed the record", test.before, test.after)
 		}
 
-		// A reload applies its own differences, and none of a rebuild's.
+		// A reload applies its own differences and up's, and none of a rebuild's.
 		r.Spec = reloaded
-		want := slices.DeleteFunc(test.want, func(line string) bool { return strings.HasPrefix(line, machine.Reload) })
+		want := slices.DeleteFunc(test.want, func(line string) bool { return !strings.HasPrefix(line, machine.Rebuild) })
 		if _, left := machine.Compare(m, r); !slices.Equal(described(left), want) {
 			t.Errorf("%q to %q: a reload leaves %q, want %q", test.before, test.after, described(left), want)
 		}

@@ -44,6 +44,7 @@ var sections = []section{
 	{"first", "First use of a box", (*bench).first},
 	{"machine", "One machine", (*bench).machine},
 	{"sync", "Synced folders", (*bench).sync},
+	{"ports", "Forwarded ports", (*bench).ports},
 	{"cluster", "Three machines", (*bench).cluster},
 	{"ten", "Ten machines", (*bench).ten},
 	{"cache", "The cache", (*bench).cache},

@@ -20,5 +20,5 @@
         missing: "{{ molecule_yml.platforms | map(attribute='name') | difference(devbox_machines | map(attribute='name')) }}"
       ansible.builtin.assert:
         that: missing | length == 0
-        fail_msg: "No machine runs for {{ missing | join(', ') }}. Run `molecule destroy`, and start again."
+        fail_msg: "No machine runs for {{ missing | sort | join(', ') }}. Run `molecule destroy`, and start again."
         quiet: true

@@ -26,6 +26,14 @@ var knowsPreferences = sync.OnceValue(func() bool {
 
 // Options make OpenSSH log in as Dial does: with one key, and a verified host key.
 func (t Target) Options() []Option {
+	if knowsPreferences() {
+		return append(t.plainOptions(), quickExchange)
+	}
+	return t.plainOptions()
+}
+
+// plainOptions are enough for a session on an open login, and spare it the process that asks ssh for its version.
+func (t Target) plainOptions() []Option {
 	options := []Option{
 		{"HostName", t.Host},
 		{"Port", strconv.Itoa(t.Port)},
@@ -40,9 +48,6 @@ func (t Target) Options() []Option {
 		{"ServerAliveInterval", "15"},
 		{"ServerAliveCountMax", "8"},
 		{"LogLevel", "ERROR"},
-	}
-	if knowsPreferences() {
-		options = append(options, quickExchange)
 	}
 	if len(t.Proxy) > 0 {
 		options = append(options, Option{"ProxyCommand", strings.ReplaceAll(Words(t.Proxy...), "%", "%%")})
@@ -89,6 +94,15 @@ func FindOpenSSH() (string, error) {
 // arguments ignores the user's own configuration, whose `Host *` could redirect or break the login.
 // More comes first, and so wins.
 func (t Target) arguments(more []Option, flags ...string) []string {
-	arguments := append([]string{"-F", "/dev/null"}, Flags(slices.Concat(more, t.Options()))...)
+	return t.argumentsWith(slices.Concat(more, t.Options()), flags)
+}
+
+// argumentsOver are those of a session on the login that is open at a socket.
+func (t Target) argumentsOver(socket string, flags ...string) []string {
+	return t.argumentsWith(append(t.plainOptions(), Option{"ControlPath", socket}), flags)
+}
+
+func (t Target) argumentsWith(options []Option, flags []string) []string {
+	arguments := append([]string{"-F", "/dev/null"}, Flags(options)...)
 	return append(append(arguments, flags...), "--", t.Host)
 }

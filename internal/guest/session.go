@@ -30,11 +30,10 @@ func (m master) Attach(ctx context.Context, s Session, u *ui.UI) error {
 	}
 	m, leave := m.takeSeat(ctx)
 	defer leave()
-	var options []Option
-	if !s.isPersonsShell() && !s.ForwardAgent && len(s.Local)+len(s.Remote) == 0 {
-		options = []Option{{"ControlPath", m.socket}}
+	arguments := m.target.argumentsOver(m.socket, s.flags()...)
+	if s.isPersonsShell() || s.ForwardAgent || len(s.Local)+len(s.Remote) > 0 {
+		arguments = m.target.arguments(nil, s.flags()...)
 	}
-	arguments := m.target.arguments(options, s.flags()...)
 	if s.Command == "" {
 		if s.Workdir != "" {
 			arguments = append(arguments, s.shellInWorkdir())

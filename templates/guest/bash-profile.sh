@@ -4,7 +4,7 @@
 
 read_environment
 unset line name value
-devbox_dir=$PWD devbox_path=$PATH:
+devbox_dir=$PWD devbox_path=$PATH devbox_text=
 # The profile must not take the shell away from the command.
 exec() { [ "$BASH_SUBSHELL" = 0 ] || builtin exec "$@"; }
 exit() { [ "$BASH_SUBSHELL" = 0 ] || builtin exit "$@"; }
@@ -14,7 +14,12 @@ run-parts() { if [[ $* == '--list '*' /etc/profile.d' ]]; then printf '%s\n' /et
 GLOBIGNORE='/etc/profile.d/Z99-cloud*'
 shopt -u dotglob
 {
-  [ ! -r /etc/profile ] || . /etc/profile
+  [ ! -r /etc/profile ] || IFS= read -rd '' devbox_text </etc/profile || :
+  # shellcheck disable=SC2016 # Even the function costs a subshell, so the answer goes into the text where that is safe.
+  case $devbox_text in
+  *return* | *BASH_SOURCE*) . /etc/profile ;;
+  *) eval "${devbox_text//'$(id -u)'/$EUID}" ;;
+  esac
   unset GLOBIGNORE
   for devbox_file in ~/.bash_profile ~/.bash_login ~/.profile; do
     if [ -r "$devbox_file" ]; then
@@ -23,11 +28,11 @@ shopt -u dotglob
     fi
   done
 } </dev/null || :
-set +eu --
-builtin cd "$devbox_dir" || :
-while [ -n "$devbox_path" ]; do
-  [[ :$PATH: == *":${devbox_path%%:*}:"* ]] || PATH=$PATH:${devbox_path%%:*}
-  devbox_path=${devbox_path#*:}
-done
+set +eu
+[ "$PWD" = "$devbox_dir" ] || builtin cd "$devbox_dir" || :
+set -f
+IFS=: eval 'set -- $devbox_path'
+for devbox_dir; do [[ :$PATH: == *":$devbox_dir:"* ]] || PATH=$PATH:$devbox_dir; done
+set +f --
 unset -f exec exit id run-parts read_environment
-unset devbox_dir devbox_path devbox_file
+unset devbox_dir devbox_path devbox_file devbox_text

@@ -12,7 +12,7 @@ import (
 // layers orders the packages in internal. Outside tests, imports point down this list only.
 var layers = []string{
 	"cli", "vagrantfile", "project", "machine", "checkpoint", "provider",
-	"provision", "folder", "forward", "box", "devfile", "guest", "cloudinit", "state", "ui",
+	"provision", "folder", "forward", "box", "devfile", "guest", "cloudinit", "state", "ui", "lazy",
 }
 
 // sdkOwners names the one package that may use each hypervisor's SDK.

@@ -12,7 +12,7 @@ import (
 // CheckNewName reports whether Add or Import would take name. With replace,
 // it may be an added box's name, or hide one of the catalog's.
 func (s *Store) CheckNewName(name string, replace bool) error {
-	if !validName.MatchString(name) {
+	if !validName().MatchString(name) {
 		return ui.Errorf("%q cannot name a box", name).WithHint("use letters, digits and . _ + -, in up to three parts, such as team/base.")
 	}
 	records, err := s.records()

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 
 	"devbox/boxes"
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 )
 
@@ -26,7 +26,7 @@ const (
 var (
 	architectures = []string{"amd64", "arm64"}
 	firmwares     = []string{"", "bios", "uefi"}
-	validName     = regexp.MustCompile(`^[A-Za-z0-9][\w.+-]{0,63}(?:/[A-Za-z0-9][\w.+-]{0,63}){0,2}$`)
+	validName     = lazy.Regexp(`^[A-Za-z0-9][\w.+-]{0,63}(?:/[A-Za-z0-9][\w.+-]{0,63}){0,2}$`)
 )
 
 // CatalogEntry is a box that can be pulled by name.
@@ -112,7 +112,7 @@ func parseCatalog(name string, data []byte) (catalog, error) {
 // fault returns the first thing wrong with the box, or "".
 func (b catalogBox) fault() (hcl.Range, string) {
 	switch {
-	case !validName.MatchString(b.Name):
+	case !validName().MatchString(b.Name):
 		return b.Range, fmt.Sprintf("%q cannot name a box", b.Name)
 	case len(b.Images) == 0:
 		return b.Range, fmt.Sprintf("box %q has no arch block", b.Name)

@@ -12,11 +12,11 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -32,14 +32,14 @@ var algorithms = map[string]func() hash.Hash{
 }
 
 var (
-	strongDigest = regexp.MustCompile(`^(?:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
-	bsdLine      = regexp.MustCompile(`^(?i:SHA2?-?(?:256|512)) *\((.*)\) *= *([0-9a-fA-F]+)$`)
-	gnuLine      = regexp.MustCompile(`^([0-9a-fA-F]+)(?:[ \t]+\*?(.*))?$`)
+	strongDigest = lazy.Regexp(`^(?:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
+	bsdLine      = lazy.Regexp(`^(?i:SHA2?-?(?:256|512)) *\((.*)\) *= *([0-9a-fA-F]+)$`)
+	gnuLine      = lazy.Regexp(`^([0-9a-fA-F]+)(?:[ \t]+\*?(.*))?$`)
 )
 
 // parseDigest accepts the algorithms that are fit to pin a box: SHA-256 and SHA-512.
 func parseDigest(text string) (digest, bool) {
-	if text = strings.ToLower(strings.TrimSpace(text)); !strongDigest.MatchString(text) {
+	if text = strings.ToLower(strings.TrimSpace(text)); !strongDigest().MatchString(text) {
 		return "", false
 	}
 	return digest(text), true
@@ -211,9 +211,9 @@ func parseChecksums(text string) []checksumLine {
 			break
 		}
 		var name, hex string
-		if m := bsdLine.FindStringSubmatch(line); m != nil {
+		if m := bsdLine().FindStringSubmatch(line); m != nil {
 			name, hex = m[1], m[2]
-		} else if m := gnuLine.FindStringSubmatch(line); m != nil {
+		} else if m := gnuLine().FindStringSubmatch(line); m != nil {
 			name, hex = m[2], m[1]
 		}
 		if d, ok := parseDigest(fmt.Sprintf("sha%d:%s", len(hex)*4, hex)); ok {

@@ -9,20 +9,21 @@ import (
 	"slices"
 	"strings"
 
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
 // Distributions publish each build twice: at a "latest" address, whose content changes, and at a dated one, which
 // lasts for months. A lock file needs the dated one. It is found by the layout of the address, so mirrors work too.
 var (
-	latestPart = regexp.MustCompile(`[-./]latest\b`)
-	datedPart  = regexp.MustCompile(`(-\d+\.\d+)?[-/]v?\d{8}([.-]\d+)?|-\d+\.\d+\.\d+|-(Snapshot|Build)\d+(\.\d+)*`)
+	latestPart = lazy.Regexp(`[-./]latest\b`)
+	datedPart  = lazy.Regexp(`(-\d+\.\d+)?[-/]v?\d{8}([.-]\d+)?|-\d+\.\d+\.\d+|-(Snapshot|Build)\d+(\.\d+)*`)
 
-	debianLayout = regexp.MustCompile(`/latest/debian-[^/]+$`)
-	ubuntuLayout = regexp.MustCompile(`/releases/[^/]+/release/[^/]+$`)
-	archLayout   = regexp.MustCompile(`/latest/(Arch-[^/]+-(\d{8}\.\d+)\.qcow2)$`)
+	debianLayout = lazy.Regexp(`/latest/debian-[^/]+$`)
+	ubuntuLayout = lazy.Regexp(`/releases/[^/]+/release/[^/]+$`)
+	archLayout   = lazy.Regexp(`/latest/(Arch-[^/]+-(\d{8}\.\d+)\.qcow2)$`)
 
-	link = regexp.MustCompile(`href="([^"?]+)"`)
+	link = lazy.Regexp(`href="([^"?]+)"`)
 )
 
 const (
@@ -32,14 +33,14 @@ const (
 
 // changing reports whether a distribution will put another image at the address.
 func changing(address string) bool {
-	return !datedPart.MatchString(urlPath(address)) &&
-		(latestPart.MatchString(address) || ubuntuLayout.MatchString(address) || strings.Contains(address, "/appliances/"))
+	return !datedPart().MatchString(urlPath(address)) &&
+		(latestPart().MatchString(address) || ubuntuLayout().MatchString(address) || strings.Contains(address, "/appliances/"))
 }
 
 // isBuildOf reports whether address is origin, or a dated form of it.
 func isBuildOf(address, origin string) bool {
 	return address == origin || beside(address, "/") == beside(origin, "/") &&
-		datedPart.ReplaceAllString(urlPath(address), "") == latestPart.ReplaceAllString(urlPath(origin), "")
+		datedPart().ReplaceAllString(urlPath(address), "") == latestPart().ReplaceAllString(urlPath(origin), "")
 }
 
 // beside resolves a relative path against an address.
@@ -54,18 +55,18 @@ func beside(address, relative string) string {
 // datedAddress returns where the build with this digest is served under its date, or "". The build need
 // not be the latest. checksums is the checksum file that goes with the undated address, or "".
 func (s *Store) datedAddress(ctx context.Context, task *ui.Task, address, checksums string, want digest) string {
-	if want == "" || datedPart.MatchString(urlPath(address)) {
+	if want == "" || datedPart().MatchString(urlPath(address)) {
 		return ""
 	}
 	search := buildSearch{ctx, task, s, address, want}
 	var found string
 	switch {
-	case debianLayout.MatchString(address):
+	case debianLayout().MatchString(address):
 		found = search.debian()
-	case ubuntuLayout.MatchString(address):
+	case ubuntuLayout().MatchString(address):
 		found = search.ubuntu()
 	case checksums != "":
-		found = archLayout.ReplaceAllString(search.sameFolder(checksums), "/v$2/$1")
+		found = archLayout().ReplaceAllString(search.sameFolder(checksums), "/v$2/$1")
 	}
 	if found == "" || s.checkServed(ctx, task, found) != nil {
 		return ""
@@ -90,7 +91,7 @@ func (b buildSearch) page(address string) string {
 // links returns the names in a folder's listing that match, the newest first.
 func (b buildSearch) links(folder string, matches func(name string) bool) []string {
 	var names []string
-	for _, found := range link.FindAllStringSubmatch(b.page(beside(b.address, folder)), -1) {
+	for _, found := range link().FindAllStringSubmatch(b.page(beside(b.address, folder)), -1) {
 		if name := path.Base(found[1]); matches(name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
@@ -122,7 +123,7 @@ func (b buildSearch) debian() string {
 			break
 		}
 	}
-	for _, version := range b.links("../", func(name string) bool { return datedPart.MatchString("/" + name) }) {
+	for _, version := range b.links("../", func(name string) bool { return datedPart().MatchString("/" + name) }) {
 		if address, listed := locate(version); listed == b.want {
 			return address
 		}
@@ -165,8 +166,8 @@ func (b buildSearch) sameFolder(checksums string) string {
 	if found := b.twin(beside(b.address, "CHECKSUM")); found != "" {
 		return found
 	}
-	stem := latestPart.ReplaceAllString(urlFile(b.address), "")
-	isBuild := func(name string) bool { return name != stem && datedPart.ReplaceAllString(name, "") == stem }
+	stem := latestPart().ReplaceAllString(urlFile(b.address), "")
+	isBuild := func(name string) bool { return name != stem && datedPart().ReplaceAllString(name, "") == stem }
 	for _, name := range b.links("./", isBuild) {
 		address := beside(b.address, name)
 		if listed, _ := findDigest(b.page(address+suffix), name, name+suffix); listed == b.want {
@@ -178,7 +179,7 @@ func (b buildSearch) sameFolder(checksums string) string {
 
 func (b buildSearch) twin(checksums string) string {
 	for _, line := range parseChecksums(b.page(checksums)) {
-		if name := path.Base(line.name); line.digest == b.want && datedPart.MatchString(name) {
+		if name := path.Base(line.name); line.digest == b.want && datedPart().MatchString(name) {
 			return beside(b.address, name)
 		}
 	}

@@ -12,7 +12,7 @@ func FuzzChecksumFile(f *testing.F) {
 	f.Add(hex256(nil)+" *a\nSHA512 (b) = "+hex512(nil), "b")
 	f.Fuzz(func(t *testing.T, text, name string) {
 		if d, err := findDigest(text, name, ""); err == nil {
-			equal(t, strongDigest.MatchString(string(d)), true)
+			equal(t, strongDigest().MatchString(string(d)), true)
 			equal(t, strings.Contains(strings.ToLower(text), string(d[len("sha256:"):])), true)
 		}
 	})

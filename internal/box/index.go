@@ -50,7 +50,7 @@ func (r record) supersedes(old record) bool {
 
 func (r record) valid() bool {
 	return len(r.Disks) > 0 && len(r.Digests) > 0 && !slices.ContainsFunc(r.Disks, func(d Disk) bool {
-		return !strongDigest.MatchString(d.Digest) || !slices.Contains([]Format{QCOW2, Raw, OVA}, d.Format)
+		return !strongDigest().MatchString(d.Digest) || !slices.Contains([]Format{QCOW2, Raw, OVA}, d.Format)
 	})
 }
 

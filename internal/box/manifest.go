@@ -7,9 +7,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -149,21 +149,21 @@ func (m *members) loneImage(ctx context.Context) (contents, error) {
 	return contents{disks: images}, nil
 }
 
-var uefiSetting = regexp.MustCompile(`(?im)^[^#\n]*\.(?:(?:loader|nvram)\s*=[^#\n]*(?:ovmf|aavmf|edk2|efi)|firmware\s*=\s*["':]u?efi)`)
+var uefiSetting = lazy.Regexp(`(?im)^[^#\n]*\.(?:(?:loader|nvram)\s*=[^#\n]*(?:ovmf|aavmf|edk2|efi)|firmware\s*=\s*["':]u?efi)`)
 
 // guessFirmware reads, and never runs, a box's Vagrantfile. Only the libvirt provider's part counts.
 func guessFirmware(vagrantfile []byte) string {
-	starts := providerBlock.FindAllSubmatchIndex(vagrantfile, -1)
+	starts := providerBlock().FindAllSubmatchIndex(vagrantfile, -1)
 	for i, at := range starts {
 		end := len(vagrantfile)
 		if i+1 < len(starts) {
 			end = starts[i+1][0]
 		}
-		if string(vagrantfile[at[2]:at[3]]) == libvirtBoxes && uefiSetting.Match(vagrantfile[at[0]:end]) {
+		if string(vagrantfile[at[2]:at[3]]) == libvirtBoxes && uefiSetting().Match(vagrantfile[at[0]:end]) {
 			return "uefi"
 		}
 	}
 	return ""
 }
 
-var providerBlock = regexp.MustCompile(`\.provider[\s(]*["':](\w+)`)
+var providerBlock = lazy.Regexp(`\.provider[\s(]*["':](\w+)`)

@@ -8,11 +8,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -55,9 +55,9 @@ func (src source) authority() string {
 }
 
 var (
-	hasScheme = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
-	pathStart = regexp.MustCompile(`^(?:\.{0,2}|~)/`)
-	imageEnd  = regexp.MustCompile(`\.(?:qcow2|img|raw|box|ova|tar|tgz|zip|gz|xz|zst|bz2)$`)
+	hasScheme = lazy.Regexp(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	pathStart = lazy.Regexp(`^(?:\.{0,2}|~)/`)
+	imageEnd  = lazy.Regexp(`\.(?:qcow2|img|raw|box|ova|tar|tgz|zip|gz|xz|zst|bz2)$`)
 )
 
 // Check reports what is wrong with ref, as far as that shows offline. It writes nothing.
@@ -80,9 +80,9 @@ func (s *Store) resolve(ref Ref) (source, error) {
 	case isURL(ref.Source):
 		src.kind, src.name, src.origin = KindURL, Public(ref.Source), ref.Source
 		return src, nil
-	case strings.HasPrefix(ref.Source, "file://") || pathStart.MatchString(ref.Source):
+	case strings.HasPrefix(ref.Source, "file://") || pathStart().MatchString(ref.Source):
 		return resolveFile(src, ref)
-	case hasScheme.MatchString(ref.Source):
+	case hasScheme().MatchString(ref.Source):
 		return src, ui.Errorf("box %s is not a URL that devbox can fetch", Public(ref.Source)).WithHint("use https://HOST/PATH, http://HOST/PATH or a file's path.")
 	}
 	return s.resolveName(src, ref)
@@ -122,7 +122,7 @@ func (s *Store) resolveName(src source, ref Ref) (source, error) {
 		}
 		return src, err
 	}
-	if imageEnd.MatchString(src.name) {
+	if imageEnd().MatchString(src.name) {
 		return src, fileErr
 	}
 	switch found := FromVagrant(src.name); found.Match {
@@ -207,10 +207,10 @@ func isURL(text string) bool {
 	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
 }
 
-var userInfo = regexp.MustCompile(`^([^:/]+://)[^/?#]*@`)
+var userInfo = lazy.Regexp(`^([^:/]+://)[^/?#]*@`)
 
 // Public strips the user and password from a URL, for messages and stored files.
-func Public(address string) string { return userInfo.ReplaceAllString(address, "$1") }
+func Public(address string) string { return userInfo().ReplaceAllString(address, "$1") }
 
 func urlPath(address string) string {
 	u, err := url.Parse(address)

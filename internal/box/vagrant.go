@@ -7,11 +7,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -102,11 +102,11 @@ func (b build) digest() (digest, error) {
 	return digest(algorithm + ":" + hex.EncodeToString(sum)), nil
 }
 
-var versionPart = regexp.MustCompile(`[0-9]+|[A-Za-z]+`)
+var versionPart = lazy.Regexp(`[0-9]+|[A-Za-z]+`)
 
 // compareVersions orders as Vagrant does: by number, with 2.0.rc1 before 2.0.
 func compareVersions(a, b string) int {
-	as, bs := versionPart.FindAllString(strings.TrimPrefix(a, "v"), -1), versionPart.FindAllString(strings.TrimPrefix(b, "v"), -1)
+	as, bs := versionPart().FindAllString(strings.TrimPrefix(a, "v"), -1), versionPart().FindAllString(strings.TrimPrefix(b, "v"), -1)
 	// A missing part is zero, and words have the rank -1, below every number.
 	part := func(parts []string, i int) (rank int, text string) {
 		switch {
@@ -149,7 +149,7 @@ func isFile(path string) bool {
 
 // findVagrantBox returns the folder of the newest installed libvirt box called name, or "" if Vagrant has no such name.
 func findVagrantBox(name, arch string) (string, error) {
-	if !validName.MatchString(name) {
+	if !validName().MatchString(name) {
 		return "", nil
 	}
 	installed := folderFiles(inVagrantHome(filepath.Join("boxes", strings.ReplaceAll(name, "/", vagrantSlash))))

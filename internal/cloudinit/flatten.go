@@ -30,7 +30,7 @@ func (f *flattener) flatten(n *yaml.Node, depth int) (*yaml.Node, error) {
 	if f.nodes > maxNodes || f.text > maxText || depth > maxDepth {
 		return nil, fmt.Errorf("line %d: it is too large or too deeply nested, once its aliases are spelt out", n.Line)
 	}
-	if n.Style == 0 && misplacedSpace.MatchString(n.Value) {
+	if n.Style == 0 && misplacedSpace().MatchString(n.Value) {
 		return nil, noBreakSpace(n.Line) // valid YAML, but not what was meant
 	}
 	flat := &yaml.Node{Kind: n.Kind, Tag: n.Tag, Value: n.Value, Line: n.Line, Style: safeStyle(n)}

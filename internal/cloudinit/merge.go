@@ -6,11 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"devbox/internal/lazy"
 )
 
 const header = "#cloud-config"
@@ -134,7 +135,7 @@ func withLikelyCause(err error, text string) error {
 			return fmt.Errorf("%w; line %d is a Markdown fence, so remove it", err, i+1)
 		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 			return fmt.Errorf("%w; line %d is indented with a tab, so use spaces", err, i+1)
-		case misplacedSpace.MatchString(line):
+		case misplacedSpace().MatchString(line):
 			return fmt.Errorf("%w; %w", err, noBreakSpace(i+1))
 		}
 	}
@@ -142,7 +143,7 @@ func withLikelyCause(err error, text string) error {
 }
 
 // misplacedSpace is a no-break space where YAML needs a plain one.
-var misplacedSpace = regexp.MustCompile(`(^ *-?|:)\x{a0}`)
+var misplacedSpace = lazy.Regexp(`(^ *-?|:)\x{a0}`)
 
 func noBreakSpace(line int) error {
 	return fmt.Errorf("line %d has a no-break space, so retype its spaces", line)
@@ -176,7 +177,7 @@ func (c UserConfig) authorizedKeys() (keys []string) {
 }
 
 // cryptHash is how cloud-init tells a hashed password from a plain one.
-var cryptHash = regexp.MustCompile(`^\$(1|2a|2y|5|6|y)(\$[^:]+){2}$`)
+var cryptHash = lazy.Regexp(`^\$(1|2a|2y|5|6|y)(\$[^:]+){2}$`)
 
 // password returns the top-level one, which like the keys is meant for the default user. A random one is left to cloud-init.
 func (c UserConfig) password() string {

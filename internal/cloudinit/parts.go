@@ -12,9 +12,10 @@ import (
 	"mime/quotedprintable"
 	"net/mail"
 	"net/textproto"
-	"regexp"
 	"slices"
 	"strings"
+
+	"devbox/internal/lazy"
 )
 
 // The types of parts that devbox tells apart.
@@ -48,15 +49,15 @@ var firstLines = [][2]string{
 const jinjaHeader = "## template: jinja"
 
 var (
-	looseJinjaHeader = regexp.MustCompile(`(?i)\A##\s*template:\s*jinja`)
-	mimeStart        = regexp.MustCompile(`(?i)\A(From [^\n]*\n)?(content-type|mime-version):`)
-	jinjaScript      = regexp.MustCompile(`\A[^\n]*\n\s*(#!|#cloud-boothook)`)
-	namesHost        = regexp.MustCompile(`(?m)^[\s{]*["']?(hostname|fqdn)["']?\s*:`)
+	looseJinjaHeader = lazy.Regexp(`(?i)\A##\s*template:\s*jinja`)
+	mimeStart        = lazy.Regexp(`(?i)\A(From [^\n]*\n)?(content-type|mime-version):`)
+	jinjaScript      = lazy.Regexp(`\A[^\n]*\n\s*(#!|#cloud-boothook)`)
+	namesHost        = lazy.Regexp(`(?m)^[\s{]*["']?(hostname|fqdn)["']?\s*:`)
 )
 
 // partOf types a text by its first line, or leaves kind empty.
 func partOf(text string) part {
-	start := looseJinjaHeader.ReplaceAllString(strings.TrimLeft(text, " \t\r\n"), jinjaHeader)
+	start := looseJinjaHeader().ReplaceAllString(strings.TrimLeft(text, " \t\r\n"), jinjaHeader)
 	for _, known := range firstLines {
 		if strings.EqualFold(start[:min(len(start), len(known[0]))], known[0]) {
 			return part{kind: known[1], body: start}
@@ -68,7 +69,7 @@ func partOf(text string) part {
 // configures reports whether cloud-config may come of the part.
 func (p part) configures() bool {
 	if p.kind == jinjaType {
-		return !jinjaScript.MatchString(p.body)
+		return !jinjaScript().MatchString(p.body)
 	}
 	return !strings.HasPrefix(p.kind, scriptType) && p.kind != hookType && p.kind != handlerType
 }
@@ -76,12 +77,12 @@ func (p part) configures() bool {
 // mayNameHost is also true of a part that only the guest can read.
 func (p part) mayNameHost() bool {
 	readable := p.kind == jinjaType || strings.HasPrefix(p.kind, configType)
-	return p.configures() && (!readable || namesHost.MatchString(p.body))
+	return p.configures() && (!readable || namesHost().MatchString(p.body))
 }
 
 // splitParts reads user-data of any kind. Text with no known first line is cloud-config.
 func splitParts(text string) ([]part, error) {
-	start := mimeStart.FindStringSubmatch(strings.TrimLeft(text, " \t\n"))
+	start := mimeStart().FindStringSubmatch(strings.TrimLeft(text, " \t\n"))
 	if start == nil {
 		p := partOf(text)
 		if p.kind == "" || p.kind == configType {

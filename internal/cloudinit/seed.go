@@ -130,7 +130,7 @@ func (s Seed) config() cloudConfig {
 		Name: s.User, Shell: "/bin/sh", Sudo: "ALL=(ALL) NOPASSWD:ALL",
 		Keys: append([]string{s.AuthorizedKey}, s.Extra.authorizedKeys()...),
 	}
-	if password := s.Extra.password(); password == "" || cryptHash.MatchString(password) {
+	if password := s.Extra.password(); password == "" || cryptHash().MatchString(password) {
 		login.Password = cmp.Or(password, "*")
 	} else {
 		login.Plain = quoted(password)

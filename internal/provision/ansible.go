@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -96,7 +97,7 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 		run.Arguments = withoutOptions(run.Arguments, inventoryFlags...)
 		limit = a.adaptedLimit(run, hosts)
 	}
-	if run.Own && found.localPlay && !localHost.MatchString(limit) {
+	if run.Own && found.localPlay && !localHost().MatchString(limit) {
 		run.Task.Warnf("the play on localhost is skipped, since this provisioner is limited to %s; to run it, "+
 			`set limit = "%s,localhost", or move the block to the top level`, limit, cmp.Or(a.Limit, "${self.name}"))
 	}
@@ -111,13 +112,13 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 	}
 	// The user's arguments come last, so that they win.
 	arguments = slices.Concat(arguments, []string{a.playbook}, withoutOptions(a.Args, inventoryFlags...), run.Arguments)
-	asks := found.prompts || slices.ContainsFunc(arguments, promptFlag.MatchString)
+	asks := found.prompts || slices.ContainsFunc(arguments, promptFlag().MatchString)
 	return p.withOutput(ctx, run.Task, asks, func(p process) error { return p.run(ctx, "ansible-playbook", arguments...) })
 }
 
 var (
 	inventoryFlags = []string{"-i", "--inventory", "--inventory-file"}
-	promptFlag     = regexp.MustCompile(`^(-[vDb]*[KkJ]|--ask-|--step$)|prompt$`)
+	promptFlag     = lazy.Regexp(`^(-[vDb]*[KkJ]|--ask-|--step$)|prompt$`)
 )
 
 // inventories lists the project's own, wherever they are named.
@@ -176,7 +177,7 @@ func (a *ansible) arguments(inventories []string, limit string) (arguments []str
 }
 
 // colonSeparated finds the parts of a pattern such as web:db[0:2]. Ansible splits at colons only where there is no comma.
-var colonSeparated = regexp.MustCompile(`(?:\[.*?\]|[^:\s])+`)
+var colonSeparated = lazy.Regexp(`(?:\[.*?\]|[^:\s])+`)
 
 func (a *ansible) limit(run Run) string {
 	switch {
@@ -198,7 +199,7 @@ func withCommas(limit string) string {
 	if strings.Contains(limit, ",") {
 		return limit
 	}
-	return strings.Join(colonSeparated.FindAllString(limit, -1), ",")
+	return strings.Join(colonSeparated().FindAllString(limit, -1), ",")
 }
 
 // adaptedLimit is limit in the names of a project's own inventory, less the machines that are not created.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -88,13 +89,13 @@ func corrections(run Run, dump string) (env []string) {
 		env = append(env, "ANSIBLE_INVENTORY_ENABLED=yaml,"+strings.NewReplacer("[", "", "]", "", "'", "", " ", "").Replace(plugins))
 	}
 	// The inventory replaces ssh_args, of which only this one means anything to a machine.
-	if forwardsAgent.MatchString(setting("ssh_args")) && setting("ssh_extra_args") == "" {
+	if forwardsAgent().MatchString(setting("ssh_args")) && setting("ssh_extra_args") == "" {
 		env = append(env, "ANSIBLE_SSH_EXTRA_ARGS=-o ForwardAgent=yes")
 	}
 	return env
 }
 
-var forwardsAgent = regexp.MustCompile(`(?i:ForwardAgent[= ]yes)|(^| )-A\b`)
+var forwardsAgent = lazy.Regexp(`(?i:ForwardAgent[= ]yes)|(^| )-A\b`)
 
 // dumps holds a func() ([]byte, error) for each state of the configuration files.
 var dumps sync.Map

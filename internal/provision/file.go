@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"devbox/internal/devfile"
 	"devbox/internal/folder"
 	"devbox/internal/guest"
+	"devbox/internal/lazy"
 	"devbox/templates"
 )
 
@@ -21,8 +21,8 @@ type file struct {
 }
 
 var (
-	modePattern  = regexp.MustCompile(`^0?[0-7]{3,4}$`)
-	ownerPattern = regexp.MustCompile(`^\w[\w.-]*(:\w[\w.-]*)?$`)
+	modePattern  = lazy.Regexp(`^0?[0-7]{3,4}$`)
+	ownerPattern = lazy.Regexp(`^\w[\w.-]*(:\w[\w.-]*)?$`)
 )
 
 func decodeFile(b *devfile.Block) Step {
@@ -35,10 +35,10 @@ func decodeFile(b *devfile.Block) Step {
 	if f.destination == "" || b.Has("content") && strings.HasSuffix(f.destination, "/") {
 		b.Faultf("destination", "destination must name a file in the guest")
 	}
-	if f.mode != "" && !modePattern.MatchString(f.mode) {
+	if f.mode != "" && !modePattern().MatchString(f.mode) {
 		b.Faultf("mode", "mode %q is not octal", f.mode).WithHint(`write it as "0644".`)
 	}
-	if f.owner != "" && !ownerPattern.MatchString(f.owner) {
+	if f.owner != "" && !ownerPattern().MatchString(f.owner) {
 		b.Faultf("owner", "owner %q is not USER or USER:GROUP", f.owner)
 	}
 	return f

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/moby/patternmatcher/ignorefile"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 )
 
@@ -141,9 +141,9 @@ func (w Watcher) matchPatterns(add func(path string)) (unmatched []string) {
 	return unmatched
 }
 
-var globCharacter = regexp.MustCompile(`[*?\[\\]`)
+var globCharacter = lazy.Regexp(`[*?\[\\]`)
 
-func escapeGlob(path string) string { return globCharacter.ReplaceAllString(path, `\$0`) }
+func escapeGlob(path string) string { return globCharacter().ReplaceAllString(path, `\$0`) }
 
 func glob(dir, pattern string) []string {
 	paths, _ := filepath.Glob(filepath.Join(escapeGlob(dir), pattern)) // a bad pattern matches nothing
@@ -151,7 +151,7 @@ func glob(dir, pattern string) []string {
 }
 
 // litter is what tools and editors leave in a folder.
-var litter = regexp.MustCompile(`^(\.git|\` + state.LocalDir + `|__pycache__|\.DS_Store|\.#.*|.*~|\..*\.sw[a-p]|.*\.retry)$`)
+var litter = lazy.Regexp(`^(\.git|\` + state.LocalDir + `|__pycache__|\.DS_Store|\.#.*|.*~|\..*\.sw[a-p]|.*\.retry)$`)
 
 // walkFiles visits a file, or each one under a folder. It follows links, to each folder once.
 func walkFiles(root string, visit func(path string)) {
@@ -176,7 +176,7 @@ func walkFiles(root string, visit func(path string)) {
 		seen[target] = true
 		entries, _ := os.ReadDir(path) // the step itself reports what it cannot read
 		for _, entry := range entries {
-			if !litter.MatchString(entry.Name()) {
+			if !litter().MatchString(entry.Name()) {
 				walk(filepath.Join(path, entry.Name()), entry.Type())
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
+	"devbox/internal/lazy"
 )
 
 // InventoryHost is a machine that Ansible can log in to.
@@ -148,7 +148,7 @@ func literal(text string) *yaml.Node {
 }
 
 // onlyEscaped matches the characters that JSON may hold as they are, and YAML may not.
-var onlyEscaped = regexp.MustCompile(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
+var onlyEscaped = lazy.Regexp(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
 
 func escape(character []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(character)[0]) }
 
@@ -157,7 +157,7 @@ func nodes(vars devfile.Vars) (map[string]*yaml.Node, error) {
 	result := map[string]*yaml.Node{}
 	for name, value := range vars {
 		var document yaml.Node
-		if err := yaml.Unmarshal(onlyEscaped.ReplaceAllFunc(value, escape), &document); err != nil {
+		if err := yaml.Unmarshal(onlyEscaped().ReplaceAllFunc(value, escape), &document); err != nil {
 			return nil, err
 		}
 		result[name] = document.Content[0]

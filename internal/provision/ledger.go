@@ -4,10 +4,10 @@ import (
 	"errors"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 )
 
@@ -57,7 +57,7 @@ func (w Watcher) writer() string {
 }
 
 // sourceCode matches the files that people edit, and playbooks hardly ever do.
-var sourceCode = regexp.MustCompile(`(^|/)(tasks|handlers|meta|defaults)/|\.j2$`)
+var sourceCode = lazy.Regexp(`(^|/)(tasks|handlers|meta|defaults)/|\.j2$`)
 
 // Around runs a host step, and notes which of its inputs change meanwhile. Those are its output, and no reason to run
 // it again. But source code is taken to be the user's edit, unless it changes during the next run too.
@@ -79,7 +79,7 @@ func (w Watcher) Around(run func() error) error {
 				}
 				continue
 			}
-			edited := !known && before[name] != "" && sourceCode.MatchString(name)
+			edited := !known && before[name] != "" && sourceCode().MatchString(name)
 			if !edited && !slices.Contains(file.By, w.writer()) {
 				file.By = append(file.By, w.writer())
 			}

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"devbox/internal/lazy"
 )
 
 // scan is what can be told of a playbook without running Ansible, which plan must not do.
@@ -61,13 +62,13 @@ func absolute(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-var rolesSetting = regexp.MustCompile(`(?m)^roles_path\s*[=:][ \t]*([^;\r\n]*)`)
+var rolesSetting = lazy.Regexp(`(?m)^roles_path\s*[=:][ \t]*([^;\r\n]*)`)
 
 // rolesPaths returns the folders that the user has named. Of ansible.cfg, devbox reads only this itself.
 func rolesPaths(project, configFile string) (paths []string) {
 	list, from := os.Getenv("ANSIBLE_ROLES_PATH"), project
 	config := absolute(project, cmp.Or(configFile, os.Getenv("ANSIBLE_CONFIG"), "ansible.cfg"))
-	if match := rolesSetting.FindSubmatch(readSource(config)); list == "" && match != nil {
+	if match := rolesSetting().FindSubmatch(readSource(config)); list == "" && match != nil {
 		list, from = string(match[1]), filepath.Dir(config)
 	}
 	for _, path := range filepath.SplitList(os.ExpandEnv(list)) {
@@ -105,7 +106,7 @@ func valueOf(mapping *yaml.Node, keys ...string) *yaml.Node {
 
 func shortName(key string) string { return key[strings.LastIndex(key, ".")+1:] }
 
-var localHost = regexp.MustCompile(`(^|[,: ])(localhost|127\.0\.0\.1)($|[,: ])`)
+var localHost = lazy.Regexp(`(^|[,: ])(localhost|127\.0\.0\.1)($|[,: ])`)
 
 func (s *scan) playbook(path string) {
 	if s.files[path] {
@@ -120,7 +121,7 @@ func (s *scan) playbook(path string) {
 		}
 		hosts := valueOf(play, "hosts")
 		for _, host := range append([]*yaml.Node{hosts}, hosts.Content...) {
-			s.localPlay = s.localPlay || localHost.MatchString(host.Value)
+			s.localPlay = s.localPlay || localHost().MatchString(host.Value)
 		}
 		s.walk(play, "", at)
 	}
@@ -134,7 +135,7 @@ func (s *scan) addEach(dir string, at place, patterns ...string) {
 	}
 }
 
-var jinjaInclude = regexp.MustCompile(`\{%[-+]?\s*(?:include|import|extends|from)\s+["']([^"']+)`)
+var jinjaInclude = lazy.Regexp(`\{%[-+]?\s*(?:include|import|extends|from)\s+["']([^"']+)`)
 
 // add counts a file, or all in a folder, and what those name in turn.
 func (s *scan) add(root string, at place) {
@@ -149,7 +150,7 @@ func (s *scan) add(root string, at place) {
 		case kind == "files":
 		case kind == "templates" || strings.HasSuffix(name, ".j2"):
 			text := string(readSource(path))
-			for _, match := range jinjaInclude.FindAllStringSubmatch(text, -1) {
+			for _, match := range jinjaInclude().FindAllStringSubmatch(text, -1) {
 				s.reference(match[1], at, true)
 			}
 			s.lookups(text, at)
@@ -168,7 +169,7 @@ func (s *scan) role(name string, at place) {
 	if name == "" {
 		return
 	}
-	pattern := expression.ReplaceAllString(escapeGlob(name), "*")
+	pattern := expression().ReplaceAllString(escapeGlob(name), "*")
 	var found []string
 	for _, dir := range slices.Concat([]string{filepath.Join(at.playbook, "roles")}, s.rolesPaths) {
 		found = append(found, glob(dir, pattern)...)
@@ -191,16 +192,16 @@ func (s *scan) role(name string, at place) {
 
 var (
 	// sourceKey matches the keys whose values name files on this computer, and otherKey those whose values never do.
-	sourceKey = regexp.MustCompile(
+	sourceKey = lazy.Regexp(
 		`^(src|file|dir|script|include|(include|import)_tasks|include_vars|vars_files|with_(file|fileglob|filetree|first_found|template))$`)
-	otherKey   = regexp.MustCompile(`^(name|dest|path|msg|creates|removes|chdir|shell|command|raw|line|regexp|hosts|tags|when)$`)
-	expression = regexp.MustCompile(`\{\{.*?\}\}`)
+	otherKey   = lazy.Regexp(`^(name|dest|path|msg|creates|removes|chdir|shell|command|raw|line|regexp|hosts|tags|when)$`)
+	expression = lazy.Regexp(`\{\{.*?\}\}`)
 	// assignment is an argument in the short form, as in "template: src=a.j2 dest=/a".
-	assignment = regexp.MustCompile(`(?:^|\s)(src|file|dir|name)=["']?((?:\{\{.*?\}\}|[^\s"'])+)`)
-	firstWord  = regexp.MustCompile(`^(?:\{\{.*?\}\}|\S)+`)
-	lookupCall = regexp.MustCompile(`\b(?:lookup|query|q)\(\s*["'][\w.]*(?:file|fileglob|filetree|template|first_found|ini|unvault)["']([^)]*)`)
-	timedPause = regexp.MustCompile(`\b(seconds|minutes)=`)
-	quotedText = regexp.MustCompile(`["']([^"']+)["']`)
+	assignment = lazy.Regexp(`(?:^|\s)(src|file|dir|name)=["']?((?:\{\{.*?\}\}|[^\s"'])+)`)
+	firstWord  = lazy.Regexp(`^(?:\{\{.*?\}\}|\S)+`)
+	lookupCall = lazy.Regexp(`\b(?:lookup|query|q)\(\s*["'][\w.]*(?:file|fileglob|filetree|template|first_found|ini|unvault)["']([^)]*)`)
+	timedPause = lazy.Regexp(`\b(seconds|minutes)=`)
+	quotedText = lazy.Regexp(`["']([^"']+)["']`)
 )
 
 // walk looks at every value, since a file's name may stand in any variable.
@@ -227,27 +228,27 @@ func (s *scan) walk(n *yaml.Node, key string, at place) {
 
 func isQuestion(key string, n *yaml.Node) bool {
 	if key == "pause" {
-		return valueOf(n, "seconds", "minutes").Value == "" && !timedPause.MatchString(n.Value)
+		return valueOf(n, "seconds", "minutes").Value == "" && !timedPause().MatchString(n.Value)
 	}
 	return key == "vars_prompt" || key == "debugger"
 }
 
 func (s *scan) scalar(text, key string, namesRole bool, at place) {
 	s.lookups(text, at)
-	if otherKey.MatchString(key) {
+	if otherKey().MatchString(key) {
 		return
 	}
-	for _, match := range assignment.FindAllStringSubmatch(text, -1) {
+	for _, match := range assignment().FindAllStringSubmatch(text, -1) {
 		if match[1] != "name" {
 			s.reference(match[2], at, true)
 		} else if namesRole {
 			s.role(match[2], at)
 		}
 	}
-	switch word := firstWord.FindString(text); {
+	switch word := firstWord().FindString(text); {
 	case namesRole:
 		s.role(text, at)
-	case sourceKey.MatchString(key):
+	case sourceKey().MatchString(key):
 		s.reference(text, at, true)
 		if word != text {
 			s.reference(word, at, true)
@@ -258,8 +259,8 @@ func (s *scan) scalar(text, key string, namesRole bool, at place) {
 }
 
 func (s *scan) lookups(text string, at place) {
-	for _, call := range lookupCall.FindAllStringSubmatch(text, -1) {
-		for _, match := range quotedText.FindAllStringSubmatch(call[1], -1) {
+	for _, call := range lookupCall().FindAllStringSubmatch(text, -1) {
+		for _, match := range quotedText().FindAllStringSubmatch(call[1], -1) {
 			s.reference(strings.TrimPrefix(match[1], "/"), at, true) // as in playbook_dir + '/a.txt'
 		}
 	}
@@ -271,13 +272,13 @@ func (s *scan) reference(text string, at place, isSource bool) {
 	}
 }
 
-var folderVariable = regexp.MustCompile(`^\{\{\s*(playbook_dir|role_path)\s*\}\}`)
+var folderVariable = lazy.Regexp(`^\{\{\s*(playbook_dir|role_path)\s*\}\}`)
 
 // find returns what a value may name. Only a source may be a folder or a pattern, in which a variable stands for any text.
 func (s *scan) find(text string, at place, isSource bool) []string {
 	bases := []string{at.role, at.folder, at.playbook}
 	folders := []string{"files", "templates", "vars", "tasks", "."}
-	switch start := folderVariable.FindString(text); {
+	switch start := folderVariable().FindString(text); {
 	case start != "":
 		bases, folders, text = []string{at.playbook}, []string{"."}, text[len(start):]
 		if strings.Contains(start, "role_path") {
@@ -290,7 +291,7 @@ func (s *scan) find(text string, at place, isSource bool) []string {
 	}
 	pattern := escapeGlob(text)
 	if isSource {
-		pattern = expression.ReplaceAllString(text, "*")
+		pattern = expression().ReplaceAllString(text, "*")
 	}
 	if strings.Trim(pattern, "*/") == "" {
 		folders = []string{"files", "templates"}

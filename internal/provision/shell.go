@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
+	"devbox/internal/lazy"
 )
 
 type shell struct {
@@ -23,7 +23,7 @@ type shell struct {
 	path string // of the script, if it is a file
 }
 
-var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var envName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 const programHint = "to run a compiled program, copy it with a file provisioner and call it inline."
 
@@ -49,7 +49,7 @@ func decodeShell(b *devfile.Block) Step {
 		oneOf(b, "inline", "script")
 	}
 	for name := range s.Env {
-		if !envName.MatchString(name) {
+		if !envName().MatchString(name) {
 			b.Faultf("env", "%q is not a valid name for an environment variable", name)
 		}
 	}
@@ -82,12 +82,12 @@ func (s *shell) interpreter() string {
 }
 
 // rebootCommand finds one outside a comment, and not in a name such as reboot-required or shutdown.sh.
-var rebootCommand = regexp.MustCompile(`(?m)^(?:[^#\n]|\S#)*?\b(?:reboot|shutdown|kexec|sysrq-trigger|(?:tel)?init +6)(?:[^\w.-]|$)`)
+var rebootCommand = lazy.Regexp(`(?m)^(?:[^#\n]|\S#)*?\b(?:reboot|shutdown|kexec|sysrq-trigger|(?:tel)?init +6)(?:[^\w.-]|$)`)
 
 // MayReboot reports whether a step's own text asks for a reboot.
 func MayReboot(step Step) bool {
 	s, ok := step.(*shell)
-	return ok && rebootCommand.MatchString(s.Text)
+	return ok && rebootCommand().MatchString(s.Text)
 }
 
 func (s *shell) RunIn(ctx context.Context, g Guest) error {

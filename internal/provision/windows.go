@@ -4,17 +4,17 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"devbox/internal/guest"
+	"devbox/internal/lazy"
 )
 
 // parameterName is an argument that must stay unquoted, or PowerShell would take it for a value.
-var parameterName = regexp.MustCompile(`^-[A-Za-z]\w*$`)
+var parameterName = lazy.Regexp(`^-[A-Za-z]\w*$`)
 
 // onWindows runs the step as PowerShell. As elsewhere, all of it travels on standard input.
 func (s *shell) onWindows() *guest.PowerShell {
@@ -27,7 +27,7 @@ func (s *shell) onWindows() *guest.PowerShell {
 		call = "$ErrorActionPreference = 'Continue'; " + call
 	}
 	for _, argument := range s.Args {
-		if !parameterName.MatchString(argument) {
+		if !parameterName().MatchString(argument) {
 			argument = guest.QuotePowerShell(argument)
 		}
 		call += " " + argument

@@ -3,15 +3,16 @@ package vagrantfile
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"devbox/internal/lazy"
 )
 
 var (
-	localPlay = regexp.MustCompile(`(?m)^[\s-]*hosts:\s*["']?(localhost|127\.0\.0\.1)\b`)
-	localHost = regexp.MustCompile(`\b(localhost|127\.0\.0\.1)\b`)
+	localPlay = lazy.Regexp(`(?m)^[\s-]*hosts:\s*["']?(localhost|127\.0\.0\.1)\b`)
+	localHost = lazy.Regexp(`\b(localhost|127\.0\.0\.1)\b`)
 )
 
 func (c *converter) convertAnsible(m *machine, b *block, s *step) {
@@ -122,13 +123,13 @@ func (c *converter) moveToHost(m *machine, b *block, s *step) {
 		}
 		s.set(file)
 	}
-	if inventory := texts["inventory_path"]; localHost.MatchString(inventory) {
+	if inventory := texts["inventory_path"]; localHost().MatchString(inventory) {
 		b.notef(s.take("inventory_path").at, "left out: the inventory, whose localhost would now be your computer")
 	}
-	if limit := s.take("limit"); !localHost.MatchString(limit.Text) {
+	if limit := s.take("limit"); !localHost().MatchString(limit.Text) {
 		s.set(limit)
 	}
-	if localPlay.MatchString(texts["playbook"]) {
+	if localPlay().MatchString(texts["playbook"]) {
 		b.notef(s.at, "the playbook's plays on localhost are skipped; change them to `hosts: all`")
 	}
 	// A local connection meant the guest. Left as it is, it would change the user's computer.
@@ -144,11 +145,11 @@ func (c *converter) moveToHost(m *machine, b *block, s *step) {
 	s.takeUsual("install", "install_mode", "pip_install_cmd", "pip_args", "tmp_path")
 }
 
-var hostInPattern = regexp.MustCompile(`[^\s,:&!]+`)
+var hostInPattern = lazy.Regexp(`[^\s,:&!]+`)
 
 // renamed gives a host pattern the machines' names in devbox.
 func (c *converter) renamed(pattern string) string {
-	return hostInPattern.ReplaceAllStringFunc(pattern, func(name string) string {
+	return hostInPattern().ReplaceAllStringFunc(pattern, func(name string) string {
 		if m := c.machine(name); m != nil {
 			return m.label
 		}

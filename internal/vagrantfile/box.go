@@ -2,18 +2,18 @@ package vagrantfile
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
 	"devbox/internal/box"
+	"devbox/internal/lazy"
 )
 
 var (
-	webAddress = regexp.MustCompile(`^https?://`)
+	webAddress = lazy.Regexp(`^https?://`)
 	// forLibvirt is the address of a box that devbox is likely to read. Most others are for VirtualBox.
-	forLibvirt = regexp.MustCompile(`(?i)libvirt|qemu|kvm|\.qcow2|\.json$`)
-	strongSum  = regexp.MustCompile(`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
+	forLibvirt = lazy.Regexp(`(?i)libvirt|qemu|kvm|\.qcow2|\.json$`)
+	strongSum  = lazy.Regexp(`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
 )
 
 // convertBox takes the first of: the same release in the catalog, the very box, and the nearest in the catalog.
@@ -22,12 +22,12 @@ func (c *converter) convertBox(m *machine) {
 	name := strings.TrimSpace(c.reveal(named.Text))
 	found := box.FromVagrant(name)
 	urls := m.settings.take("vm.box_url")
-	if webAddress.MatchString(name) {
+	if webAddress().MatchString(name) {
 		urls = named
 	}
 	usable := slices.IndexFunc(urls.texts(), func(url string) bool {
 		url = c.reveal(url)
-		return (!webAddress.MatchString(url) || m.onLibvirt || forLibvirt.MatchString(url)) && c.hasBox(url)
+		return (!webAddress().MatchString(url) || m.onLibvirt || forLibvirt().MatchString(url)) && c.hasBox(url)
 	})
 	switch {
 	case found.Match == box.SameRelease:
@@ -36,20 +36,20 @@ func (c *converter) convertBox(m *machine) {
 		m.set("box", c.quote(urls.texts()[usable]))
 		sum := m.settings.take("vm.box_download_checksum")
 		text := strings.ToLower(m.settings.take("vm.box_download_checksum_type").Text + ":" + c.reveal(sum.Text))
-		if strongSum.MatchString(text) {
+		if strongSum().MatchString(text) {
 			m.set("box_checksum", quoteLiteral(text))
 		} else {
 			m.settings.set(sum)
 		}
 		m.ownBox = true
 		return
-	case name != "" && !webAddress.MatchString(name) && c.hasBox(name):
+	case name != "" && !webAddress().MatchString(name) && c.hasBox(name):
 		m.set("box", c.quote(named.Text), notef(named.at, "%s is a box on this computer, which others may not have", named.Text))
 		m.ownBox = true
 	default:
 		m.set("box", quoteLiteral(found.Name), Note{cmp.Or(named.at, m.at), substitution(named.Text, found)})
 	}
-	if !webAddress.MatchString(name) {
+	if !webAddress().MatchString(name) {
 		m.settings.set(urls)
 	}
 	if version := m.settings.take("vm.box_version"); version.isTrue() {

@@ -1,13 +1,14 @@
 package vagrantfile
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
+
+	"devbox/internal/lazy"
 )
 
 // quoteLiteral writes a text that holds no marks.
@@ -23,11 +24,11 @@ func escapeQuoted(text string) string {
 	return strings.Join(parts, "{")
 }
 
-var templateSigns = regexp.MustCompile(`[$%]+\{`)
+var templateSigns = lazy.Regexp(`[$%]+\{`)
 
 // escapeSigns doubles the sign of ${ and %{. HCL has no such escape for a run of signs, as in $${.
 func escapeSigns(text string) string {
-	return templateSigns.ReplaceAllStringFunc(text, func(found string) string {
+	return templateSigns().ReplaceAllStringFunc(text, func(found string) string {
 		if len(found) == 2 {
 			return found[:1] + found
 		}
@@ -35,11 +36,11 @@ func escapeSigns(text string) string {
 	})
 }
 
-var signsAtEnd = regexp.MustCompile(`[$%]+$`)
+var signsAtEnd = lazy.Regexp(`[$%]+$`)
 
 // interpolate joins literal text to the expression that follows it.
 func interpolate(literal, expression string) string {
-	return signsAtEnd.ReplaceAllString(literal, `$${"$0"}`) + "${" + expression + "}"
+	return signsAtEnd().ReplaceAllString(literal, `$${"$0"}`) + "${" + expression + "}"
 }
 
 // template writes a text with the expression of each mark in its place.
@@ -50,7 +51,7 @@ func (c *converter) template(text string, escape func(string) string) string {
 func writeTemplate(text string, escape func(string) string, expressionOf func(mark string) string) string {
 	var written strings.Builder
 	start := 0
-	for _, at := range markPattern.FindAllStringIndex(text, -1) {
+	for _, at := range markPattern().FindAllStringIndex(text, -1) {
 		written.WriteString(interpolate(escapeSigns(escape(text[start:at[0]])), expressionOf(text[at[0]:at[1]])))
 		start = at[1]
 	}
@@ -58,7 +59,7 @@ func writeTemplate(text string, escape func(string) string, expressionOf func(ma
 }
 
 func (c *converter) quote(text string) string {
-	if text != "" && markPattern.FindString(text) == text {
+	if text != "" && markPattern().FindString(text) == text {
 		return c.expressionOf(text)
 	}
 	return `"` + c.template(text, escapeQuoted) + `"`
@@ -103,7 +104,7 @@ func (c *converter) expression(v value) string {
 	case kindBool:
 		return v.Text
 	case kindNumber:
-		if markPattern.MatchString(v.Text) {
+		if markPattern().MatchString(v.Text) {
 			return "tonumber(" + c.quote(v.Text) + ")"
 		}
 		return v.Text

@@ -2,12 +2,12 @@ package vagrantfile
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 )
 
@@ -94,13 +94,13 @@ func (c *converter) dropPlainGroups() {
 	})
 }
 
-var hostRange = regexp.MustCompile(`^(.*?)\[(?:(\d{1,4}):(\d{1,4})|([a-z]):([a-z]))\](.*)$`)
+var hostRange = lazy.Regexp(`^(.*?)\[(?:(\d{1,4}):(\d{1,4})|([a-z]):([a-z]))\](.*)$`)
 
 // expandRanges spells out web[1:3] and db-[a:c].
 func expandRanges(names []string) []string {
 	var all []string
 	for _, name := range names {
-		found := hostRange.FindStringSubmatch(name)
+		found := hostRange().FindStringSubmatch(name)
 		switch {
 		case found == nil:
 			all = append(all, name)
@@ -152,17 +152,17 @@ func (c *converter) setVariables(step, owner *block, given value, at Place) {
 }
 
 var (
-	wholeNumber = regexp.MustCompile(`^(0|-?[1-9]\d{0,14})$`)
-	inQuotes    = regexp.MustCompile(`^(?:'([^']*)'|"([^"]*)")$`)
+	wholeNumber = lazy.Regexp(`^(0|-?[1-9]\d{0,14})$`)
+	inQuotes    = lazy.Regexp(`^(?:'([^']*)'|"([^"]*)")$`)
 )
 
 // fromINI gives a text the type that Ansible found in it, in the INI inventory that Vagrant writes.
 func fromINI(v value) value {
-	switch found := inQuotes.FindStringSubmatch(v.Text); {
+	switch found := inQuotes().FindStringSubmatch(v.Text); {
 	case v.Kind != kindString:
 	case found != nil:
 		v.Text = found[1] + found[2]
-	case wholeNumber.MatchString(v.Text):
+	case wholeNumber().MatchString(v.Text):
 		v.Kind = kindNumber
 	case v.Text == "True" || v.Text == "False":
 		v.Kind, v.Text = kindBool, strings.ToLower(v.Text)

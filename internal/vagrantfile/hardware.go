@@ -2,12 +2,12 @@ package vagrantfile
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -184,7 +184,7 @@ func (m *machine) ensure(kind string) *block {
 	return m.add(kind, "")
 }
 
-var plainSetting = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.+-]*$`)
+var plainSetting = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9_.+-]*$`)
 
 func (c *converter) convertLibvirt(m *machine) {
 	s := m.libvirt
@@ -212,7 +212,7 @@ func (c *converter) convertLibvirt(m *machine) {
 	// keep converts a setting if its value is one that devbox takes.
 	keep := func(from, to string, allowed ...string) {
 		for _, one := range s.takeIf(func(one setting) bool {
-			return one.name == from && plainSetting.MatchString(one.Text) && (allowed == nil || slices.Contains(allowed, one.Text))
+			return one.name == from && plainSetting().MatchString(one.Text) && (allowed == nil || slices.Contains(allowed, one.Text))
 		}) {
 			m.ensure(libvirt).set(to, quoteLiteral(one.Text))
 		}
@@ -228,7 +228,7 @@ func (c *converter) convertLibvirt(m *machine) {
 	m.note(s.rest("libvirt's ")...)
 }
 
-var libvirtURI = regexp.MustCompile(`^qemu(\+ssh://[^/?]+|://)/(system|session)$`)
+var libvirtURI = lazy.Regexp(`^qemu(\+ssh://[^/?]+|://)/(system|session)$`)
 
 // convertConnection moves what concerns the daemon to the provider's block, which all machines share.
 func (c *converter) convertConnection(m *machine) {
@@ -244,12 +244,12 @@ func (c *converter) convertConnection(m *machine) {
 			m.notef(from.at, "left out: libvirt's %s, since all machines share one provider block", from)
 		}
 	}
-	if pool := s.take("storage_pool_name"); plainSetting.MatchString(pool.Text) && pool.Text != "default" {
+	if pool := s.take("storage_pool_name"); plainSetting().MatchString(pool.Text) && pool.Text != "default" {
 		share(pool, "pool", pool.Text)
 	} else if pool.Text != "default" {
 		s.set(pool)
 	}
-	if uri := s.take("uri"); libvirtURI.MatchString(c.reveal(uri.Text)) {
+	if uri := s.take("uri"); libvirtURI().MatchString(c.reveal(uri.Text)) {
 		share(uri, "uri", uri.Text)
 	} else {
 		s.set(uri)

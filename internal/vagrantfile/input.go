@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 )
 
 // input is something that the Vagrantfile took from this computer as it ran.
@@ -39,12 +40,12 @@ const (
 	inputPlugin      inputKind = "plugin"
 )
 
-var secretFile = regexp.MustCompile(`(?i)^\.env|\.(env|pem|key|pub)$|^id_|secret|passw|token|credential`)
+var secretFile = lazy.Regexp(`(?i)^\.env|\.(env|pem|key|pub)$|^id_|secret|passw|token|credential`)
 
 // learnInputs sorts what the Vagrantfile read into the project's own text and secrets.
 func (c *converter) learnInputs() {
 	for _, path := range c.Code {
-		if c.inProject(path) && !secretFile.MatchString(filepath.Base(path)) {
+		if c.inProject(path) && !secretFile().MatchString(filepath.Base(path)) {
 			c.source += readText(path) + "\n"
 		} else {
 			c.Inputs = append(c.Inputs, input{Kind: inputFile, Name: path, At: c.Start})
@@ -72,7 +73,7 @@ func readText(path string) string {
 	return strings.ToValidUTF8(string(data), "\ufffd")
 }
 
-var catCommand = regexp.MustCompile(`^cat +([\w~/.-]+)$`)
+var catCommand = lazy.Regexp(`^cat +([\w~/.-]+)$`)
 
 func (c *converter) learnInput(in *input) {
 	switch in.title = in.Name; in.Kind {
@@ -92,7 +93,7 @@ func (c *converter) learnInput(in *input) {
 		c.learnFile(in.Name, in)
 	case inputCommand:
 		in.title = "a command's output"
-		if found := catCommand.FindStringSubmatch(in.Name); found != nil {
+		if found := catCommand().FindStringSubmatch(in.Name); found != nil {
 			c.learnFile(c.absolute(found[1]), in)
 		} else if in.Value != nil && len(strings.TrimSpace(*in.Value)) >= minInWord && strings.Trim(*in.Value, "0123456789. \n") != "" {
 			c.learnForms(strings.TrimSpace(*in.Value), "", in)
@@ -112,14 +113,14 @@ func (c *converter) learnVariable(name, text string, in *input) {
 		}
 	}
 	c.learnForms(text, expression, in)
-	if secretName.MatchString(name) && name != "PWD" && text != "" {
+	if secretName().MatchString(name) && name != "PWD" && text != "" {
 		c.suspect = in
 	}
 }
 
 func (c *converter) learnFile(path string, in *input) {
 	text, expression := readText(path), "file("+quoteLiteral(c.portable(path))+")"
-	if c.inProject(path) && !secretFile.MatchString(filepath.Base(path)) {
+	if c.inProject(path) && !secretFile().MatchString(filepath.Base(path)) {
 		// A script that is read whole stays in its file. So all of the text is public, but not the text as a whole.
 		c.learn(text, expression, in, shortValue)
 		c.public += strings.Replace(c.learnYAML(text, expression, in, true), "\n", "\n\n", 1) + "\n"
@@ -137,13 +138,13 @@ type envRead struct{ name, variable, fallback string }
 
 const rubyLiteral = `("[^"#\\\n]*"|'[^'\\\n]*'|\d+)`
 
-var envReadPattern = regexp.MustCompile(`(?m)([\w$]+)["']?\s*(?:=>|=|:)\s*\(?ENV(?:\[["'](\w+)["']\]|\.fetch\(["'](\w+)["'](?:,\s*` +
+var envReadPattern = lazy.Regexp(`(?m)([\w$]+)["']?\s*(?:=>|=|:)\s*\(?ENV(?:\[["'](\w+)["']\]|\.fetch\(["'](\w+)["'](?:,\s*` +
 	rubyLiteral + `)?\))(?:\s*\|\|\s*` + rubyLiteral + `)?\)?(?:\.to_[is])?[ \t\r]*(?:[,}#;]|$)`)
 
 func (c *converter) envReads() []envRead {
 	if c.reads == nil {
 		c.reads = []envRead{}
-		for _, found := range envReadPattern.FindAllStringSubmatch(c.source, -1) {
+		for _, found := range envReadPattern().FindAllStringSubmatch(c.source, -1) {
 			c.reads = append(c.reads, envRead{found[1], found[2] + found[3], found[4] + found[5]})
 		}
 	}
@@ -163,7 +164,7 @@ func (r envRead) expression() string {
 // fromEnvironment returns env(…) for a setting that this part of the source takes straight from a variable, or by way
 // of one constant, and otherwise "". It finds those that no text gives away: the variable is unset, or is a small number.
 func (c *converter) fromEnvironment(name string, v value, source string) string {
-	if v.Kind == kindList || v.Kind == kindMap || markPattern.MatchString(v.Text) {
+	if v.Kind == kindList || v.Kind == kindMap || markPattern().MatchString(v.Text) {
 		return ""
 	}
 	for _, read := range c.envReads() {
@@ -228,7 +229,7 @@ func (c *converter) inputNote(in input) Note {
 
 // wholeFile returns the path of the file that a text is all of, or "".
 func (c *converter) wholeFile(text string) string {
-	if text == "" || markPattern.FindString(text) != text {
+	if text == "" || markPattern().FindString(text) != text {
 		return ""
 	}
 	if one := c.secretOf(text); one.from.Kind == inputFile && one.text == readText(one.from.Name) {

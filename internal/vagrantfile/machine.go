@@ -2,13 +2,13 @@ package vagrantfile
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -89,14 +89,14 @@ func (c *converter) declareMachines() error {
 	return nil
 }
 
-var notInName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+var notInName = lazy.Regexp(`[^A-Za-z0-9_-]+`)
 
 // uniqueName makes a valid name that is not taken.
 func uniqueName(wanted, fallback string, taken func(string) bool) string {
 	if devfile.ValidName(wanted) && !taken(wanted) {
 		return wanted
 	}
-	stem := cmp.Or(strings.Trim(notInName.ReplaceAllString(wanted, "-"), "-_"), fallback)
+	stem := cmp.Or(strings.Trim(notInName().ReplaceAllString(wanted, "-"), "-_"), fallback)
 	stem = stem[:min(len(stem), 58)]
 	name := stem
 	for n := 2; taken(name); n++ {
@@ -140,14 +140,14 @@ func (m *machine) merge() {
 	}
 }
 
-var validHostname = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?(\.[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?)*$`)
+var validHostname = lazy.Regexp(`^[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?(\.[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?)*$`)
 
 func (c *converter) convertSettings(m *machine) {
 	hostname := m.settings.take("vm.hostname", "vm.host_name")
-	if hostname.Text == "" && validHostname.MatchString(m.name) && len(m.name) < 64 {
+	if hostname.Text == "" && validHostname().MatchString(m.name) && len(m.name) < 64 {
 		hostname.Text = m.name // if it had to be renamed, an inventory can still find it
 	}
-	if real := c.reveal(hostname.Text); real != "" && (!validHostname.MatchString(real) || len(real) > 63) {
+	if real := c.reveal(hostname.Text); real != "" && (!validHostname().MatchString(real) || len(real) > 63) {
 		m.notef(hostname.at, "left out: config.%s, which is not a valid host name", hostname)
 	} else if real != "" && real != m.label {
 		m.set("hostname", c.quote(hostname.Text))
@@ -177,12 +177,12 @@ func (c *converter) convertSettings(m *machine) {
 		"hostmanager.enabled", "hostmanager.manage_guest=true", "hostmanager.ignore_private_ip=false", "hostmanager.include_offline=true")
 }
 
-var validUser = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,31}$`)
+var validUser = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_.-]{0,31}$`)
 
 func (c *converter) convertSSH(m *machine) {
 	ssh := m.add("ssh", "")
 	ssh.set("user", `"vagrant"`)
-	if user := m.settings.take("ssh.username"); validUser.MatchString(c.reveal(user.Text)) {
+	if user := m.settings.take("ssh.username"); validUser().MatchString(c.reveal(user.Text)) {
 		ssh.set("user", c.quote(user.Text))
 	} else if user.isTrue() {
 		ssh.notef(user.at, "left out: config.%s, which is not a valid user name", user)

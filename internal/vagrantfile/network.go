@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"devbox/internal/lazy"
 )
 
 const maxNICs = 8
@@ -100,7 +101,7 @@ func upgradeNetwork(one call) call {
 	return one
 }
 
-var bridgeName = regexp.MustCompile(`^(br|virbr|vmbr|bridge)[\w.-]*$`)
+var bridgeName = lazy.Regexp(`^(br|virbr|vmbr|bridge)[\w.-]*$`)
 
 func (c *converter) nicsOf(m *machine) []*nic {
 	for _, one := range m.calls("vm.network") {
@@ -171,7 +172,7 @@ func (c *converter) prefixLength(mask setting) int {
 
 func (c *converter) readBridge(one *nic, s *settings) {
 	names := slices.Concat(s.take("dev").texts(), s.take("bridge").texts())
-	if i := slices.IndexFunc(names, func(name string) bool { return bridgeName.MatchString(c.reveal(name)) }); i >= 0 {
+	if i := slices.IndexFunc(names, func(name string) bool { return bridgeName().MatchString(c.reveal(name)) }); i >= 0 {
 		one.bridge = c.reveal(names[i])
 		return
 	}

@@ -9,12 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"devbox/internal/lazy"
 	"devbox/internal/provider"
 	"devbox/internal/ui"
 )
@@ -126,14 +126,14 @@ func record(ctx context.Context, path string) (*recording, error) {
 	return &r, nil
 }
 
-var syntaxPlace = regexp.MustCompile(`^(.+?):(\d+): `)
+var syntaxPlace = lazy.Regexp(`^(.+?):(\d+): `)
 
 func (f *failure) explain(vagrantfile, printed string) error {
 	at, message := f.At, strings.TrimSpace(f.Message)
 	hint := "fix the Vagrantfile, or take that part out of a copy and import the copy."
 	switch f.Class {
 	case "SyntaxError":
-		if found := syntaxPlace.FindStringSubmatch(message); found != nil {
+		if found := syntaxPlace().FindStringSubmatch(message); found != nil {
 			at.File, message = found[1], message[len(found[0]):]
 			at.Line, _ = strconv.Atoi(found[2])
 		}

@@ -3,7 +3,6 @@ package vagrantfile
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 )
 
 // maxDifferences is how many values the machines of one for_each may differ in, and still be easy to read.
@@ -39,9 +39,9 @@ func (c *converter) foldRepeats() []*block {
 	return blocks
 }
 
-var digits = regexp.MustCompile(`\d+`)
+var digits = lazy.Regexp(`\d+`)
 
-func stemOf(name string) string { return strings.Trim(digits.ReplaceAllString(name, ""), "-_") }
+func stemOf(name string) string { return strings.Trim(digits().ReplaceAllString(name, ""), "-_") }
 
 // alike reports whether two machines come from one loop or are numbered alike, and have the same parts.
 func alike(a, b *machine) bool {
@@ -177,14 +177,14 @@ func counted(values []string, shift int) string {
 	var skeletons []string
 	var numbers [][]string
 	for _, v := range values {
-		skeletons, numbers = append(skeletons, digits.ReplaceAllString(v, "0")), append(numbers, digits.FindAllString(v, -1))
+		skeletons, numbers = append(skeletons, digits().ReplaceAllString(v, "0")), append(numbers, digits().FindAllString(v, -1))
 	}
 	if !allEqual(skeletons) {
 		return ""
 	}
 	tokens, _ := hclsyntax.LexExpression([]byte(values[0]+"\n"), "", hcl.InitialPos)
 	written, start := "", 0
-	for i, at := range digits.FindAllStringIndex(values[0], -1) {
+	for i, at := range digits().FindAllStringIndex(values[0], -1) {
 		var series []string
 		for _, all := range numbers {
 			series = append(series, all[i])
@@ -195,7 +195,7 @@ func counted(values []string, shift int) string {
 		token := tokens[slices.IndexFunc(tokens, func(t hclsyntax.Token) bool { return t.Range.ContainsOffset(at[0]) })]
 		before, formula := values[0][start:at[0]], formulaOf(series, shift)
 		switch inText := token.Type == hclsyntax.TokenQuotedLit || token.Type == hclsyntax.TokenStringLit; {
-		case formula == "" || unicodeEscape.MatchString(before):
+		case formula == "" || unicodeEscape().MatchString(before):
 			return ""
 		case inText:
 			written += interpolate(before, formula)
@@ -207,12 +207,12 @@ func counted(values []string, shift int) string {
 		start = at[1]
 	}
 	// HCL gives "${1}" the type of what is inside, and these were strings.
-	return onlyFormula.ReplaceAllString(written+values[0][start:], "tostring($1)")
+	return onlyFormula().ReplaceAllString(written+values[0][start:], "tostring($1)")
 }
 
 var (
-	unicodeEscape = regexp.MustCompile(`\\[uU][0-9a-fA-F]*$`)
-	onlyFormula   = regexp.MustCompile(`"\$\{([\d *+-]*count\.\w+[\d *+-]*)\}"`)
+	unicodeEscape = lazy.Regexp(`\\[uU][0-9a-fA-F]*$`)
+	onlyFormula   = lazy.Regexp(`"\$\{([\d *+-]*count\.\w+[\d *+-]*)\}"`)
 )
 
 // formulaOf writes a series of numbers with equal steps in terms of count, or returns "".
@@ -322,13 +322,13 @@ func (t *table) addColumn(wanted string, values []string) string {
 	return column
 }
 
-var plainString = regexp.MustCompile(`^"[^"$%\\]*"$`)
+var plainString = lazy.Regexp(`^"[^"$%\\]*"$`)
 
 // inTermsOfName returns one expression for strings that differ only by each machine's name, or "".
 func inTermsOfName(values, names []string, name string) string {
 	var templates []string
 	for i, v := range values {
-		if !plainString.MatchString(v) {
+		if !plainString().MatchString(v) {
 			return ""
 		}
 		templates = append(templates, strings.ReplaceAll(v, names[i], "${"+name+"}"))

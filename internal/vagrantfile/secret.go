@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"devbox/internal/lazy"
 )
 
 // secrets keeps what came from outside the project out of the Devfile. Before anything is converted, each such text
@@ -40,9 +42,9 @@ type secret struct {
 const markStart, markEnd = "\ufdd0", "\ufdd1"
 
 var (
-	markPattern = regexp.MustCompile(markStart + `\d+` + markEnd)
+	markPattern = lazy.Regexp(markStart + `\d+` + markEnd)
 	// cutMark also finds a mark that was shortened.
-	cutMark = regexp.MustCompile(markStart + `\d*` + markEnd + `?`)
+	cutMark = lazy.Regexp(markStart + `\d*` + markEnd + `?`)
 )
 
 // The least lengths at which a text is taken for a secret wherever it stands.
@@ -65,9 +67,9 @@ func (s *secrets) learn(text, expression string, from *input, least int) *secret
 }
 
 var (
-	quotedText = regexp.MustCompile(`"([^"\n]+)"|'([^'\n]+)'`)
-	assignment = regexp.MustCompile(`(?m)^[ \t]*(?:export )?([\w.-]+)[ \t]*[=:][ \t]*["']?([^"'\r\n]*[^"'\s])`)
-	shellSigns = regexp.MustCompile(`[^A-Za-z0-9_\-.,:+/@\n]`)
+	quotedText = lazy.Regexp(`"([^"\n]+)"|'([^'\n]+)'`)
+	assignment = lazy.Regexp(`(?m)^[ \t]*(?:export )?([\w.-]+)[ \t]*[=:][ \t]*["']?([^"'\r\n]*[^"'\s])`)
+	shellSigns = lazy.Regexp(`[^A-Za-z0-9_\-.,:+/@\n]`)
 )
 
 // learnForms learns a text, and what Vagrantfiles commonly make of one. An empty expression makes each a variable.
@@ -87,8 +89,8 @@ func (s *secrets) learnForms(text, expression string, from *input) {
 	form(base64.StdEncoding.EncodeToString([]byte(text)), "base64encode(\x00)", minPiece)
 	form(base64.StdEncoding.EncodeToString([]byte(trimmed)), "base64encode(trimspace(\x00))", minPiece)
 	form(strconv.Quote(text), "jsonencode(\x00)", minPiece+2)
-	form(shellSigns.ReplaceAllString(trimmed, `\$0`),
-		"replace(trimspace(\x00), "+quoteLiteral("/"+shellSigns.String()+"/")+`, "\\$0")`, minPiece)
+	form(shellSigns().ReplaceAllString(trimmed, `\$0`),
+		"replace(trimspace(\x00), "+quoteLiteral("/"+shellSigns().String()+"/")+`, "\\$0")`, minPiece)
 	for _, separator := range []string{"\n", " ", ",", ":", "@"} {
 		if separator != "\n" && strings.Contains(trimmed, "\n") {
 			break
@@ -102,16 +104,16 @@ func (s *secrets) learnForms(text, expression string, from *input) {
 // learnValues learns the values in a file of settings, whatever its language.
 func (s *secrets) learnValues(text, expression string, from *input) {
 	s.learnYAML(text, expression, from, false)
-	for _, found := range assignment.FindAllStringSubmatch(text, -1) {
-		pattern := strings.Replace(assignment.String(), `([\w.-]+)`, regexp.QuoteMeta(found[1]), 1)
+	for _, found := range assignment().FindAllStringSubmatch(text, -1) {
+		pattern := strings.Replace(assignment().String(), `([\w.-]+)`, regexp.QuoteMeta(found[1]), 1)
 		s.learn(found[2], fmt.Sprintf("regex(%s, %s)[0]", quoteLiteral(pattern), expression), from, minNumber)
 	}
-	for _, found := range quotedText.FindAllStringSubmatch(text, -1) {
+	for _, found := range quotedText().FindAllStringSubmatch(text, -1) {
 		s.learn(found[1]+found[2], "", from, minNumber)
 	}
 }
 
-var secretName = regexp.MustCompile(`(?i)pass|secret|token|credential|private|(^|[^a-z])(key|pwd?)($|[^a-z])|api_?key`)
+var secretName = lazy.Regexp(`(?i)pass|secret|token|credential|private|(^|[^a-z])(key|pwd?)($|[^a-z])|api_?key`)
 
 // learnYAML learns the values of a YAML or JSON document: all, or those whose keys speak of secrets.
 // It returns the rest of the text.
@@ -128,7 +130,7 @@ func (s *secrets) learnYAML(text, expression string, from *input, byName bool) s
 				walk(child, fmt.Sprintf("%s[%d]", path, i), wanted)
 			case i%2 == 1:
 				key := n.Content[i-1].Value
-				walk(child, path+"["+quoteLiteral(key)+"]", !byName || child.Tag == "!!str" && secretName.MatchString(key))
+				walk(child, path+"["+quoteLiteral(key)+"]", !byName || child.Tag == "!!str" && secretName().MatchString(key))
 			}
 		}
 		if n.Kind == yaml.ScalarNode && wanted && n.Tag != "!!bool" && n.Tag != "!!null" && len(n.Value) >= minNumber {
@@ -164,7 +166,7 @@ func (s *secrets) markOf(one *secret) string {
 
 // hide replaces each secret in a text by its mark.
 func (s *secrets) hide(text string) string {
-	text = cutMark.ReplaceAllString(text, "")
+	text = cutMark().ReplaceAllString(text, "")
 	for _, one := range s.known {
 		if strings.Contains(text, one.text) {
 			text = betweenMarks(text, func(part string) string { return s.hideOne(part, one) })
@@ -173,13 +175,13 @@ func (s *secrets) hide(text string) string {
 	if s.suspect == nil {
 		return text
 	}
-	return betweenMarks(text, func(part string) string { return longWord.ReplaceAllStringFunc(part, s.hideUnexplained) })
+	return betweenMarks(text, func(part string) string { return longWord().ReplaceAllStringFunc(part, s.hideUnexplained) })
 }
 
 func betweenMarks(text string, change func(string) string) string {
 	var changed strings.Builder
 	start := 0
-	for _, at := range markPattern.FindAllStringIndex(text, -1) {
+	for _, at := range markPattern().FindAllStringIndex(text, -1) {
 		changed.WriteString(change(text[start:at[0]]) + text[at[0]:at[1]])
 		start = at[1]
 	}
@@ -204,7 +206,7 @@ func (s *secrets) hideOne(text string, one *secret) string {
 	return hidden
 }
 
-var longWord = regexp.MustCompile(`[A-Za-z0-9]{8,}`)
+var longWord = lazy.Regexp(`[A-Za-z0-9]{8,}`)
 
 // hideUnexplained leaves a word alone if it is up to three pieces of the project's own text, or short numbers.
 func (s *secrets) hideUnexplained(word string) string {
@@ -255,7 +257,7 @@ func (s *secrets) secretOf(mark string) *secret {
 
 // reveal returns the real text, for what decides the Devfile's shape: names, addresses, ports and paths.
 func (s *secrets) reveal(text string) string {
-	return markPattern.ReplaceAllStringFunc(text, func(mark string) string { return s.secretOf(mark).text })
+	return markPattern().ReplaceAllStringFunc(text, func(mark string) string { return s.secretOf(mark).text })
 }
 
 // expressionOf returns the expression that stands for a mark.
@@ -274,4 +276,4 @@ func (s *secrets) expressionOf(mark string) string {
 }
 
 // blank hides the secrets in a note.
-func blank(text string) string { return cutMark.ReplaceAllString(text, "***") }
+func blank(text string) string { return cutMark().ReplaceAllString(text, "***") }

@@ -7,9 +7,10 @@ import (
 	"unicode"
 
 	"devbox/internal/guest"
+	"devbox/internal/lazy"
 )
 
-var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var envName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func (c *converter) convertShell(b *block, s *step) {
 	inline, path := s.take("inline"), s.take("path")
@@ -19,7 +20,7 @@ func (c *converter) convertShell(b *block, s *step) {
 		path = setting{value: value{Kind: kindString, Text: file}, at: inline.at}
 	}
 	switch {
-	case webAddress.MatchString(c.reveal(path.Text)):
+	case webAddress().MatchString(c.reveal(path.Text)):
 		b.set("inline", c.script(download(path.Text)), notef(path.at, "the guest now fetches this script, and needs curl for it"))
 	case path.Text != "":
 		c.setPath(b, "script", path)
@@ -91,14 +92,14 @@ func dedent(text string) string {
 }
 
 var (
-	stopsItself     = regexp.MustCompile(`\A(\s*(#.*)?\n)*\s*set -[a-z]*e`)
-	severalCommands = regexp.MustCompile(`[\n;]|(^|&& *|\|\| *)(source|\.|eval) `)
+	stopsItself     = lazy.Regexp(`\A(\s*(#.*)?\n)*\s*set -[a-z]*e`)
+	severalCommands = lazy.Regexp(`[\n;]|(^|&& *|\|\| *)(source|\.|eval) `)
 )
 
 // goOnAfterFailure keeps Vagrant's way with a script that has no #! line. devbox's is to stop at the first failure.
 func (c *converter) goOnAfterFailure(text string) string {
 	real := c.reveal(text)
-	if strings.HasPrefix(real, "#!") || stopsItself.MatchString(real) || !severalCommands.MatchString(strings.TrimSpace(real)) {
+	if strings.HasPrefix(real, "#!") || stopsItself().MatchString(real) || !severalCommands().MatchString(strings.TrimSpace(real)) {
 		return text
 	}
 	return "set +e\n" + strings.TrimPrefix(text, "\n")
@@ -159,7 +160,7 @@ func (c *converter) convertEnv(b *block, env setting) {
 	for _, item := range env.Items {
 		written := c.fromEnvironment(item.Key, value{Kind: kindString, Text: item.Text}, c.source)
 		switch {
-		case !envName.MatchString(c.reveal(item.Key)):
+		case !envName().MatchString(c.reveal(item.Key)):
 			b.notef(env.at, "left out: %q, which is not a valid name for an environment variable", item.Key)
 			continue
 		case written != "":

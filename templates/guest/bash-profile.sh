@@ -4,6 +4,7 @@
 
 read_environment
 unset line name value
+# shellcheck disable=SC2034 # an eval reads the path
 devbox_dir=$PWD devbox_path=$PATH devbox_text=
 # The profile must not take the shell away from the command.
 exec() { [ "$BASH_SUBSHELL" = 0 ] || builtin exec "$@"; }

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 )
 
 // Newer guards the host's files that a Download would replace with other, older content: they may be the user's edits.
@@ -51,11 +50,12 @@ func (n *Newer) spare(root *os.Root, name string, info fs.FileInfo) error {
 	if way, err := filepath.Rel(n.Base, shown); err == nil && filepath.IsLocal(way) {
 		shown = way
 	}
-	if slices.Contains(n.Found, shown) && !n.Keep {
-		return nil // an earlier source has replaced the user's own, which is saved
-	}
 	if !n.Keep && n.SaveIn != "" {
-		if err := saveCopy(root, name, info, filepath.Join(n.SaveIn, shown)); err != nil {
+		saved := filepath.Join(n.SaveIn, shown)
+		if _, err := os.Lstat(saved); err == nil {
+			return nil // an earlier source has replaced the user's own
+		}
+		if err := saveCopy(root, name, info, saved); err != nil {
 			return fmt.Errorf("it is newer than the guest's, and stays because no copy of it can be saved: %w", err)
 		}
 	}

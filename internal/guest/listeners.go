@@ -108,11 +108,15 @@ func (s *listenerScan) run(ctx context.Context, r Runner, command Command) error
 
 func (s *listenerScan) ask(request string) (string, error) {
 	// The answer is read meanwhile, or a guest that prints without reading would block both sides.
-	go func() { _, _ = io.WriteString(s.requests, request+"\n") }()
+	written := make(chan error, 1)
+	go func() {
+		_, err := io.WriteString(s.requests, request+"\n")
+		written <- err
+	}()
 	if !s.answers.Scan() {
 		return "", fmt.Errorf("the guest's list of ports cannot be read: %w", s.answers.Err())
 	}
-	return s.answers.Text(), nil
+	return s.answers.Text(), <-written
 }
 
 func (s *listenerScan) poll(request string) error {

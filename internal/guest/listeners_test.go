@@ -111,10 +111,11 @@ func TestListenersAreSeenToComeAndGo(t *testing.T) {
 	}
 }
 
-// babbler prints the same for ever, and reads nothing.
+// babbler prints the same for ever, whatever it is asked.
 type babbler string
 
 func (b babbler) Run(_ context.Context, c Command) error {
+	go func() { _, _ = io.Copy(io.Discard, c.Stdin) }()
 	for {
 		if _, err := io.WriteString(c.Stdout, string(b)); err != nil {
 			return err

@@ -73,11 +73,14 @@ func (p *Project) checkWatch(selectors []string, options WatchOptions) error {
 }
 
 func (p *Project) watch(ctx context.Context, selectors []string, options WatchOptions) error {
-	names, err := p.selectDeclared(selectors, func(m *devfile.Machine) bool { return options.Ports || len(m.Folders) > len(m.Mounts()) })
+	names, err := p.selectDeclared(selectors, func(*devfile.Machine) bool { return true })
 	if err != nil {
 		return err
 	}
-	b := p.batch(slices.DeleteFunc(names, func(name string) bool { return !p.declared(name).SSH.Enabled }))
+	b := p.batch(slices.DeleteFunc(names, func(name string) bool {
+		m := p.declared(name)
+		return !m.SSH.Enabled || !options.Ports && len(m.Folders) == len(m.Mounts())
+	}))
 	b.parallel = len(b.members)
 	w := machine.Watching{
 		Force: options.Force, Ports: options.Ports, Reserved: p.reservedPorts(),

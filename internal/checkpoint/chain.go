@@ -2,7 +2,10 @@ package checkpoint
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 
 	"devbox/internal/state"
@@ -12,6 +15,12 @@ import (
 type Owner struct {
 	Dir     string `json:"dir"` // the Devfile's folder
 	Machine string `json:"machine"`
+}
+
+// IsGone reports whether its folder is.
+func (o Owner) IsGone() bool {
+	_, err := os.Stat(o.Dir)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (o Owner) digest() string {
@@ -41,10 +50,13 @@ func (c Chain) digests() []string {
 	return digests
 }
 
-// Key names the checkpoint of a machine that has been through the chain.
-func (c Chain) Key(owner Owner) string {
-	return fmt.Sprintf("%s-%.16x", owner.digest(), sha256.Sum256(fmt.Appendf(nil, "%q", c.digests())))
+// Digest is the same for chains that have the same effect.
+func (c Chain) Digest() string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", c.digests())))
 }
+
+// key names the checkpoint of a machine that has been through the chain.
+func (c Chain) key(owner Owner) string { return owner.digest() + "-" + c.Digest() }
 
 // Steps returns the titles of all but the first boot.
 func (c Chain) Steps() []string {

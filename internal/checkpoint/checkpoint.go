@@ -35,7 +35,9 @@ type Checkpoint struct {
 	Made     time.Time `json:"made,omitzero"`
 
 	// A warm image has none of the rest.
-	Owner    Owner    `json:"owner,omitzero"`
+	Owner Owner `json:"owner,omitzero"`
+	// Project is the id that the owner's project had, by which it is known if its folder moves.
+	Project  string   `json:"project,omitempty"`
 	Chain    Chain    `json:"chain,omitempty"`
 	Identity Identity `json:"identity,omitzero"`
 	// Moment is the same for the checkpoints of machines that were saved together.
@@ -99,11 +101,14 @@ func (s Store) savingLock() state.Lock { return s.home.Lock("checkpoints") }
 func (s Store) path(key string) string { return s.pathOf(&Checkpoint{Key: key}) }
 
 func (s Store) pathOf(c *Checkpoint) string {
-	prefix := ownedPrefix
+	return filepath.Join(s.home.Cache, s.scope, c.fileName())
+}
+
+func (c *Checkpoint) fileName() string {
 	if c.IsWarmImage() {
-		prefix = warmPrefix
+		return warmPrefix + c.Key + ".json"
 	}
-	return filepath.Join(s.home.Cache, s.scope, prefix+c.Key+".json")
+	return ownedPrefix + c.Key + ".json"
 }
 
 func (s Store) write(c *Checkpoint) error {

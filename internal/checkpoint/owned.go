@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 
 	"devbox/internal/provider"
@@ -35,7 +36,7 @@ func (s Store) HoldSweeps(ctx context.Context) (release func(), err error) {
 
 // Keep records a machine's checkpoint whose image is whole, in the place of any with its key.
 func (s Store) Keep(ctx context.Context, c *Checkpoint) error {
-	c.Key = c.Chain.Key(c.Owner)
+	c.Key = c.Chain.key(c.Owner)
 	release, err := s.lockOf(c).Acquire(ctx, s.task)
 	if err != nil {
 		return err
@@ -90,6 +91,26 @@ func (s Store) DropMemory(ctx context.Context, c *Checkpoint, reason string) err
 		current.Image, current.WhyNoMemory = current.WithoutMemory(), reason
 		return state.Write(current.path, current)
 	})
+}
+
+// Follow gives a project the checkpoints that it made in a folder that is no longer there.
+func Follow(home state.Home, project *state.Project) error {
+	all, err := All(home)
+	for _, c := range all {
+		if c.IsWarmImage() || c.Project != project.ID || c.Owner.Dir == project.Dir || !c.Owner.IsGone() {
+			continue
+		}
+		moved := *c
+		moved.Owner.Dir = project.Dir
+		moved.Key = moved.Chain.key(moved.Owner)
+		if err := state.Write(filepath.Join(filepath.Dir(c.path), moved.fileName()), &moved); err != nil {
+			return err
+		}
+		if err := c.forget(); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // Forget drops the checkpoints that unwanted picks, on every hypervisor. The next sweep takes their images.

@@ -3,13 +3,11 @@ package project
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"slices"
 	"time"
 
 	"devbox/internal/checkpoint"
+	"devbox/internal/devfile"
 	"devbox/internal/machine"
 	"devbox/internal/provider"
 	"devbox/internal/ui"
@@ -173,16 +171,25 @@ func (h *Host) atEachPlace(ctx context.Context, here *Project, forgotten []*chec
 
 // orphanedCheckpoints are those of folders that are gone, one leftover for each machine.
 func (h *Host) orphanedCheckpoints() (leftovers []leftover, err error) {
+	projects, err := h.Home.Projects()
+	for _, record := range projects {
+		if !record.Gone() {
+			err = cmp.Or(err, checkpoint.Follow(h.Home, record))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
 	all, err := checkpoint.All(h.Home)
 	var owners []checkpoint.Owner
 	for _, c := range all {
-		if !c.IsWarmImage() && isGone(c.Owner.Dir) && !slices.Contains(owners, c.Owner) {
+		if !c.IsWarmImage() && c.Owner.IsGone() && !slices.Contains(owners, c.Owner) {
 			owners = append(owners, c.Owner)
 		}
 	}
 	for _, owner := range owners {
 		remove := func(ctx context.Context, _ bool) error {
-			forgotten, err := checkpoint.Forget(h.Home, func(c *checkpoint.Checkpoint) bool { return c.Owner == owner && isGone(owner.Dir) })
+			forgotten, err := checkpoint.Forget(h.Home, func(c *checkpoint.Checkpoint) bool { return c.Owner == owner && owner.IsGone() })
 			if err != nil || len(forgotten) == 0 {
 				return err
 			}
@@ -193,7 +200,16 @@ func (h *Host) orphanedCheckpoints() (leftovers []leftover, err error) {
 	return leftovers, err
 }
 
-func isGone(dir string) bool {
-	_, err := os.Stat(dir)
-	return errors.Is(err, fs.ErrNotExist)
+// followMove keeps the project's checkpoints if its folder has been moved or renamed.
+func (p *Project) followMove() {
+	if !p.usesCache() {
+		return
+	}
+	if err := checkpoint.Follow(p.Home, p.record); err != nil {
+		p.UI.Task(p.record.Name).Warnf("its checkpoints cannot be read: %v", err)
+	}
+}
+
+func (p *Project) usesCache() bool {
+	return slices.ContainsFunc(p.File.Machines, func(m *devfile.Machine) bool { return m.Cache })
 }

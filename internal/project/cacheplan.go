@@ -47,7 +47,7 @@ func (c *CachePlan) Lines() (lines []string) {
 // addCachePlans tells of the machines that up would create, and of those that have a change that a rebuild would apply.
 // It is silent on whatever it cannot tell without changing something.
 func (p *Project) addCachePlans(ctx context.Context, selectors []string, plans []Plan) {
-	if !slices.ContainsFunc(p.File.Machines, func(m *devfile.Machine) bool { return m.Cache }) {
+	if !p.usesCache() {
 		return
 	}
 	future := p.withAddresses()

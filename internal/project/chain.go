@@ -109,7 +109,7 @@ func (p *Project) addAddresses(to state.StepInputs, records map[string]*state.Ma
 func (f forecast) addShared(chains []*chain) {
 	lab := state.StepInputs{}
 	for _, c := range chains {
-		lab.Add("the set-up of "+c.owner.Machine, c.links.Key(c.owner))
+		lab.Add("the set-up of "+c.owner.Machine, c.links.Digest())
 	}
 	for _, c := range chains {
 		c.lab = lab

@@ -61,15 +61,17 @@ func (p *Project) startCached(ctx context.Context, b *batch, options UpOptions) 
 		return s // each machine reports it
 	}
 	if why := f.whyNotTogether(lab.names()); why != "" {
-		for _, m := range lab.members {
-			m.reasons = map[*devfile.Provisioner]string{p.File.Provisioners[0]: "not cached: " + why}
-		}
+		lab.explainUncached(why)
 		return s
 	}
 	lab.each(ctx, s.readChain)
 	var chains []*chain
 	for _, m := range lab.members {
-		if m.chain == nil || !m.chain.complete {
+		if m.chain == nil {
+			return s
+		}
+		if !m.chain.complete {
+			lab.explainUncached("a step of " + m.Name + " before it is not")
 			return s
 		}
 		chains = append(chains, m.chain)
@@ -80,6 +82,21 @@ func (p *Project) startCached(ctx context.Context, b *batch, options UpOptions) 
 	f.addShared(chains)
 	lab.restoreFirst(ctx, s.usable(matches(chains, true)))
 	return s
+}
+
+// explainUncached gives the reason why the top-level steps get no checkpoint to the first that could have had one.
+func (b *batch) explainUncached(why string) {
+	steps := b.p.File.Provisioners
+	first := slices.IndexFunc(steps, func(p *devfile.Provisioner) bool { return p.Run != devfile.Manual })
+	if first < 0 || steps[first].Run == devfile.Always || !steps[first].Cache {
+		return
+	}
+	for _, m := range b.members {
+		if m.reasons == nil {
+			m.reasons = map[*devfile.Provisioner]string{}
+		}
+		m.reasons[steps[first]] = "not cached: " + why
+	}
 }
 
 func (b *batch) names() (names []string) {
@@ -110,11 +127,11 @@ func (s *cachedStart) readChain(ctx context.Context, m *member) error {
 		s.unable.Do(func() { m.Task.Warnf("%v, so every step runs", err) })
 		return nil
 	}
-	if err != nil || m.chain != nil && m.chain.links[:m.chain.own].Key(c.owner) == c.links.Key(c.owner) {
+	if err != nil || m.chain != nil && m.chain.links[:m.chain.own].Digest() == c.links.Digest() {
 		return err
 	}
-	for provisioner, reason := range m.reasons {
-		c.reasons[provisioner] = reason
+	for _, shared := range s.p.File.Provisioners {
+		c.reasons[shared] = m.reasons[shared]
 	}
 	m.chain, m.reasons = c, c.reasons
 	if !s.options.NoCache {
@@ -123,7 +140,7 @@ func (s *cachedStart) readChain(ctx context.Context, m *member) error {
 	// Not only those that are saved anew: a later command must not go back to any that the user has doubted.
 	c.saved = nil
 	_, err = checkpoint.Forget(s.p.Home, func(old *checkpoint.Checkpoint) bool {
-		return old.Owner == c.owner && len(old.Chain) > 0 && old.Chain[:1].Key(c.owner) == c.links[:1].Key(c.owner)
+		return old.Owner == c.owner && len(old.Chain) > 0 && old.Chain[:1].Digest() == c.links[:1].Digest()
 	})
 	return err
 }

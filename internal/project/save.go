@@ -93,7 +93,7 @@ func (b *batch) saveCheckpoint(ctx context.Context, task *ui.Task) error {
 	var machines []*machine.Saving
 	for _, m := range b.members {
 		c := m.chain
-		saved := &checkpoint.Checkpoint{Owner: c.owner, Chain: c.links[:c.done], Subnets: b.p.record.Subnets}
+		saved := &checkpoint.Checkpoint{Owner: c.owner, Project: b.p.record.ID, Chain: c.links[:c.done], Subnets: b.p.record.Subnets}
 		machines = append(machines, &machine.Saving{Running: m.ready, Checkpoint: saved})
 	}
 	err := machine.SaveCheckpoints(ctx, machines)

@@ -81,6 +81,7 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 	}
 	return p.change(ctx, names, func(b *batch) error {
 		b.parallel = cmp.Or(options.Parallel, b.parallel)
+		p.followMove()
 		if err := p.assignAddresses(ctx, b); err != nil {
 			return err
 		}

@@ -284,6 +284,10 @@ func TestALabIsRestoredTogetherOrNotAtAll(t *testing.T) {
 		r.wantCheckpoints("web:app")
 		r.wantSteps("rebuild -f", "db:data "+shared)
 
+		r.declare(strings.Replace(lab(slow("join")), `name = "data"`, "name = \"data\"\ncache = false", 1))
+		r.wantSteps("rebuild -f", "db:data "+shared, "not cached: a step of db before it is not")
+		r.declare(lab(slow("join")))
+
 		// One that cannot be restored takes the other along.
 		goBack := r.bookmark()
 		loads := 0
@@ -364,6 +368,20 @@ func TestCheckpointsBelongToOneFolderAndGoWithIt(t *testing.T) {
 		left(2, r.dir)
 		r.exits(2, "cache clear wbe", `did you mean "web"`)
 		r.exits(2, "cache clear --all web")
+	})
+}
+
+func TestCheckpointsFollowAMovedFolder(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(lab(slow("join")))
+		r.must("up")
+		for _, lines := range [][]string{{"halt", "prune -f"}, {"destroy -f"}} {
+			r.check(os.Rename(r.dir, r.dir+"s"))
+			r.dir += "s"
+			r.must(lines...)
+			r.wantSteps("rebuild -f", "")
+		}
+		r.wantCheckpoints("db:data", "db:data,join", "web:app", "web:app,join")
 	})
 }
 

@@ -89,10 +89,12 @@ type Folder struct {
 }
 
 func folder(b *Block) Folder {
+	kind := b.Choice("type", "sync", "sync", "two-way", "mount")
 	f := Folder{
 		Host:    b.Path("host"),
 		Guest:   path.Clean(b.Label),
-		Mount:   b.Choice("type", "sync", "sync", "mount") == "mount",
+		Mount:   kind == "mount",
+		TwoWay:  kind == "two-way",
 		Exclude: b.Strings("exclude"),
 		Block:   b,
 	}
@@ -104,7 +106,7 @@ func folder(b *Block) Folder {
 		b.Faultf("host", "host is a file, not a folder").WithHint("a file provisioner copies single files.")
 	}
 	if f.Mount && len(f.Exclude) > 0 {
-		b.Faultf("exclude", "a mount shares the whole folder, so it cannot exclude anything").WithHint(`remove exclude, or use type = "sync".`)
+		b.Faultf("exclude", "a mount shares the whole folder, so it cannot exclude anything").WithHint(`remove exclude, or use type = "two-way".`)
 	}
 	return f
 }

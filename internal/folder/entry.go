@@ -22,6 +22,10 @@ const (
 	directory kind = "dir"
 	symlink   kind = "link"
 	special   kind = "special" // a socket, pipe or device; never copied
+
+	// These two occur only in the record.
+	held      kind = "held" // what a new or restored guest had and the host did not; it stays in the guest
+	restamped kind = "seen" // a change to nothing but an entry's seen
 )
 
 // clockTick is longer than the step of the clock that the kernel stamps files with.
@@ -37,6 +41,8 @@ type entry struct {
 	// It is 0 if it was so fresh that another edit could have got the same.
 	stamp int64
 	sum   string // SHA-256 of the content or the link's target, where known
+	// seen is the guest's stamp at a moment when the guest held this version, or 0.
+	seen uint64
 }
 
 // newEntry takes the mode as stat(2) gives it.
@@ -95,6 +101,11 @@ func (e entry) unchanged(o entry) bool {
 
 // samePermissions leaves out setuid and setgid, which a guest may clear or pass down by itself.
 func (e entry) samePermissions(o entry) bool { return e.mode&0o777 == o.mode&0o777 }
+
+// sameSecond compares mtimes as exactly as every guest keeps them.
+func (e entry) sameSecond(o entry) bool {
+	return e.mtime/int64(time.Second) == o.mtime/int64(time.Second)
+}
 
 func sumOf(text string) string {
 	sum := sha256.Sum256([]byte(text))

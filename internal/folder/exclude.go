@@ -2,6 +2,7 @@ package folder
 
 import (
 	"strings"
+	"sync"
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
@@ -20,6 +21,8 @@ func CheckExcludes(patterns []string) error {
 
 // filter decides which names of a host folder are left out.
 type filter struct {
+	// mu guards the matcher, which compiles each pattern at its first use.
+	mu      sync.Mutex
 	matcher *patternmatcher.PatternMatcher
 	// exceptions holds each ! pattern up to its first wildcard.
 	exceptions []string
@@ -42,8 +45,10 @@ func newFilter(patterns []string) (*filter, error) {
 		}
 	}
 	var err error
-	f.matcher, err = patternmatcher.New(all)
-	return &f, err
+	if f.matcher, err = patternmatcher.New(all); err != nil {
+		return nil, err
+	}
+	return &f, nil
 }
 
 // cleanPattern reads a pattern as a line of .dockerignore. It tries it too,
@@ -66,12 +71,14 @@ func cleanPattern(pattern string) ([]string, error) {
 
 // excludes reports whether a name is left out, by itself or through a folder above it.
 func (f *filter) excludes(name string) bool {
-	if top, _, _ := strings.Cut(name, "/"); top == ownFolder {
+	if top, _, _ := strings.Cut(name, "/"); top == ownFolder || isDraft(name) {
 		return true
 	}
 	if len(f.matcher.Patterns()) == 0 {
 		return false
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	matched, _ := f.matcher.MatchesOrParentMatches(name) // newFilter has tried every pattern.
 	return matched
 }
@@ -87,4 +94,44 @@ func (f *filter) reaches(dir string) bool {
 		}
 	}
 	return false
+}
+
+// Literal returns the exclude pattern that matches one relative path, and nothing else.
+func Literal(name string) string {
+	pattern := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(name)
+	if name[0] == '!' || name[0] == '#' {
+		return `\` + pattern
+	}
+	return pattern
+}
+
+// findTests returns arguments that keep find out of excluded folders. They only save
+// time, so a pattern that find might read otherwise is left for the host to apply.
+func (f *filter) findTests() string {
+	var tests strings.Builder
+	prune := func(words ...string) {
+		if quoted, ok := inline(words); ok {
+			tests.WriteString(quoted + " -prune -o")
+		}
+	}
+	prune("-path", "./"+ownFolder)
+	for _, p := range f.matcher.Patterns() {
+		pattern := p.String()
+		anyDepth, floats := strings.CutPrefix(pattern, "**/")
+		switch {
+		case p.Exclusion(), strings.ContainsAny(pattern, `?[\`), strings.Contains(anyDepth, "**"):
+		case !strings.Contains(pattern, "*"):
+			if f.excludes(pattern) && !f.reaches(pattern) {
+				prune("-path", "./"+pattern)
+			}
+		case len(f.exceptions) > 0:
+		case floats && !strings.Contains(anyDepth, "/"):
+			prune("-name", anyDepth, "!", "-path", ".")
+		case floats && !strings.Contains(anyDepth, "*"):
+			prune("-path", "*/"+anyDepth)
+		case !floats: // In find, * matches a slash too.
+			prune("-path", "./"+pattern, "!", "-path", "./*/*"+strings.Repeat("/*", strings.Count(pattern, "/")))
+		}
+	}
+	return tests.String()
 }

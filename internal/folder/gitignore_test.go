@@ -52,7 +52,7 @@ func TestGitIgnoreSendsNothingWithoutGit(t *testing.T) {
 		_, err := r.Sync.Run(t.Context(), r)
 		wantError(t, err, "cannot ask git")
 	})
-	if r.runs.Load() > 0 {
-		t.Error("the guest was reached")
+	if sent, _ := os.ReadDir(r.Guest); len(sent) > 0 {
+		t.Errorf("the guest holds %v", sent)
 	}
 }

@@ -23,7 +23,7 @@ const (
 	// starting a process, but a shell reads it one byte at a time.
 	inlineLimit = 2 << 10
 	chunkSize   = 4 << 20
-	answerLimit = 1 << 30
+	answerLimit = 512 << 20
 )
 
 var errHungUp = errors.New("the guest's shell ended early")
@@ -33,6 +33,8 @@ type shell struct {
 	in     *io.PipeWriter
 	out    *bufio.Reader
 	marker string
+	// gzip means that the guest can unpack a compressed archive.
+	gzip bool
 }
 
 // converse starts sync.sh and hands it to talk, whose first move is to read the greeting.
@@ -67,28 +69,49 @@ func converse(ctx context.Context, r guest.Runner, folder string, talk func(*she
 	return err
 }
 
-// answer reads the output of one command.
-func (s *shell) answer() ([]byte, error) {
-	var output []byte
-	for start := 0; len(output) < answerLimit; {
-		part, err := s.out.ReadSlice('\n')
-		output = append(output, part...)
-		if errors.Is(err, bufio.ErrBufferFull) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		if start > 0 && bytes.HasPrefix(output[start:], []byte(s.marker)) {
-			return output[:start-1], nil
-		}
-		start = len(output)
-	}
-	return nil, errors.New("the guest's answer has no end")
+// output reads what one command prints.
+type output struct {
+	from  *bufio.Reader
+	end   []byte
+	clear int // the bytes ahead that are known to come before the end
+	ended bool
 }
 
-// ask runs one line of sh, which must succeed, with data as its input.
-func (s *shell) ask(line string, data ...byte) ([]byte, error) {
+func (s *shell) output() *output { return &output{from: s.out, end: []byte("\n" + s.marker + "\n")} }
+
+func (o *output) Read(p []byte) (int, error) {
+	if o.clear == 0 && !o.ended {
+		if _, err := o.from.Peek(len(o.end)); err != nil {
+			return 0, err
+		}
+		ahead, _ := o.from.Peek(o.from.Buffered())
+		switch o.clear = bytes.Index(ahead, o.end); o.clear {
+		case -1:
+			o.clear = len(ahead) - len(o.end) + 1
+		case 0:
+			_, _ = o.from.Discard(len(o.end))
+			o.ended = true
+		}
+	}
+	if o.ended {
+		return 0, io.EOF
+	}
+	n, err := o.from.Read(p[:min(len(p), o.clear)])
+	o.clear -= n
+	return n, err
+}
+
+// whole reads an output to its end.
+func whole(r io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(r, answerLimit))
+	if len(text) == answerLimit {
+		return nil, errors.New("the guest's answer has no end")
+	}
+	return text, err
+}
+
+// stream runs one line of sh, which must succeed, with data as its input. Read must read its output to the end, or fail.
+func (s *shell) stream(line string, data []byte, read func(io.Reader) error) error {
 	// A shell that is failing may print before it has read all, so reading cannot wait for writing.
 	written := make(chan error, 1)
 	request := append([]byte(line+"\n"), data...)
@@ -96,11 +119,19 @@ func (s *shell) ask(line string, data ...byte) ([]byte, error) {
 		_, err := s.in.Write(request)
 		written <- err
 	}()
-	output, err := s.answer()
-	if err != nil {
-		return nil, err
+	if err := read(s.output()); err != nil {
+		return err
 	}
-	return output, <-written
+	return <-written
+}
+
+// ask is stream for an output that fits in memory.
+func (s *shell) ask(line string, data ...byte) (answer []byte, err error) {
+	err = s.stream(line, data, func(r io.Reader) (err error) {
+		answer, err = whole(r)
+		return err
+	})
+	return answer, err
 }
 
 func (s *shell) do(line string) error {
@@ -129,41 +160,54 @@ func (s *shell) each(command string, names []string) ([]byte, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
+	line, err := s.lineFor(command, names)
+	if err != nil {
+		return nil, err
+	}
+	return s.ask(line)
+}
+
+// lineFor prepares each's work, and returns the line that does it.
+func (s *shell) lineFor(command string, names []string) (string, error) {
 	args := make([]string, len(names))
 	for i, name := range names {
 		args[i] = dotted(name)
 	}
 	if words, ok := inline(args); ok {
-		return s.ask("set --" + words + "; " + command)
+		return "set --" + words + "; " + command, nil
 	}
 	// Piped straight to xargs, a list cut short would end in some other file's name.
 	if err := s.do(`: >"$state/list"`); err != nil {
-		return nil, err
+		return "", err
 	}
-	if err := s.appendTo("list", []byte(strings.Join(args, "\x00")+"\x00")); err != nil {
-		return nil, err
-	}
-	return s.ask(`xargs -0 sh -c ` + guest.Quote(command) + ` sh <"$state/list"`)
+	err := s.appendTo("list", []byte(strings.Join(args, "\x00")+"\x00"))
+	return `xargs -0 sh -c ` + guest.Quote(command) + ` sh <"$state/list"`, err
 }
 
-// try is each for a command that may fail for some names, such as missing
-// ones. A program that is itself missing, or is killed, remains a fault.
+// try is each for a command that may fail for some names, such as missing ones.
 func (s *shell) try(command string, names []string) ([]byte, error) {
+	return s.each(lenient(command), names)
+}
+
+// lenient lets a command fail. A program that is itself missing, or is killed, remains a fault.
+func lenient(command string) string {
 	program, _, _ := strings.Cut(command, " ")
-	return s.each(fmt.Sprintf(`%s 2>/dev/null || [ $? -le 2 ] || { echo "cannot run %s" >&2; false; }`, command, program), names)
+	return fmt.Sprintf(`%s 2>/dev/null || [ $? -le 2 ] || { echo "cannot run %s" >&2; false; }`, command, program)
 }
 
 // inline quotes words for a command line, if they are few and plain enough for any shell's read.
 func inline(words []string) (string, bool) {
 	var line strings.Builder
 	for _, word := range words {
-		if line.Len()+len(word) > inlineLimit || strings.ContainsFunc(word, func(r rune) bool { return r < ' ' || r > '~' }) {
+		if line.Len()+len(word) > inlineLimit || strings.ContainsFunc(word, unplain) {
 			return "", false
 		}
 		line.WriteString(" " + guest.Quote(word))
 	}
 	return line.String(), true
 }
+
+func unplain(r rune) bool { return r < ' ' || r > '~' }
 
 // dotted keeps a relative name from being read as an option.
 func dotted(name string) string {

@@ -1,5 +1,5 @@
 // Package folder carries files between the host and a guest: it keeps a guest
-// folder in step with a host folder, and copies paths in either direction.
+// folder in step with a host folder, one way or both, and copies paths in either direction.
 //
 // A guest needs only sh, tar and the small utilities of coreutils or BusyBox.
 // It may be emulated, so decisions are made on the host, and no process is
@@ -7,22 +7,25 @@
 package folder
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 
 	"devbox/internal/guest"
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -40,37 +43,65 @@ const (
 	lockLimit = time.Hour
 )
 
-// Sync copies a host folder to a guest folder, one way.
+// attempts is how often Run tries while files change under it.
+const attempts = 3
+
+// Sync copies a host folder to a guest folder. With TwoWay the guest's changes come back.
 type Sync struct {
 	Host      string   // absolute
 	Guest     string   // absolute
 	Exclude   []string // in .dockerignore syntax
 	GitIgnore bool     // also leave out what git ignores
-	Force     bool     // overwrite what was changed in the guest
-	CacheDir  string   // a host folder private to the machine; made when missing, and safe to delete
+	Force     bool     // overwrite what was changed in the guest; with TwoWay, only if it cannot come to the host
+	// CacheDir is a host folder private to the machine, made when missing. Without its contents the guest counts as new.
+	CacheDir string
+
+	TwoWay bool // The rest applies only with it.
+	// Last means that the guest is about to be destroyed. Nothing is sent, and all that only the guest has is rescued.
+	Last bool
+	// MayDelete is the size of a MassDeletion that the user has agreed to.
+	MayDelete int
+	// Project is the Devfile's folder, and Private lists more host paths that the guest may not write.
+	Project string
+	Private []string
+	// RescueDir is where a folder is made for guest files that would otherwise be lost.
+	RescueDir string
 }
 
-// Result is what a sync did. It counts files and symlinks, not folders.
+// Result is what a sync did. It counts files and symlinks, not folders. Names are relative, and sorted.
 type Result struct {
-	Copied, Deleted int
-	Skipped         []string // the guest's own work that stood in the way: relative paths, sorted
+	Copied, Deleted        int      // in the guest
+	Fetched, DeletedOnHost int      // on the host
+	Skipped                []string // the guest's own work that stood in the way
+	Refused                []Refusal
+	Held                   []string // found in a new or restored guest, and left there
+	HasHeld                bool     // the guest has such files, found now or earlier
+	Rescued                []string // saved in RescuedTo
+	RescuedTo              string
 }
 
-// Run sends what changed on the host, restores what was deleted in the guest,
-// and deletes its own copies of what was deleted on the host.
+// Refusal is a change in the guest that was not carried to the host.
+type Refusal struct{ Name, Why string }
+
+// InStep reports whether no change was left on one side.
+func (r Result) InStep() bool { return len(r.Skipped)+len(r.Refused) == 0 }
+
+func (r Result) isEmpty() bool {
+	return r.InStep() && r.Copied+r.Deleted+r.Fetched+r.DeletedOnHost+len(r.Held)+len(r.Rescued) == 0
+}
+
+// Run sends what changed on the host, and deletes its own copies of what was deleted there.
+// What was deleted in the guest is sent again, unless TwoWay carries that change to the host.
 func (s Sync) Run(ctx context.Context, r guest.Runner) (Result, error) {
 	sy, err := s.start(r)
 	if err != nil {
 		return Result{}, err
 	}
-	if _, err := sy.tree.refresh(ctx, "."); err != nil {
-		return Result{}, err
+	for attempt := 1; ; attempt++ {
+		if err = sy.pass(ctx, everything()); !errors.Is(err, errChanging) || attempt == attempts {
+			return sy.takeResult(), err
+		}
 	}
-	result, err := sy.pass(ctx, nil)
-	if err != nil {
-		return result, err
-	}
-	return result, sy.saveCache()
 }
 
 // syncer holds what is known from one pass to the next.
@@ -79,15 +110,27 @@ type syncer struct {
 	runner guest.Runner
 	tree   *tree
 	record *record
-	cached string // the token of the record in CacheDir
-	user   string // the SSH user's id, once it was needed
+	cache  cache
+	// result adds up the passes since takeResult.
+	result Result
+
+	// The rest is for TwoWay.
+	guard guard
+	// deletions is nil outside of Watch.
+	deletions *deletionLog
+	// guestFolders, if set, is told of the folders that a pass has found in the guest.
+	guestFolders func(names []string)
 }
 
 func (s Sync) start(r guest.Runner) (*syncer, error) {
 	if s.Guest = path.Clean(s.Guest); !path.IsAbs(s.Guest) || s.Guest == "/" {
 		return nil, ui.Errorf("cannot sync to %q in the guest", s.Guest).WithHint("name a folder by its absolute path, such as /project.")
 	}
-	filter, err := newFilter(s.Exclude)
+	patterns := s.Exclude
+	if s.TwoWay {
+		patterns = slices.Concat(patterns, guestsOwn)
+	}
+	filter, err := newFilter(patterns)
 	if err != nil {
 		return nil, err
 	}
@@ -95,45 +138,126 @@ func (s Sync) start(r guest.Runner) (*syncer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &syncer{Sync: s, runner: r, tree: &tree{root: root, filter: filter, askGit: s.GitIgnore}}, nil
+	sy := &syncer{Sync: s, runner: r, tree: &tree{root: root, filter: filter, askGit: s.GitIgnore}}
+	sy.cache.path = filepath.Join(s.CacheDir, "sync-"+recordName(s.Guest))
+	if s.TwoWay {
+		sy.tree.draft = draftPrefix + recordName(sy.cache.path)
+		sy.guard = newGuard(root, s.Project, s.Private)
+	}
+	return sy, nil
 }
 
-// pass brings the changed names, or all if there are none, up to date. It
-// takes one Run, unless root has to make the folder.
-func (s *syncer) pass(ctx context.Context, changed []string) (Result, error) {
+func (s *syncer) takeResult() Result {
+	result := s.result
+	s.result = Result{}
+	for _, names := range []*[]string{&result.Skipped, &result.Held, &result.Rescued} {
+		slices.Sort(*names)
+		*names = slices.Compact(*names)
+	}
+	slices.SortFunc(result.Refused, func(a, b Refusal) int { return strings.Compare(a.Name, b.Name) })
+	result.Refused = slices.Compact(result.Refused)
+	return result
+}
+
+// dirty holds, for each side, the names at and below which something may have changed.
+type dirty struct{ host, guest map[string]bool }
+
+func everything() dirty { return dirty{map[string]bool{".": true}, map[string]bool{".": true}} }
+
+// pass brings the dirty names up to date. It takes one Run, and another if root has to make the folder.
+func (s *syncer) pass(ctx context.Context, d dirty) error {
 	unlock, err := s.lock(ctx)
 	if err != nil {
-		return Result{}, err
+		return err
 	}
 	defer unlock()
-	p := &plan{syncer: s}
-	var deniedTo string
-	talk := func(sh *shell) error {
-		output, err := sh.answer()
-		if err != nil {
+	// The host is read under the lock, since another command's pass may write to it.
+	readHost := sync.OnceValues(func() ([]string, error) { return s.tree.refreshAll(ctx, d.host, d.guest) })
+	if d.guest["."] {
+		go readHost() //nolint:errcheck // It gets a head start while the guest's shell starts.
+	} else if changed, err := readHost(); err != nil || len(changed)+len(d.guest) == 0 {
+		return err
+	}
+	err = converse(ctx, s.runner, s.Guest, func(sh *shell) error { return s.talk(ctx, sh, d.guest, readHost) })
+	if _, hostErr := readHost(); hostErr != nil || err != nil {
+		s.record = nil
+		return cmp.Or(hostErr, s.explain(err))
+	}
+	return s.cache.save(s.record)
+}
+
+// talk is a pass's conversation with the guest.
+func (s *syncer) talk(ctx context.Context, sh *shell, inGuest map[string]bool, readHost func() ([]string, error)) error {
+	hello, err := s.greet(ctx, sh)
+	if err != nil {
+		return err
+	}
+	// If the guest is not as this process left it, anything may differ.
+	outdated := s.record == nil || hello.token == "" || s.record.token != hello.token
+	if outdated {
+		if err := s.load(sh, hello.token); err != nil {
 			return err
 		}
-		// A login script may have printed something first.
-		greeting := string(output[strings.LastIndexByte(string(output), '\n')+1:])
-		if owner, denied := strings.CutPrefix(greeting, "denied "); denied {
-			deniedTo = owner
-			return ui.Errorf("the SSH user cannot write there").WithHint("let that user enter the folders above it, or choose another path.")
-		}
-		return p.carryOut(sh, strings.TrimPrefix(greeting, "ready "), changed)
 	}
-	if err = converse(ctx, s.runner, s.Guest, talk); deniedTo != "" {
-		if err = s.claim(ctx, deniedTo); err == nil {
-			changed = nil
-			err = converse(ctx, s.runner, s.Guest, talk)
+	pairing, err := s.loadPairing(hello)
+	if err != nil {
+		return err
+	}
+	if (outdated || pairing.isNew) && !inGuest["."] {
+		return errPartial
+	}
+	p := &plan{syncer: s, pairing: pairing}
+	var changedInGuest []string
+	if s.TwoWay {
+		if changedInGuest, err = p.changedInGuest(sh, inGuest); err != nil {
+			return err
+		}
+	}
+	changed, err := readHost()
+	if err != nil {
+		return err
+	}
+	p.findSuspects(changed, inGuest["."])
+	if !s.TwoWay && inGuest["."] {
+		if changedInGuest, err = p.missingInGuest(sh); err != nil {
+			return err
+		}
+	}
+	return p.carryOut(sh, slices.AppendSeq(changedInGuest, maps.Keys(p.suspects)), inGuest["."])
+}
+
+// errPartial means that a pass which looks only at dirty names has to be followed by one that looks at all.
+var errPartial = errors.New("the guest is not as the last pass left it")
+
+// greeting is what sync.sh says of the guest's state.
+type greeting struct {
+	token string // names the record's content
+	pair  string // see pairing
+}
+
+// greet reads the greeting, and has root make the folder if the SSH user cannot.
+func (s *syncer) greet(ctx context.Context, sh *shell) (greeting, error) {
+	output, err := whole(sh.output())
+	if owner, denied := strings.CutPrefix(lastLine(output), "denied "); denied && err == nil {
+		if err = s.claim(ctx, owner); err == nil {
+			output, err = sh.ask("greet")
 		}
 	}
 	if err != nil {
-		s.record = nil
-		return Result{}, s.explain(err)
+		return greeting{}, err
 	}
-	slices.Sort(p.result.Skipped)
-	return p.result, nil
+	said, ready := strings.CutPrefix(lastLine(output), "ready ")
+	if !ready {
+		return greeting{}, ui.Errorf("the SSH user cannot write there").
+			WithHint("let that user enter the folders above it, or choose another path.")
+	}
+	f := strings.Split(said+"::", ":")
+	sh.gzip = f[1] == "gzip"
+	return greeting{token: f[0], pair: f[2]}, nil
 }
+
+// lastLine leaves out what a login script may have printed first.
+func lastLine(output []byte) string { return string(output[bytes.LastIndexByte(output, '\n')+1:]) }
 
 func (s *syncer) explain(err error) error {
 	if _, ok := errors.AsType[*guest.ExitError](err); ok {
@@ -145,39 +269,28 @@ func (s *syncer) explain(err error) error {
 	return fmt.Errorf("folder %s: %w", s.Guest, err)
 }
 
-func (p *plan) carryOut(sh *shell, token string, changed []string) (err error) {
-	if p.record == nil || token == "" || p.record.token != token {
-		// The guest is not as this process left it, so anything may differ.
-		changed = nil
-		if err := p.load(sh, token); err != nil {
+// carryOut deals with the names that may differ. All means that there are no others.
+func (p *plan) carryOut(sh *shell, names []string, all bool) (err error) {
+	if len(names) > 0 || p.pairing.isNew {
+		names = withParents(names)
+		if err := p.inspect(sh, names); err != nil {
+			return err
+		}
+		if p.TwoWay {
+			if names, err = p.gather(sh, names, all); err != nil || p.Last {
+				return err
+			}
+		}
+		p.decide(names)
+		if err := p.clear(sh); err != nil {
 			return err
 		}
 	}
-	var names []string
-	if len(changed) > 0 {
-		names = slices.DeleteFunc(slices.Clone(changed), func(name string) bool { return !p.suspect(name) })
-	} else if names, err = p.allSuspects(sh); err != nil {
+	if err := p.deliver(sh); err != nil {
 		return err
 	}
-	if len(names) == 0 {
-		return p.deliver(sh)
-	}
-	if p.user == "" {
-		id, err := sh.ask("id -u")
-		if err != nil {
-			return err
-		}
-		p.user = strings.TrimSpace(string(id))
-	}
-	names = withParents(names)
-	if err := p.inspect(sh, names); err != nil {
-		return err
-	}
-	p.decide(names)
-	if err := p.clear(sh); err != nil {
-		return err
-	}
-	return p.deliver(sh)
+	p.result.HasHeld = len(p.record.held) > 0
+	return p.pairing.finish(sh)
 }
 
 // claim makes the guest's folder as root, for an owner given as uid:gid.
@@ -194,8 +307,6 @@ func (s *syncer) claim(ctx context.Context, owner string) error {
 	return err
 }
 
-func (s *syncer) cachePath() string { return filepath.Join(s.CacheDir, "sync-"+recordName(s.Guest)) }
-
 // lock keeps two commands from syncing one folder at the same moment.
 func (s *syncer) lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(s.CacheDir, 0o700); err != nil {
@@ -203,7 +314,7 @@ func (s *syncer) lock(ctx context.Context) (unlock func(), err error) {
 	}
 	limited, cancel := context.WithTimeout(ctx, lockLimit)
 	defer cancel()
-	file := flock.New(s.cachePath() + ".lock")
+	file := flock.New(s.cache.path + ".lock")
 	if _, err := file.TryLockContext(limited, lockPoll); err != nil {
 		if ctx.Err() == nil && limited.Err() != nil {
 			return nil, ui.Errorf("another command has been syncing %s for %s", s.Guest, lockLimit).WithHint("let it finish, or end it.")
@@ -214,14 +325,9 @@ func (s *syncer) lock(ctx context.Context) (unlock func(), err error) {
 }
 
 // load gets the record that the guest's token names, from the cache if it is there.
-func (s *syncer) load(sh *shell, token string) error {
-	if text, err := os.ReadFile(s.cachePath()); err == nil && token != "" {
-		if s.record, err = parseRecord(s.cachePath(), string(text)); err != nil {
-			return err
-		}
-		if s.cached = s.record.token; s.cached == token {
-			return nil
-		}
+func (s *syncer) load(sh *shell, token string) (err error) {
+	if s.record, err = s.cache.load(token); s.record != nil || err != nil {
+		return err
 	}
 	text, err := sh.ask(`[ ! -e "$state/record" ] || cat "$state/record"`)
 	if err != nil {
@@ -232,12 +338,4 @@ func (s *syncer) load(sh *shell, token string) error {
 	}
 	s.record.token = token
 	return nil
-}
-
-func (s *syncer) saveCache() error {
-	if s.record == nil || s.record.token == "" || s.record.token == s.cached {
-		return nil
-	}
-	s.cached = s.record.token
-	return state.WriteFile(s.cachePath(), fmt.Appendf(s.record.encode(), "cached %d %s\n", s.record.lines, s.cached), 0o600)
 }

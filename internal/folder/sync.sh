@@ -8,7 +8,7 @@ state=$HOME/.local/state/devbox/sync/$2
 marker=$3
 
 # GNU tar would read backslashes in names as escapes. Others ignore TAR_OPTIONS.
-export LC_ALL=C TAR_OPTIONS='--no-unquote --warning=no-timestamp'
+export state LC_ALL=C TAR_OPTIONS='--no-unquote --warning=no-timestamp'
 
 answer() { printf '\n%s\n' "$marker"; }
 
@@ -24,13 +24,13 @@ receive() {
 # The token names the record's content, so it is void while that changes.
 void() { : >"$state/token"; }
 
-# commit TOKEN unpacks the spool, and marks the record's last batch as done.
+# commit TOKEN [z] unpacks the spool, and marks the record's last batch as done.
 commit() {
 	trap '' HUP TERM # Once begun, it outlasts an interrupted host.
 	if [ -s "$state/spool" ]; then
 		echo $$ >"$state/busy"
 		umask 0 # BusyBox applies it in spite of -p.
-		tar -xpof "$state/spool"
+		tar "-x${2}pof" "$state/spool"
 		status=$?
 		umask 077
 		: >"$state/spool"
@@ -46,35 +46,74 @@ busy() {
 	read -r pid <"$state/busy" && [ "/proc/$pid/fd/9" -ef "$state/busy" ]
 }
 
-umask 022
-made=
-[ -d "$folder" ] || { made=yes && mkdir -p "$folder" 2>/dev/null; }
-if ! [ -w "$folder" ] || ! cd "$folder" 2>/dev/null; then
-	printf '\ndenied %s:%s' "$(id -u)" "$(id -g)"
-	answer
-	exit
-fi
+# pair ID comes before a two-way sync changes anything. The host keeps the same id.
+pair() {
+	: >"$state/flushed" && echo "$1 $boot" >"$state/pair" && unflushed=$1
+}
 
-umask 077
-[ -d "$state" ] || mkdir -p "$state" || exit
-exec 9>>"$state/busy"
-waited=0
-while busy; do
-	if [ $((waited += 1)) -gt 300 ]; then
-		echo "process $pid is still unpacking an earlier sync" >&2
-		exit 1
+# flush notes, in the background, when all that was done under the last id is on the disk.
+flush() {
+	[ -n "$unflushed" ] || return 0
+	exec 8>>"$state/flushed"
+	{ sync && echo "$unflushed" >&8 && sync; } </dev/null >/dev/null 2>&1 9>&- &
+	unflushed=
+}
+
+# paired prints the id, unless a power cut may have undone what was done under it.
+paired() {
+	[ -s "$state/pair" ] && read -r id id_boot <"$state/pair" || return 0
+	if [ "$id_boot" = "$boot" ] || grep -qxF "$id" "$state/flushed" 2>/dev/null; then
+		printf %s "$id"
 	fi
-	sleep 1
-done
-[ ! -s "$state/spool" ] || rm -f "$state/spool" || exit
+}
 
-token=
-if [ -z "$made" ] && [ -s "$state/record" ] && [ -s "$state/token" ]; then
-	read -r token <"$state/token"
-fi
-printf '\nready %s' "$token"
+# greet enters the folder, and prints "denied UID:GID" or "ready TOKEN:GZIP:PAIR".
+greet() {
+	umask 022
+	made=
+	[ -d "$folder" ] || { made=yes && mkdir -p "$folder" 2>/dev/null; }
+	if ! [ -w "$folder" ] || ! cd "$folder" 2>/dev/null; then
+		printf '\ndenied %s:%s' "$(id -u)" "$(id -g)"
+		return
+	fi
+
+	umask 077
+	[ -d "$state" ] || mkdir -p "$state" || exit
+	exec 9>>"$state/busy"
+	waited=0
+	while busy; do
+		if [ $((waited += 1)) -gt 300 ]; then
+			echo "process $pid is still unpacking an earlier sync" >&2
+			exit 1
+		fi
+		sleep 1
+	done
+	[ ! -s "$state/spool" ] || rm -f "$state/spool" || exit
+
+	token=
+	if [ -z "$made" ] && [ -s "$state/record" ] && [ -s "$state/token" ]; then
+		read -r token <"$state/token"
+	fi
+	printf '\nready %s:' "$token"
+	! command -v gzip >/dev/null || printf gzip
+	printf :
+	paired
+}
+
+# scan FIND-ARGUMENTS prints "TYPE INODE SIZE CTIME NAME//" for all that they select.
+# Only GNU's find can do so by itself, which is much faster.
+scan() {
+	find "$@" -printf '%y %i %s %C@ %p//\n' 2>/dev/null ||
+		find . -maxdepth 0 -printf '' 2>/dev/null ||
+		find "$@" -exec stat -c '%A %i %s %.9Z %n//' {} + 2>/dev/null || :
+}
+
+boot=unknown unflushed=
+[ ! -r /proc/sys/kernel/random/boot_id ] || read -r boot </proc/sys/kernel/random/boot_id
+trap flush EXIT
+
+greet
 answer
-
 while IFS= read -r line; do
 	eval "$line" || exit
 	answer

@@ -316,12 +316,12 @@ func TestRecordFormat1(t *testing.T) {
 func TestNewerRecordIsRefused(t *testing.T) {
 	r := newRig(t, "dash")
 	r.sync(0, 0)
-	must(t, os.WriteFile(r.recordPath(), []byte("devbox-sync 2\n"), 0o644))
+	must(t, os.WriteFile(r.recordPath(), []byte("devbox-sync 3\n"), 0o644))
 	r.onHost(`echo one >f`)
 	if _, err := r.Sync.Run(t.Context(), r); !errors.Is(err, state.ErrNewer) {
 		t.Fatalf("got %v", err)
 	}
-	wantFile(t, r.recordPath(), "devbox-sync 2")
+	wantFile(t, r.recordPath(), "devbox-sync 3")
 }
 
 func BenchmarkSyncUnchanged(b *testing.B) {

@@ -5,11 +5,20 @@ import (
 	"bufio"
 	"crypto/rand"
 	"fmt"
+	"path"
 	"slices"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
 )
 
 // batchSize bounds the room that the spool takes in the guest, and the work that an interruption loses.
 const batchSize = 32 << 20
+
+const (
+	compressFrom     = 128 << 10
+	compressionLevel = 2
+)
 
 // memberCost is about what tar adds to a file's size.
 const memberCost = 1 << 10
@@ -17,12 +26,15 @@ const memberCost = 1 << 10
 // transfer sends files in batches. Each is spooled in the guest and unpacked
 // only when whole, so a host that dies leaves no file half written.
 type transfer struct {
-	sh      *shell
-	record  *record
-	spool   *bufio.Writer
-	archive *tar.Writer // nil until the batch has a file
-	size    int64
-	batch   []change
+	*plan
+	sh       *shell
+	compress bool
+	spool    *bufio.Writer
+	gzip     *gzip.Writer // nil unless compress is set
+	archive  *tar.Writer  // nil until the batch has a file
+	size     int64
+	batch    []change
+	files    []string // those in the archive
 }
 
 // Write appends to the guest's spool.
@@ -37,13 +49,26 @@ func (t *transfer) writer() *tar.Writer {
 	if t.archive == nil {
 		t.spool = bufio.NewWriterSize(t, chunkSize)
 		t.archive = tar.NewWriter(t.spool)
+		if t.compress {
+			t.gzip, _ = gzip.NewWriterLevel(t.spool, compressionLevel) // The level is valid.
+			t.archive = tar.NewWriter(t.gzip)
+		}
 	}
 	return t.archive
 }
 
+// worthCompressing reports whether the plan sends enough to pay for starting gzip in the guest.
+func (p *plan) worthCompressing() bool {
+	size := int64(len(p.dirs)) * memberCost
+	for _, name := range p.send {
+		size += p.tree.entries[name].size + memberCost
+	}
+	return size >= compressFrom
+}
+
 // deliver sends the plan's files and folders, and brings the record up to date.
 func (p *plan) deliver(sh *shell) error {
-	t := &transfer{sh: sh, record: p.record, batch: p.notes}
+	t := &transfer{plan: p, sh: sh, batch: p.notes, compress: sh.gzip && p.worthCompressing()}
 	for _, dir := range p.dirs {
 		if p.guest[dir.name].kind != directory {
 			dir.mode |= 0o700
@@ -66,7 +91,7 @@ func (p *plan) deliver(sh *shell) error {
 		}
 		p.result.Copied++
 		links = links || sent.kind == symlink
-		t.batch = append(t.batch, change{name, sent})
+		t.batch, t.files = append(t.batch, change{name, sent}), append(t.files, name)
 		if t.size += sent.size + memberCost; t.size >= batchSize {
 			if err := t.commit(); err != nil {
 				return err
@@ -124,17 +149,22 @@ func (t *transfer) addFolder(dir change) error {
 
 // begin adds a batch to the guest's record, unfinished.
 func (t *transfer) begin(batch []change) error {
+	if err := t.pairing.advance(t.sh); err != nil {
+		return err
+	}
 	t.record.token = ""
 	if err := t.sh.do("void"); err != nil {
 		return err
 	}
-	if t.record.lines == 0 || t.record.lines > 2*len(t.record.entries)+2*len(t.record.doubts)+1000 {
+	if t.record.lines == 0 || t.record.lines > 2*t.record.size()+1000 {
 		if err := t.rewrite(); err != nil {
 			return err
 		}
 	}
 	t.record.lines += len(batch) + 3
-	return t.sh.appendTo("record", encodeBatch(batch))
+	text := encodeBatch(batch)
+	t.cache.add(text)
+	return t.sh.appendTo("record", text)
 }
 
 // rewrite replaces the guest's journal with a short one.
@@ -145,32 +175,94 @@ func (t *transfer) rewrite() error {
 	if err := t.sh.appendTo("draft", t.record.encode()); err != nil {
 		return err
 	}
-	t.record.lines = len(t.record.entries) + len(t.record.doubts) + 3
+	t.record.lines = t.record.size() + 3
+	t.cache.outdate()
 	return t.sh.do(`mv -f "$state/draft" "$state/record"`)
+}
+
+// finishSpool sends the rest of the archive, and returns the option with which tar reads it.
+func (t *transfer) finishSpool() (option string, err error) {
+	// BusyBox refuses an archive with no members, as when every file has vanished meanwhile.
+	if t.size == 0 {
+		return "", nil
+	}
+	if err := t.archive.Close(); err != nil {
+		return "", err
+	}
+	if t.compress {
+		option = "z"
+		if err := t.gzip.Close(); err != nil {
+			return "", err
+		}
+	}
+	return option, t.spool.Flush()
 }
 
 func (t *transfer) commit() error {
 	if t.archive == nil && len(t.batch) == 0 {
 		return nil
 	}
-	// BusyBox refuses an archive with no members, as when every file has vanished meanwhile.
-	if t.size > 0 {
-		if err := t.archive.Close(); err != nil {
-			return err
-		}
-		if err := t.spool.Flush(); err != nil {
-			return err
-		}
+	option, err := t.finishSpool()
+	if err != nil {
+		return err
+	}
+	if err := t.lookAgain(); err != nil {
+		return err
 	}
 	if err := t.begin(t.batch); err != nil {
 		return err
 	}
 	token := rand.Text()
-	if err := t.sh.do("commit " + token); err != nil {
+	if err := t.sh.do("commit " + token + " " + option); err != nil {
 		return err
 	}
+	t.cache.add([]byte("done\n"))
 	t.record.apply(t.batch)
 	t.record.token = token
-	t.archive, t.size, t.batch = nil, 0, nil
-	return nil
+	files := t.files
+	t.archive, t.size, t.batch, t.files = nil, 0, nil, nil
+	return t.stampFiles(files)
+}
+
+// staleAfter is the age at which a look at the guest is repeated before files are replaced there.
+const staleAfter = 250 * time.Millisecond
+
+// lookAgain keeps a long transfer from overwriting what was edited in the guest meanwhile.
+func (t *transfer) lookAgain() error {
+	if !t.TwoWay || time.Since(t.inspected) < staleAfter {
+		return nil
+	}
+	names := slices.DeleteFunc(slices.Clone(t.files), func(name string) bool {
+		return t.hostWins(name) || t.guest[path.Dir(name)].kind != directory
+	})
+	if len(names) == 0 {
+		return nil
+	}
+	now, err := t.sh.stat(names)
+	for _, name := range names {
+		if now[name].kind != absent && !now[name].sameFile(t.guest[name]) {
+			return errChanging
+		}
+	}
+	return err
+}
+
+// stampFiles records how files that were just sent look in the guest, so that no later pass has to read them there.
+func (t *transfer) stampFiles(names []string) error {
+	if !t.TwoWay || len(names) == 0 {
+		return nil
+	}
+	now, err := t.sh.stat(names)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		have, sent := now[name], t.record.entries[name]
+		// An edit gives a file the same mtime and ctime.
+		asSent := have.size == sent.size && have.samePermissions(sent) && have.sameSecond(sent) && have.mtime != have.ctime
+		if have.kind == regular && have.seen != 0 && asSent {
+			t.batch = append(t.batch, change{name, entry{kind: restamped, seen: have.seen}})
+		}
+	}
+	return t.commit()
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,8 @@ type tree struct {
 	entries map[string]entry // by relative name; the root is not among them
 	askGit  bool
 	git     *gitIgnores // nil unless askGit is set
+	// draft is the name of what a killed sync may have left half written. It is removed on sight.
+	draft string
 	// entering is called with each folder's path before the folder is read.
 	entering func(path string)
 }
@@ -38,6 +41,44 @@ func hostFolder(dir string) (string, error) {
 	return resolved, nil
 }
 
+// dirtyLimit is the number of changed names beyond which all is read again.
+const dirtyLimit = 1000
+
+// refreshAll is refresh for sets of names.
+func (t *tree) refreshAll(ctx context.Context, sets ...map[string]bool) (changed []string, err error) {
+	for _, name := range topmost(sets...) {
+		names, err := t.refresh(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		changed = append(changed, names...)
+	}
+	return changed, nil
+}
+
+// topmost returns those names of the sets that are not below another.
+func topmost(sets ...map[string]bool) []string {
+	all := map[string]bool{}
+	for _, set := range sets {
+		maps.Copy(all, set)
+	}
+	if all["."] || len(all) > dirtyLimit {
+		return []string{"."}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return within(all, path.Dir(name)) })
+}
+
+// within reports whether a name, or a folder above it, is in a set.
+func within(set map[string]bool, name string) bool {
+	for !set[name] {
+		if name == "." {
+			return false
+		}
+		name = path.Dir(name)
+	}
+	return true
+}
+
 // refresh looks again at a name and all below it, and returns the names that may have changed.
 func (t *tree) refresh(ctx context.Context, name string) ([]string, error) {
 	// A folder that has vanished must not read as one whose files were all deleted.
@@ -53,6 +94,10 @@ func (t *tree) refresh(ctx context.Context, name string) ([]string, error) {
 	found := map[string]entry{}
 	if err := t.scan(ctx, name, found); err != nil {
 		return nil, err
+	}
+	if t.entries == nil && name == "." {
+		t.entries = found
+		return nil, nil // A first pass checks every name anyway.
 	}
 	var changed []string
 	for n, e := range found {
@@ -92,6 +137,9 @@ func (t *tree) refresh(ctx context.Context, name string) ([]string, error) {
 func (t *tree) scan(ctx context.Context, name string, found map[string]entry) error {
 	if name == "." {
 		return t.scanChildren(ctx, name, found)
+	}
+	if t.draft != "" && path.Base(name) == t.draft {
+		_ = os.Remove(t.path(name))
 	}
 	excluded := t.filter.excludes(name)
 	if excluded && !t.filter.reaches(name) || t.git != nil && t.git.ignored[name] {

@@ -3,8 +3,8 @@ package folder
 import (
 	"context"
 	"errors"
+	"maps"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -18,18 +18,18 @@ const (
 	burstLimit = 250 * time.Millisecond
 	// pollInterval applies when the kernel has no watches to spare.
 	pollInterval = 400 * time.Millisecond
-	// dirtyLimit is the number of changed names beyond which all is read again.
-	dirtyLimit = 1000
+	// settleTime is the pause before a pass is repeated because files were changing under it.
+	settleTime = 500 * time.Millisecond
 )
 
-// Watch syncs once and then after every change on the host, until a sync fails
-// or ctx ends, when it returns ctx's error. It reports the first sync, and each
-// later one that copied, deleted or skipped something.
-func (s Sync) Watch(ctx context.Context, r guest.Runner, report func(Result)) error {
+// Watch syncs once and then after every change, until a sync fails or ctx ends, when it returns ctx's
+// error. It reports the first sync, and each later one that did or left something. A *MassDeletion
+// is reported once, and stops the syncs only for as long as it lasts.
+func (s Sync) Watch(ctx context.Context, r guest.Runner, report func(Result, error)) error {
 	return s.watch(ctx, r, report, &watcher{open: fsnotify.NewWatcher})
 }
 
-func (s Sync) watch(ctx context.Context, r guest.Runner, report func(Result), w *watcher) error {
+func (s Sync) watch(ctx context.Context, r guest.Runner, report func(Result, error), w *watcher) error {
 	sy, err := s.start(r)
 	if err != nil {
 		return err
@@ -37,30 +37,43 @@ func (s Sync) watch(ctx context.Context, r guest.Runner, report func(Result), w 
 	w.root, sy.tree.entering = sy.tree.root, w.add
 	w.restart()
 	defer w.stop()
-	// The cache only saves time, and rewriting it at every save would cost more.
-	defer func() { _ = sy.saveCache() }()
-	for synced := false; ; {
-		var changed []string
-		for name := range w.take() {
-			names, err := sy.tree.refresh(ctx, name)
-			if err != nil {
+	var guestSide *guestWatcher
+	if s.TwoWay {
+		guestSide = watchGuest(ctx, r, sy.Guest, sy.tree.filter)
+		defer guestSide.stop()
+		sy.guestFolders, sy.deletions = guestSide.add, &deletionLog{}
+	}
+	synced, stopped := false, false
+	for d := everything(); ; {
+		maps.Copy(d.host, w.take())
+		maps.Copy(d.guest, guestSide.take())
+		began := time.Now()
+		err := sy.pass(ctx, d)
+		_, massDeletion := errors.AsType[*MassDeletion](err)
+		switch {
+		case errors.Is(err, errPartial):
+			d = everything()
+			continue
+		case errors.Is(err, errDeleting), errors.Is(err, errChanging), errors.Is(err, errShrank):
+			d = everything()
+			if err := guest.Sleep(ctx, settleTime); err != nil {
 				return err
 			}
-			changed = append(changed, names...)
-		}
-		if !synced || len(changed) > 0 {
-			slices.Sort(changed)
-			result, err := sy.pass(ctx, slices.Compact(changed))
-			switch {
-			case errors.Is(err, errShrank): // Its writer is at work, so an event follows.
-			case err != nil:
-				return err
-			case !synced || result.Copied+result.Deleted+len(result.Skipped) > 0:
-				synced = true
-				report(result)
+			continue
+		case massDeletion:
+			if !stopped {
+				report(sy.takeResult(), err)
 			}
+			d, stopped = everything(), true
+		case err != nil:
+			return err
+		default:
+			if result := sy.takeResult(); !synced || !result.isEmpty() {
+				report(result, nil)
+			}
+			d, synced, stopped = dirty{map[string]bool{}, map[string]bool{}}, true, false
 		}
-		if err := w.wait(ctx); err != nil {
+		if err := w.wait(ctx, guestSide.changes(time.Since(began))); err != nil {
 			return err
 		}
 	}
@@ -110,18 +123,16 @@ func (w *watcher) take() map[string]bool {
 	}
 	dirty := w.dirty
 	w.dirty = map[string]bool{}
-	if dirty["."] || len(dirty) > dirtyLimit {
-		return map[string]bool{".": true}
-	}
 	return dirty
 }
 
-// wait returns when there is something to take.
-func (w *watcher) wait(ctx context.Context) error {
+// wait returns when there is something to take, here or from the guest's watcher.
+func (w *watcher) wait(ctx context.Context, inGuest <-chan struct{}) error {
 	if w.notify == nil {
 		w.dirty["."] = true
 		select {
 		case <-ctx.Done():
+		case <-inGuest:
 		case <-time.After(pollInterval):
 		}
 		return ctx.Err()
@@ -135,6 +146,7 @@ func (w *watcher) wait(ctx context.Context) error {
 			return nil
 		case <-limit:
 			return nil
+		case <-inGuest:
 		case event := <-w.notify.Events:
 			w.note(event)
 		case <-w.notify.Errors: //nolint:errcheck // The queue overflowed, or events were lost some other way.

@@ -17,7 +17,9 @@ const patience = time.Minute
 func (r *rig) startWatch(open func() (*fsnotify.Watcher, error)) <-chan Result {
 	ctx, cancel := context.WithCancel(context.Background())
 	reports, ended := make(chan Result, 1000), make(chan error, 1)
-	go func() { ended <- r.watch(ctx, r, func(result Result) { reports <- result }, &watcher{open: open}) }()
+	go func() {
+		ended <- r.watch(ctx, r, func(result Result, _ error) { reports <- result }, &watcher{open: open})
+	}()
 	r.t.Cleanup(func() {
 		cancel()
 		if err := <-ended; !errors.Is(err, context.Canceled) {
@@ -135,6 +137,6 @@ func TestWatchEndsWhenTheFolderGoes(t *testing.T) {
 	r.onHost(`echo one >f`)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	wantError(t, r.Watch(ctx, r, func(Result) { r.onHost(`mv "$PWD" ../away`) }), "no folder")
+	wantError(t, r.Watch(ctx, r, func(Result, error) { r.onHost(`mv "$PWD" ../away`) }), "no folder")
 	wantFile(t, r.Guest+"/f", "one")
 }

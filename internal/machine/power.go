@@ -23,6 +23,11 @@ func (m *Machine) Halt(ctx context.Context, force bool) error {
 		return nil
 	}
 	m.changed = true
+	if !force {
+		if err := m.syncBeforeStop(ctx); err != nil {
+			return err
+		}
+	}
 	m.closeShared(ctx)
 	var err error
 	if force || m.isWarmingUp() {
@@ -95,6 +100,9 @@ func (m *Machine) Suspend(ctx context.Context) error {
 	if m.isWarmingUp() {
 		return neverReady(m.slot.Name)
 	}
+	if err := m.syncBeforeStop(ctx); err != nil {
+		return err
+	}
 	if err := m.saveMemory(ctx); err != nil {
 		return err
 	}
@@ -125,6 +133,7 @@ func (m *Machine) Resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.syncAfterStart(ctx)
 	r.Close()
 	r.Announce()
 	return nil

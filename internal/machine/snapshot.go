@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"devbox/internal/folder"
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -68,6 +69,14 @@ func (m *Machine) RestoreSnapshot(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	// From here on the guest has no say over the host's files, until it has been brought up to their state.
+	pairs, err := folder.ReadPairs(syncDir(r))
+	if err != nil {
+		return err
+	}
+	if err := pairs.Forget(); err != nil {
+		return err
+	}
 	if err := m.begin(state.Restore, name); err != nil {
 		return err
 	}
@@ -75,7 +84,7 @@ func (m *Machine) RestoreSnapshot(ctx context.Context, name string) error {
 	m.closeShared(ctx)
 	err = snapshotter.RestoreSnapshot(ctx, m.value(), *saved)
 	if errors.Is(err, provider.ErrUntouched) {
-		return ui.Join(err, m.end())
+		return ui.Join(err, m.end(), pairs.Remember())
 	}
 	if err != nil {
 		return err // the operation stays, since the disk may be in either state

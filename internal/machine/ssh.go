@@ -27,7 +27,7 @@ func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved fu
 	attached, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go s.watchForPause(attached, shared, giveUp)
-	err = shared.Attach(attached, session, u)
+	err = s.WithFolders(attached, shared, session.Command == "", func() error { return shared.Attach(attached, session, u) })
 	if paused, ok := errors.AsType[UnreachableError](context.Cause(attached)); ok {
 		return paused
 	}

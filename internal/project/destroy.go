@@ -12,6 +12,7 @@ import (
 type Confirm func(question string) error
 
 func (p *Project) confirmLoss(names []string, confirm Confirm) error {
+	p.confirm = confirm
 	doomed := p.recorded(names)
 	switch len(doomed) {
 	case 0:
@@ -57,10 +58,28 @@ func (p *Project) destroy(ctx context.Context, m *member) error {
 		if c, declared := p.choices[m.Name]; declared {
 			kind = c.kind
 		}
+		if err := p.rescueFolders(ctx, m); err != nil {
+			return err
+		}
 		if err := m.Destroy(ctx, func() (machine.Place, error) { return p.newPlace(kind.Name) }); err != nil {
 			return err
 		}
 		m.Task.Finish("destroyed", "")
 		return nil
 	})(ctx, m)
+}
+
+// rescueFolders asks again if the guest's changes cannot be had. With -f a broken guest can still be destroyed.
+func (p *Project) rescueFolders(ctx context.Context, m *member) error {
+	err := m.SyncBeforeDestroy(ctx)
+	if err == nil || ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	m.Task.Warnf("changes in its two-way folders may not have reached the host: %s", ui.Printable(err.Error()))
+	if p.confirm == nil {
+		return nil
+	}
+	p.confirming.Lock()
+	defer p.confirming.Unlock()
+	return p.confirm("Destroy " + m.Name + " all the same?")
 }

@@ -123,7 +123,15 @@ func (p *Project) provisionOwn(ctx context.Context, m *member, options Provision
 		_ = p.generate(ctx) // an export may not be renderable until every machine is up; the inventory is
 	}
 	alone := &batch{p: p, members: []*member{m}, parallel: 1}
-	return sequence{alone, config.Provisioners, config, m.Task, options}.run(ctx)
+	if err := (sequence{alone, config.Provisioners, config, m.Task, options}).run(ctx); err != nil || len(config.Provisioners) == 0 {
+		return err
+	}
+	return p.syncAfterSteps(ctx, m)
+}
+
+// syncAfterSteps brings what provisioners have written in two-way folders to the host.
+func (p *Project) syncAfterSteps(ctx context.Context, m *member) error {
+	return m.ready.SyncTwoWay(ctx, p.declared(m.Name).Folders)
 }
 
 // provisionTogether ends a command. Unless a machine has failed, it runs the top-level provisioners on those that have SSH.
@@ -138,5 +146,9 @@ func (p *Project) provisionTogether(ctx context.Context, b *batch, options Provi
 		p.UI.Align(p.record.Name)
 	}
 	withSSH := b.where(func(m *member) bool { return !m.ready.Record().Login.Disabled })
-	return sequence{withSSH, p.File.Provisioners, nil, p.UI.Task(p.record.Name), options}.run(ctx)
+	err := sequence{withSSH, p.File.Provisioners, nil, p.UI.Task(p.record.Name), options}.run(ctx)
+	if err != nil || len(p.File.Provisioners) == 0 {
+		return err
+	}
+	return withSSH.each(ctx, p.syncAfterSteps).result(ctx)
 }

@@ -1,0 +1,113 @@
+package folder
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// guestsOwn is what a two-way folder always leaves out.
+var guestsOwn = []string{"lost+found", "**/.local/state/devbox"}
+
+// scan calls visit for all that the guest holds at and below some names. A folder's stamp is 0.
+// Excluded names may be among them, and a hostile guest's names may be anything.
+func (s *shell) scan(names []string, tests string, visit func(name string, stamp uint64)) error {
+	starts := make([]string, len(names))
+	for i, name := range names {
+		starts[i] = dotted(name)
+	}
+	words, _ := inline(starts)
+	output, err := s.ask("scan" + words + tests)
+	for line := range strings.SplitSeq(string(output), "//\n") {
+		var f [4]string
+		for i := range f {
+			f[i], line, _ = strings.Cut(line, " ")
+		}
+		inode, _ := strconv.ParseUint(f[1], 10, 64) // A wrong stamp only leads to a closer look.
+		size, _ := strconv.ParseInt(f[2], 10, 64)
+		ctime, _ := parseTime(f[3])
+		switch name, ok := strings.CutPrefix(line, "./"); {
+		case !ok:
+		case strings.HasPrefix(f[0], "d"):
+			visit(name, 0)
+		default:
+			visit(name, guestStamp(inode, size, ctime))
+		}
+	}
+	return err
+}
+
+// scannable returns names that fit in a command line, and have the given ones at or below them.
+func scannable(names map[string]bool) []string {
+	plain := map[string]bool{}
+	for name := range names {
+		for strings.ContainsFunc(name, unplain) {
+			name = path.Dir(name)
+		}
+		plain[name] = true
+	}
+	starts := topmost(plain)
+	if len(strings.Join(starts, " './'")) > inlineLimit {
+		return []string{"."}
+	}
+	return starts
+}
+
+// changedInGuest returns the names at and below the dirty ones that the guest may hold otherwise than the record says.
+func (p *plan) changedInGuest(sh *shell, dirty map[string]bool) (names []string, err error) {
+	if len(dirty) == 0 {
+		return nil, nil
+	}
+	starts := scannable(dirty)
+	scanned, dirs := setOf(starts), []string{"."}
+	present := map[string]bool{}
+	// What the guest keeps to itself matters again when it may be overwritten or destroyed.
+	reviewHeld := p.Force || p.Last || p.pairing.isNew
+	err = sh.scan(starts, p.tree.filter.findTests(), func(name string, stamp uint64) {
+		had, known := p.record.entries[name]
+		if !known && !validName(name) {
+			return
+		}
+		present[name] = true
+		if stamp == 0 && p.guestFolders != nil && (!p.tree.filter.excludes(name) || p.tree.filter.reaches(name)) {
+			dirs = append(dirs, name)
+		}
+		kept, isHeld := p.record.held[name]
+		switch {
+		case known && (stamp == 0 && had.kind == directory || stamp != 0 && stamp == had.seen):
+		case isHeld && !reviewHeld && stamp == kept.seen && (stamp != 0 || kept.sum == ""):
+		case known && isGitIndex(name), p.tree.filter.excludes(name):
+		default:
+			names = append(names, name)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if p.guestFolders != nil {
+		p.guestFolders(dirs)
+	}
+	check := func(name string) {
+		if !present[name] && within(scanned, name) && !p.tree.filter.excludes(name) {
+			names = append(names, name)
+		}
+	}
+	for _, recorded := range []map[string]entry{p.record.entries, p.record.held} {
+		mayHoldMore := func(name string) bool {
+			return name == "." || recorded[name].kind == directory || recorded[name].kind == held
+		}
+		if slices.ContainsFunc(starts, mayHoldMore) {
+			for name := range recorded {
+				check(name)
+			}
+			continue
+		}
+		for _, name := range starts {
+			if recorded[name].kind != absent {
+				check(name)
+			}
+		}
+	}
+	return names, nil
+}

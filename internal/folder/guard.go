@@ -89,7 +89,8 @@ func fold(name string) string {
 // IsProtected reports whether a relative path is, or is inside, a .git, a .devbox or a Devfile, in any spelling.
 func IsProtected(name string) bool {
 	return slices.ContainsFunc(strings.Split(fold(name), "/"), func(part string) bool {
-		short, _, isShort := strings.Cut(part, "~") // FAT's second name for a file
+		short, number, _ := strings.Cut(part, "~") // FAT's second name for a file
+		isShort := number != "" && '1' <= number[0] && number[0] <= '9'
 		return part == ".git" || part == ownFolder ||
 			strings.HasPrefix(part, "devfile.") && strings.HasSuffix(part, ".hcl") ||
 			isShort && (short == "git" || short == "devbox" || short == "devfil")

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"devbox/internal/guest"
 )
@@ -35,6 +36,12 @@ type rig struct {
 	sent       atomic.Int64
 	// cutAt ends a command's input after that many bytes, as the host's death does.
 	cutAt int64
+	// cutOutputAt is the same for what the guest sends.
+	cutOutputAt int64
+	shellName   string
+	// hook runs once, before the guest gets input that holds hookAt.
+	hookAt string
+	hook   func()
 }
 
 // onEachGuest runs a test with dash and the system's tools, and with BusyBox alone.
@@ -46,7 +53,7 @@ func onEachGuest(t *testing.T, test func(*testing.T, *rig)) {
 
 func newRig(t testing.TB, shell string) *rig {
 	base := t.TempDir()
-	r := &rig{t: t, base: base, home: base + "/home", path: systemPath}
+	r := &rig{t: t, base: base, home: base + "/home", path: systemPath, shellName: shell}
 	r.Sync = Sync{Host: base + "/host's 100% é", Guest: r.home + "/guest's 100% é", CacheDir: base + "/cache"}
 	var err error
 	if r.shell, err = exec.LookPath(shell); err != nil {
@@ -58,6 +65,9 @@ func newRig(t testing.TB, shell string) *rig {
 		must(t, exec.Command(r.shell, "--install", "-s", r.path).Run())
 		r.shell = r.path + "/sh"
 	}
+	// A real sync would flush this computer's disks after every pass.
+	r.path = base + "/stubs:" + r.path
+	must(t, errors.Join(os.Mkdir(base+"/stubs", 0o755), os.Symlink("/bin/true", base+"/stubs/sync")))
 	must(t, errors.Join(os.Chmod(filepath.Dir(base), 0o755), os.Chmod(base, 0o755), os.Mkdir(r.Host, 0o755), os.Mkdir(r.home, 0o755)))
 	if os.Getuid() == 0 {
 		must(t, os.Chown(r.home, nobody, nobody))
@@ -79,6 +89,10 @@ func (r *rig) Run(ctx context.Context, c guest.Command) error {
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Env = r.home, []string{"HOME=" + r.home, "PATH=" + r.path}
 	cmd.Stdout, cmd.Stderr = c.Stdout, &stderr
+	if r.cutOutputAt > 0 && c.Stdout != nil {
+		cmd.Stdout = &cutWriter{to: c.Stdout.(*io.PipeWriter), left: r.cutOutputAt}
+	}
+	cmd.WaitDelay = time.Second
 	switch {
 	case os.Getuid() == 0 && !c.Root:
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
@@ -111,7 +125,43 @@ func (r *rig) Run(ctx context.Context, c guest.Command) error {
 // Write counts the bytes sent to the guest.
 func (r *rig) Write(data []byte) (int, error) {
 	r.sent.Add(int64(len(data)))
+	if r.hookAt != "" && bytes.Contains(data, []byte(r.hookAt)) {
+		r.hookAt = ""
+		r.hook()
+	}
 	return len(data), nil
+}
+
+// before does something in the middle of a pass, when the guest is about to be sent some text.
+func (r *rig) before(text string, do func()) { r.hookAt, r.hook = text, do }
+
+// cutWriter hangs up after some bytes.
+type cutWriter struct {
+	to   *io.PipeWriter
+	left int64
+}
+
+func (w *cutWriter) Write(data []byte) (int, error) {
+	n, err := w.to.Write(data[:min(int64(len(data)), w.left)])
+	if w.left -= int64(n); w.left == 0 {
+		w.to.CloseWithError(errHungUp)
+		return len(data), nil
+	}
+	return n, err
+}
+
+// ownLike gives a tree the owner of another path.
+func ownLike(root, model string) error {
+	var want, have syscall.Stat_t
+	if err := syscall.Stat(model, &want); err != nil {
+		return err
+	}
+	return filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || syscall.Lstat(path, &have) != nil || have.Uid == want.Uid {
+			return err
+		}
+		return os.Lchown(path, int(want.Uid), int(want.Gid))
+	})
 }
 
 func (r *rig) onHost(script string) {

@@ -3,7 +3,11 @@ package folder
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -50,18 +54,20 @@ func (r *rig) awaitMirror() {
 	}
 }
 
+var edits = []string{
+	`echo one >f`,
+	`echo two >f.tmp; mv f.tmp f`,
+	`mkdir -p a/b/c; echo one >a/b/c/f`,
+	`echo two >a/b/c/f`,
+	`mv a moved`,
+	`echo three >moved/b/c/f`,
+	`rm -r moved; mkdir -p moved/b`,
+	`echo four >moved/b/f; chmod 700 moved`,
+	`rm -r moved f; ln -s f moved`,
+}
+
 func (r *rig) followEdits() {
-	for _, edit := range []string{
-		`echo one >f`,
-		`echo two >f.tmp; mv f.tmp f`,
-		`mkdir -p a/b/c; echo one >a/b/c/f`,
-		`echo two >a/b/c/f`,
-		`mv a moved`,
-		`echo three >moved/b/c/f`,
-		`rm -r moved; mkdir -p moved/b`,
-		`echo four >moved/b/f; chmod 700 moved`,
-		`rm -r moved f; ln -s f moved`,
-	} {
+	for _, edit := range edits {
 		r.onHost(edit)
 		r.awaitMirror()
 	}
@@ -139,4 +145,75 @@ func TestWatchEndsWhenTheFolderGoes(t *testing.T) {
 	defer cancel()
 	wantError(t, r.Watch(ctx, r, func(Result, error) { r.onHost(`mv "$PWD" ../away`) }), "no folder")
 	wantFile(t, r.Guest+"/f", "one")
+}
+
+// withoutPython leaves the guest no way to send events.
+func (r *rig) withoutPython() { must(r.t, os.Symlink("/bin/false", r.base+"/stubs/python3")) }
+
+func TestWatchFollowsTheGuest(t *testing.T) {
+	for name, prepare := range map[string]func(*rig){"events": func(*rig) {}, "polling": (*rig).withoutPython} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "dash")
+			prepare(r)
+			r.twoWay(`echo keep >keep`)
+			r.startWatch(fsnotify.NewWatcher)
+			for _, edit := range edits {
+				r.inGuest(strings.TrimSuffix(edit, "; chmod 700 moved")) // A folder's mode goes one way only.
+				r.awaitMirror()
+			}
+			r.onHost(`rm moved`)
+			r.followEdits()
+		})
+	}
+}
+
+func TestWatchIsIdleWhileNothingChanges(t *testing.T) {
+	r := newRig(t, "dash")
+	r.Exclude = []string{"*.log"}
+	r.twoWay(smallTree)
+	reports := r.startWatch(fsnotify.NewWatcher)
+	r.inGuest(`echo own >d/f`)
+	if got := summary(r.next(reports)); got != "fetched 1" {
+		t.Fatalf("got %s", got)
+	}
+	for start := time.Now(); ; {
+		r.runs.Store(0)
+		must(t, os.WriteFile(r.Guest+"/a.log", nil, 0o644))
+		time.Sleep(2 * guestPollInterval)
+		if r.runs.Load() == 0 {
+			break
+		}
+		if time.Since(start) > patience {
+			t.Fatal("the watch does not come to rest")
+		}
+	}
+}
+
+func TestWatchStopsAtASlowMassDeletion(t *testing.T) {
+	r := newRig(t, "dash")
+	r.twoWay(`for i in $(seq 30); do echo $i >$i; done`)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	var deleting sync.WaitGroup
+	start := sync.OnceFunc(func() {
+		deleting.Go(func() {
+			for i := range 30 {
+				_ = os.Remove(fmt.Sprint(r.Guest, "/", i+1))
+				time.Sleep(settleTime / 10 * time.Duration(1+i%4/3*15))
+			}
+		})
+	})
+	var stopped error
+	_ = r.Watch(ctx, r, func(_ Result, err error) {
+		if start(); err != nil {
+			stopped = err
+			cancel()
+		}
+	})
+	deleting.Wait()
+	wantError(t, stopped, "gone from the guest")
+	if left := len(holds(r.Host)); left < 15 {
+		t.Errorf("the host has %d files left", left)
+	}
 }

@@ -64,11 +64,17 @@ func (p *Project) Sync(ctx context.Context, selectors []string, force bool) erro
 		return err
 	}
 	return p.batch(names).each(ctx, func(ctx context.Context, m *member) error {
-		err := p.inRunning(ctx, m.Slot, func(r *machine.Running) error { return r.SyncFolders(ctx, p.declared(m.Name).Folders, force) })
-		if err == nil {
-			m.Task.Finish("in sync", "")
-		}
-		return err
+		return p.inRunning(ctx, m.Slot, func(r *machine.Running) error {
+			if err := r.SyncFolders(ctx, p.declared(m.Name).Folders, force); err != nil {
+				return err
+			}
+			if r.InStep() {
+				m.Task.Finish("in sync", "")
+			} else {
+				m.Task.Finish("synced, but some files differ", "")
+			}
+			return nil
+		})
 	}).result(ctx)
 }
 
@@ -76,7 +82,7 @@ func (p *Project) Sync(ctx context.Context, selectors []string, force bool) erro
 func (p *Project) selectWithCopies(selectors []string) ([]string, error) {
 	copies := func(m *devfile.Machine) bool { return len(m.Folders) > len(m.Mounts()) }
 	if p.Faults == nil && !slices.ContainsFunc(p.File.Machines, copies) {
-		return nil, ui.Errorf("the Devfile has no folder of type sync").
+		return nil, ui.Errorf("the Devfile has no folder of type sync or two-way").
 			WithHint(`add one to a machine: folder "/project" { host = "." }.`)
 	}
 	return p.selectCreated(selectors, func(m *devfile.Machine) bool { return p.exists(m) && copies(m) })

@@ -67,22 +67,41 @@ func (p *project) rebootPair() {
 	equal(t, p.in("a", keys), before)
 }
 
-func TestLongGuestLikeAlpine(t *testing.T) {
-	t.Parallel()
-	p := startPair(t, "openrc.qcow2")
-	const traits = "command -v bash sudo systemctl udevadm; readlink /bin/sh; readlink /bin/tar; cat /run/openrc/softlevel"
-	equal(t, p.in("a", traits), "busybox\nbusybox\ndefault")
-	p.checkPair()
+// tryGuest takes a kind of guest through a machine's life. Traits is shell text whose output shows what kind it is.
+func tryGuest(t *testing.T, image, prepare, traits, want string) {
+	t.Helper()
+	p := startPair(t, image)
+	works := func() {
+		t.Helper()
+		has(t, p.in("a", traits), want)
+		p.in("a", prepare)
+		p.checkPair()
+	}
+	works()
 	p.rebootPair()
-	p.checkPair()
+	works()
 	lacks(t, p.must("halt"), "note:")
 	p.destroyAll()
 }
 
+func TestLongGuestLikeFedora(t *testing.T) {
+	t.Parallel()
+	const openPort = "sudo nft add rule inet firewall input tcp dport 7000 accept"
+	// restorecon names each file whose label is wrong. Those that cloud-init made are left out: Debian's policy does not know it.
+	const traits = `cat /sys/fs/selinux/enforce; echo; command -v netplan; systemctl is-active NetworkManager nftables
+		sudo restorecon -nR -v /etc/devbox /etc/ssh /etc/hosts /etc/hostname /etc/passwd /etc/greeting /etc/machine-id .ssh |
+			grep -v -e cloud-init.conf -e ssh_host_
+		systemctl --failed --no-legend`
+	tryGuest(t, "selinux.qcow2", openPort, traits, `\A1\nactive\nactive\z`)
+}
+
+func TestLongGuestLikeAlpine(t *testing.T) {
+	t.Parallel()
+	const traits = "command -v bash sudo systemctl udevadm; readlink /bin/sh; readlink /bin/tar; cat /run/openrc/softlevel"
+	tryGuest(t, "openrc.qcow2", "true", traits, `\Abusybox\nbusybox\ndefault\z`)
+}
+
 func TestLongGuestOfDebian11(t *testing.T) {
 	t.Parallel()
-	p := startPair(t, "bullseye.qcow2")
-	has(t, p.in("a", "cat /etc/debian_version; systemctl --failed --no-legend"), `\A11\.\d+\z`)
-	p.checkPair()
-	p.destroyAll()
+	tryGuest(t, "bullseye.qcow2", "true", "cat /etc/debian_version; systemctl --failed --no-legend", `\A11\.\d+\z`)
 }

@@ -15,7 +15,7 @@ machine "dev" {
   #   exclude = [".git"]
   # }
 
-  # Reach the guest's port 80 at 127.0.0.1:8080.
+  # Reach the guest's port 80 at 127.0.0.1:8080. `devbox watch` forwards any port.
   # port "http" {
   #   guest = 80
   #   host  = 8080

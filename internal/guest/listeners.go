@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"devbox/internal/lazy"
 	"devbox/internal/ui"
 )
 
@@ -135,7 +135,7 @@ func (s *listenerScan) poll(request string) error {
 	return err
 }
 
-var ownerItem = regexp.MustCompile(`^(\d+),([A-Za-z0-9_.+-]{1,64})$`)
+var ownerItem = lazy.Regexp(`^(\d+),([A-Za-z0-9_.+-]{1,64})$`)
 
 // name fills in the programs. Finding them takes the guest two processes, so it is asked once for each socket.
 func (s *listenerScan) name(listeners []Listener) error {
@@ -155,7 +155,7 @@ func (s *listenerScan) name(listeners []Listener) error {
 			return err
 		}
 		for item := range strings.FieldsSeq(answer) {
-			if fields := ownerItem.FindStringSubmatch(item); fields != nil {
+			if fields := ownerItem().FindStringSubmatch(item); fields != nil {
 				programs[fields[1]] = fields[2]
 			}
 		}
@@ -166,11 +166,11 @@ func (s *listenerScan) name(listeners []Listener) error {
 	return nil
 }
 
-var listenerItem = regexp.MustCompile(`^([0-9A-F]{8}|[0-9A-F]{32}):([0-9A-F]{4}),(\d{1,10}),(\d{1,20})$`)
+var listenerItem = lazy.Regexp(`^([0-9A-F]{8}|[0-9A-F]{32}):([0-9A-F]{4}),(\d{1,10}),(\d{1,20})$`)
 
 func parseListeners(answer string) (listeners []Listener, err error) {
 	for item := range strings.FieldsSeq(answer) {
-		fields := listenerItem.FindStringSubmatch(item)
+		fields := listenerItem().FindStringSubmatch(item)
 		if fields == nil || fields[2] == "0000" {
 			return nil, fmt.Errorf("the guest's list of ports holds %.60q", ui.Printable(item))
 		}

@@ -91,7 +91,7 @@ func checkAbilities(m *devfile.Machine, c choice) {
 	if !can.ForwardPorts {
 		for _, port := range m.Ports {
 			port.Block.Faultf("", "%s cannot forward ports, since the machine is on the cluster's own network", name).
-				WithHint("connect to the machine's address; `devbox status` shows it.")
+				WithHint("connect to the machine's address, which `devbox status` shows, or let `devbox watch` forward its ports.")
 		}
 	}
 	for _, nic := range m.NICs {

@@ -111,7 +111,7 @@ func (f *filter) findTests() string {
 	var tests strings.Builder
 	prune := func(words ...string) {
 		if quoted, ok := inline(words); ok {
-			tests.WriteString(quoted + " -prune -o")
+			tests.WriteString(quoted + " -o")
 		}
 	}
 	prune("-path", "./"+ownFolder)
@@ -133,5 +133,5 @@ func (f *filter) findTests() string {
 			prune("-path", "./"+pattern, "!", "-path", "./*/*"+strings.Repeat("/*", strings.Count(pattern, "/")))
 		}
 	}
-	return tests.String()
+	return " -type d \\(" + strings.TrimSuffix(tests.String(), " -o") + " \\) -prune -o"
 }

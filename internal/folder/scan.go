@@ -10,16 +10,10 @@ import (
 // guestsOwn is what a two-way folder always leaves out.
 var guestsOwn = []string{"lost+found", "**/.local/state/devbox"}
 
-// scan calls visit for all that the guest holds at and below some names. A folder's stamp is 0.
-// Excluded names may be among them, and a hostile guest's names may be anything.
-func (s *shell) scan(names []string, tests string, visit func(name string, stamp uint64)) error {
-	starts := make([]string, len(names))
-	for i, name := range names {
-		starts[i] = dotted(name)
-	}
-	words, _ := inline(starts)
-	output, err := s.ask("scan" + words + tests)
-	for line := range strings.SplitSeq(string(output), "//\n") {
+// eachListed calls visit for each line of a listing. A folder's stamp is 0. Excluded
+// names may be among them, a name may come twice, and a hostile guest's may be anything.
+func eachListed(listing []byte, visit func(name string, stamp uint64)) {
+	for line := range strings.SplitSeq(string(listing), "//\n") {
 		var f [4]string
 		for i := range f {
 			f[i], line, _ = strings.Cut(line, " ")
@@ -35,7 +29,6 @@ func (s *shell) scan(names []string, tests string, visit func(name string, stamp
 			visit(name, guestStamp(inode, size, ctime))
 		}
 	}
-	return err
 }
 
 // scannable returns names that fit in a command line, and have the given ones at or below them.
@@ -64,7 +57,11 @@ func (p *plan) changedInGuest(sh *shell, dirty map[string]bool) (names []string,
 	present := map[string]bool{}
 	// What the guest keeps to itself matters again when it may be overwritten or destroyed.
 	reviewHeld := p.Force || p.Last || p.pairing.isNew
-	err = sh.scan(starts, p.tree.filter.findTests(), func(name string, stamp uint64) {
+	listing, err := p.listGuest(sh, starts)
+	if err != nil {
+		return nil, err
+	}
+	eachListed(listing, func(name string, stamp uint64) {
 		had, known := p.record.entries[name]
 		if !known && !validName(name) {
 			return
@@ -82,9 +79,6 @@ func (p *plan) changedInGuest(sh *shell, dirty map[string]bool) (names []string,
 			names = append(names, name)
 		}
 	})
-	if err != nil {
-		return nil, err
-	}
 	if p.guestFolders != nil {
 		p.guestFolders(dirs)
 	}

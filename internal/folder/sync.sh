@@ -108,6 +108,11 @@ scan() {
 		find "$@" -exec stat -c '%A %i %s %.9Z %n//' {} + 2>/dev/null || :
 }
 
+# sum_halves prints the sums of two listings, or nothing if the disk had no room for them.
+sum_halves() {
+	(cd "$state" && echo // >>half0 && echo // >>half1 && { md5sum half0 half1 || sha256sum half0 half1; }) 2>/dev/null || :
+}
+
 boot=unknown unflushed=
 [ ! -r /proc/sys/kernel/random/boot_id ] || read -r boot </proc/sys/kernel/random/boot_id
 trap flush EXIT

@@ -398,3 +398,23 @@ func TestPairFormat1(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestTwoWayListsALargeTreeInHalves(t *testing.T) {
+	onEachGuest(t, func(t *testing.T, r *rig) {
+		r.Exclude = []string{"**/node_modules"}
+		r.writeMany(largeTree, "one")
+		r.twoWay(`echo one >top`)
+		r.inGuest(`echo own >top; for d in pkg0/part0 pkg0/part1 pkg1/part50 pkg1/part51; do echo own >$d/new; done
+			rm pkg0/part2/file40.go; printf own >pkg1/part53/file1060.go; mkdir -p new0/a new1/b; touch new0/a/f new1/b/f`)
+		r.want("fetched 8, removed 1")
+		r.wantMirror()
+		r.want("")
+
+		// Neither a guest without room for the halves, nor a damaged copy of one, hides a change.
+		r.onHost(`truncate -s 1000 ../cache/*.half0`)
+		r.inGuest(`printf two >pkg0/part0/file0.go`)
+		r.want("fetched 1")
+		r.inGuest(`rm ../.local/state/devbox/sync/*/half1; (cd ../.local/state/devbox/sync/*/; mkdir half1); echo own >pkg1/part51/last`)
+		r.want("fetched 1")
+	})
+}

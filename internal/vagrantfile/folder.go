@@ -16,6 +16,13 @@ type share struct {
 	options     *settings
 }
 
+// isReadOnly leaves the option in place, to be reported with the others.
+func (s share) isReadOnly() bool {
+	return slices.ContainsFunc(s.options.left, func(option setting) bool {
+		return option.name == "mount_options" && slices.Contains(strings.Split(strings.Join(option.texts(), ","), ","), "ro")
+	})
+}
+
 const projectShare = "/vagrant"
 
 // sharesOf merges the machine's synced folders by their paths in the guest, and adds the implicit one.
@@ -58,10 +65,14 @@ func (c *converter) convertFolders(m *machine) {
 		if c.absolute(s.host) == c.dir {
 			excludes = []string{".vagrant"}
 		}
-		if s.options.take("type").Text == "rsync" {
+		switch {
+		case s.options.take("type").Text == "rsync":
 			excludes = c.addExcludes(b, excludes, s.options.take("rsync__exclude"))
-		} else {
-			b.notef(s.at, "%s is now a copy, which `devbox sync --watch` keeps up; what the guest writes there stays in the guest", s.guest)
+		case s.isReadOnly():
+			b.notef(s.at, "%s is now a copy, which `devbox watch` keeps up; what the guest writes there stays in the guest", s.guest)
+		default:
+			b.set("type", c.quote("two-way"))
+			b.notef(s.at, "%s is now copied both ways, at commands such as `devbox ssh` and all the time under `devbox watch`", s.guest)
 		}
 		b.set("exclude", c.quoteAll(excludes))
 		s.options.takeUsual("id", "create", "nfs", "nfs_version", "nfs_udp", "owner=vagrant", "group=vagrant", "rsync__auto", "automount=true")

@@ -2,65 +2,164 @@ package main
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"devbox/internal/state"
 )
 
 const (
 	smallTree      = 20_000
 	largeTree      = 10 * smallTree
 	filesPerFolder = 100
-	guestTree      = "/project"
+	oneWayTree     = "/one-way"
+	twoWayTree     = "/two-way"
 	savedFile      = "0/0/0.txt"
 	watchWait      = time.Minute
+	// restTime lets each save meet an idle watcher.
+	restTime = 1500 * time.Millisecond
 )
 
+// syncFigures is what is measured of one way to copy a tree.
+type syncFigures struct{ first, unchanged, firstMemory, unchangedMemory *series }
+
+func newSyncFigures(name string) syncFigures {
+	return syncFigures{
+		first: timings(name + ", first"), unchanged: timings(name + ", unchanged"),
+		firstMemory:     &series{name: name + ", first, memory", format: megabytes},
+		unchangedMemory: &series{name: name + ", unchanged, memory", format: megabytes},
+	}
+}
+
+// syncBench is one guest, and a tree in the host's memory.
+type syncBench struct {
+	*bench
+	project tool
+	tree    string
+}
+
 func (b *bench) sync() []row {
-	copied, small := timings("first sync, 20,000 files"), timings("unchanged sync, 20,000 files")
-	large, saves := timings("unchanged sync, 200,000 files"), timings("saved file")
+	rsync, oneWay, twoWay := newSyncFigures("rsync"), newSyncFigures("one-way"), newSyncFigures("two-way")
+	largeOneWay, large := newSyncFigures("one-way, 200,000 files"), newSyncFigures("two-way, 200,000 files")
+	bare, toGuest, toHost := timings("ssh -c true"), timings("saved on the host"), timings("saved in the guest")
+	noSlower := goal{"no slower", func(ours, theirs float64) bool { return ours <= theirs }}
+	soon := goal{"at most 5 times slower", func(ours, theirs float64) bool { return ours <= 5*theirs }}
+	small := goal{"at most 10 times as much", func(ours, theirs float64) bool { return ours <= 10*theirs }}
 	rows := []row{
-		{step: "First `sync` of 20,000 small files", ours: copied},
-		{step: "`sync` of 20,000 unchanged files", ours: small, goal: under(2, seconds)},
-		{"`sync` of 200,000 unchanged files", large, "20,000 files", small, inLine},
-		{step: "`sync --watch` on 20,000 files, until the guest reads a saved file", ours: saves, goal: under(1, seconds)},
+		{"First `sync` of 20,000 small files, one-way", oneWay.first, "rsync", rsync.first, noSlower},
+		{"The same, two-way", twoWay.first, "rsync", rsync.first, noSlower},
+		{"`sync` of 20,000 unchanged files, one-way", oneWay.unchanged, "rsync", rsync.unchanged, timesFaster(2)},
+		{"The same, two-way", twoWay.unchanged, "rsync", rsync.unchanged, timesFaster(2)},
+		{"`watch` on 20,000 files, until the guest reads a file saved on the host", toGuest, "`ssh -c true`", bare, soon},
+		{"The same, until the host reads a file saved in the guest", toHost, "`ssh -c true`", bare, soon},
+		{"Two-way `sync` that takes the tree to 200,000 files", large.first, "first 20,000", twoWay.first, inLine},
+		{"Its peak memory", large.firstMemory, "first 20,000", twoWay.firstMemory, small},
+		{"Two-way `sync` of 200,000 unchanged files", large.unchanged, "20,000 files", twoWay.unchanged, inLine},
+		{"Its peak memory", large.unchangedMemory, "20,000 files", twoWay.unchangedMemory, small},
+		{"One-way `sync` of 200,000 unchanged files", largeOneWay.unchanged, "20,000 files", oneWay.unchanged, inLine},
 	}
 	tree, err := os.MkdirTemp("/dev/shm", "bench")
 	if !b.ok("making the tree", err) {
 		return rows
 	}
 	defer os.RemoveAll(tree)
-	project, err := b.usedDevbox(fmt.Sprintf("machine \"one\" {\n  folder %q { host = %q }\n}", guestTree, tree))
+	project, err := b.usedDevbox(oneMachine)
 	if !b.ok("devbox's project", err) {
 		return rows
 	}
 	defer b.clear(project)
-	sync := project.step("sync")
-	unchanged := func(s *series, files int) {
-		if b.ok("counting the guest's files", requireFiles(project, files)) {
-			for range b.runs {
-				b.time(s, sync)
-			}
-		}
-	}
-
-	if !b.ok("up", project.run("up")) || !b.ok("making the tree", plant(tree, 0, smallTree)) || !b.time(copied, sync) {
+	s := syncBench{b, project, tree}
+	if !b.ok("up", inOrder(project.step("up"), project.step("ssh", "-c", "true"))()) || !b.ok("making the tree", plant(tree, 0, smallTree)) {
 		return rows
 	}
-	unchanged(small, smallTree)
-	if err := b.watch(project, filepath.Join(tree, savedFile), saves); err != nil {
-		b.record(saves, 0, err)
+	for range b.runs * quickRepeats {
+		b.time(bare, project.step("ssh", "-c", "true"))
+	}
+	if args, err := s.prepareRsync(); b.ok("giving the guest rsync", err) {
+		s.measure(rsync, b.tool("rsync"), args, "copy", smallTree)
+	}
+	s.measureFolder(oneWay, "sync", oneWayTree, smallTree)
+	s.measureFolder(twoWay, "two-way", twoWayTree, smallTree)
+	if err := s.watch(toGuest, toHost); err != nil {
+		b.record(toGuest, 0, err)
+		toHost.failed = true
 	}
 	log.Printf("copying %d more files", largeTree-smallTree)
-	if b.ok("making the tree", plant(tree, smallTree, largeTree)) && b.ok("sync", sync()) {
-		unchanged(large, largeTree)
+	if b.ok("making the tree", plant(tree, smallTree, largeTree)) {
+		s.measureFolder(large, "two-way", twoWayTree, largeTree)
+		s.measureFolder(largeOneWay, "sync", twoWayTree, largeTree)
 	}
 	return rows
+}
+
+// measureFolder gives the machine this folder in place of any other.
+func (s syncBench) measureFolder(f syncFigures, folderType, guestTree string, files int) {
+	text := fmt.Sprintf("machine \"one\" {\n folder %q {\n host = %q\n type = %q\n }\n}", guestTree, s.tree, folderType)
+	if s.ok("writing the Devfile", os.WriteFile(filepath.Join(s.project.dir, "Devfile.hcl"), []byte(devfile(text)), 0o644)) {
+		s.measure(f, s.project, []string{"sync"}, guestTree, files)
+	}
+}
+
+// measure runs a command that copies the tree: once, and then with nothing to do.
+func (s syncBench) measure(f syncFigures, copier tool, args []string, guestTree string, files int) {
+	run := func(elapsed, memory *series) bool {
+		var p *process
+		succeeded := s.time(elapsed, func() (err error) {
+			p, err = copier.finish(args...)
+			return err
+		})
+		return succeeded && s.record(memory, p.peakBytes(), nil)
+	}
+	if run(f.first, f.firstMemory) && s.ok("counting the guest's files", requireFiles(s.project, guestTree, files)) {
+		for range s.runs {
+			run(f.unchanged, f.unchangedMemory)
+		}
+	}
+}
+
+var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
+
+// prepareRsync copies the host's rsync to the guest with its libraries, and returns the arguments that use it over devbox's own connection.
+func (s syncBench) prepareRsync() ([]string, error) {
+	program, err := exec.LookPath("rsync")
+	if err != nil {
+		return nil, err
+	}
+	linked, err := s.tool("ldd").stdout(program)
+	if err != nil {
+		return nil, err
+	}
+	files, loader := []string{program}, ""
+	for _, match := range libraryPath.FindAllStringSubmatch(linked, -1) {
+		files = append(files, match[1])
+		if name := filepath.Base(match[1]); strings.HasPrefix(name, "ld-") {
+			loader = name
+		}
+	}
+	if err := s.project.run(slices.Concat([]string{"cp"}, files, []string{"one:"})...); err != nil {
+		return nil, err
+	}
+	dir, err := state.SocketDir()
+	sockets, _ := filepath.Glob(filepath.Join(dir, "*-*")) // the pattern is valid
+	if err != nil || len(sockets) != 1 {
+		return nil, errors.Join(fmt.Errorf("devbox's connection is not among %q", sockets), err)
+	}
+	return []string{
+		"--archive", "--delete", "--rsh", "ssh -F /dev/null -o ProxyCommand=false -S " + sockets[0],
+		"--rsync-path", "./" + loader + " --library-path . ./rsync", s.tree + "/", "guest:copy/",
+	}, nil
 }
 
 // plant writes the files numbered from first, a multiple of filesPerFolder, to below end.
@@ -80,7 +179,7 @@ func plant(tree string, first, end int) error {
 	return nil
 }
 
-func requireFiles(project tool, want int) error {
+func requireFiles(project tool, guestTree string, want int) error {
 	// The flush keeps the guest's write-back out of the timings that follow.
 	out, err := project.stdout("ssh", "-c", "sync; find "+guestTree+" -type f -name '*.txt' | wc -l")
 	if got := strings.TrimSpace(out); err == nil && got != strconv.Itoa(want) {
@@ -89,12 +188,12 @@ func requireFiles(project tool, want int) error {
 	return err
 }
 
-// follower prints a one-line file whenever it changes. A shell loop would
-// start a process for each look, which takes too much of an emulated guest.
+// follower prints a one-line file whenever it changes, and writes to it each line that it is given.
+// A shell loop would start a process for each look, which takes too much of an emulated guest.
 const follower = `
-import sys, time
+import select, sys
 last = ""
-while last != "end\n":
+while True:
     try:
         with open(sys.argv[1]) as file:
             text = file.read()
@@ -103,18 +202,23 @@ while last != "end\n":
     if text != last and text.endswith("\n"):
         last = text
         print(text, end="", flush=True)
-    time.sleep(0.02)
+    if select.select([sys.stdin], [], [], 0.02)[0]:
+        last = sys.stdin.readline()
+        if not last:
+            break
+        with open(sys.argv[1], "w") as file:
+            file.write(last)
 `
 
-// watch times saves of a file, from the write on the host until a program in the guest has reported the new text.
-func (b *bench) watch(project tool, file string, s *series) error {
-	watcher, err := project.start(nil, "sync", "--watch")
+// watch times saves of a file, from the write on one side until a program on the other has read the new text.
+func (s syncBench) watch(toGuest, toHost *series) error {
+	watcher, err := s.project.start(nil, "watch")
 	if err != nil {
 		return err
 	}
 	defer watcher.stop()
-	err = b.retry(watchWait, 100*time.Millisecond, func() error {
-		if !strings.Contains(watcher.output(), "watching") {
+	err = s.retry(watchWait, 100*time.Millisecond, func() error {
+		if !strings.Contains(watcher.output(), "watching "+s.tree) {
 			return errors.New("it has not begun to watch")
 		}
 		return nil
@@ -123,34 +227,47 @@ func (b *bench) watch(project tool, file string, s *series) error {
 		return watcher.blame(err)
 	}
 
-	r, w, err := os.Pipe()
-	if err != nil {
+	ctx, cancel := context.WithTimeout(s.ctx, commandLimit)
+	defer cancel()
+	reader := exec.CommandContext(ctx, s.binary, "ssh", "--", "python3", "-c", follower, twoWayTree+"/"+savedFile)
+	reader.Dir, reader.Env = s.project.dir, watcher.cmd.Env
+	input, inputErr := reader.StdinPipe()
+	output, outputErr := reader.StdoutPipe()
+	if err := cmp.Or(inputErr, outputErr, reader.Start()); err != nil {
 		return err
 	}
-	defer r.Close()
-	reader, err := project.start(w, "ssh", "--", "python3", "-c", follower, guestTree+"/"+savedFile)
-	w.Close()
-	if err != nil {
-		return err
-	}
-	defer reader.stop()
-	lines := bufio.NewReader(r)
-	save := func(text string) error {
-		err := errors.Join(r.SetReadDeadline(time.Now().Add(watchWait)), os.WriteFile(file, []byte(text), 0o644))
+	defer func() { _, _ = input.Close(), reader.Wait() }()
+	lines, file := bufio.NewReader(output), filepath.Join(s.tree, savedFile)
+	saveOnHost := func(text string) error {
+		defer time.AfterFunc(watchWait, cancel).Stop()
+		err := os.WriteFile(file, []byte(text), 0o644)
 		for line := ""; err == nil && line != text; {
 			line, err = lines.ReadString('\n')
 		}
-		return errors.Join(watcher.blame(err), reader.blame(err))
+		return watcher.blame(err)
+	}
+	saveInGuest := func(text string) error {
+		if _, err := io.WriteString(input, text); err != nil {
+			return err
+		}
+		return watcher.blame(s.retry(watchWait, 2*time.Millisecond, func() error {
+			if contents(file) != text {
+				return errors.New("the guest's save has not arrived")
+			}
+			return nil
+		}))
 	}
 
-	if err := save("start\n"); err != nil { // this one waits for Python too
+	if err := saveOnHost("start\n"); err != nil { // this one waits for Python too
 		return err
 	}
-	for n := range b.runs * quickRepeats {
-		time.Sleep(time.Second) // each save meets an idle watcher
-		if !b.time(s, func() error { return save(fmt.Sprintf("save %d\n", n)) }) {
+	for n := range s.runs * quickRepeats {
+		time.Sleep(restTime)
+		arrived := s.time(toGuest, func() error { return saveOnHost(fmt.Sprintf("host %d\n", n)) })
+		time.Sleep(restTime)
+		if !arrived || !s.time(toHost, func() error { return saveInGuest(fmt.Sprintf("guest %d\n", n)) }) {
 			break
 		}
 	}
-	return save("end\n")
+	return nil
 }

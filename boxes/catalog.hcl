@@ -127,7 +127,8 @@ box "centos-stream/10" {
 }
 
 box "debian/11" {
-  description = "Debian 11 (bullseye), end of life since August 2026"
+  description     = "Debian 11 (bullseye), end of life since August 2026"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://cloud.debian.org/images/cloud/bullseye/latest/debian-11-genericcloud-amd64.qcow2"
@@ -143,7 +144,8 @@ box "debian/11" {
 }
 
 box "debian/12" {
-  description = "Debian 12 (bookworm)"
+  description     = "Debian 12 (bookworm)"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2"
@@ -159,7 +161,8 @@ box "debian/12" {
 }
 
 box "debian/13" {
-  description = "Debian 13 (trixie)"
+  description     = "Debian 13 (trixie)"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://cloud.debian.org/images/cloud/trixie/latest/debian-13-genericcloud-amd64.qcow2"

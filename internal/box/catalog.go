@@ -39,11 +39,12 @@ type CatalogEntry struct {
 type catalog map[string]catalogBox
 
 type catalogBox struct {
-	Name        string         `hcl:"name,label"`
-	Description string         `hcl:"description,optional"`
-	Images      []catalogImage `hcl:"arch,block"`
-	Range       hcl.Range      `hcl:",def_range"`
-	users       bool           // it comes from the user's own catalog
+	Name           string         `hcl:"name,label"`
+	Description    string         `hcl:"description,optional"`
+	MissingDrivers []string       `hcl:"missing_drivers,optional"`
+	Images         []catalogImage `hcl:"arch,block"`
+	Range          hcl.Range      `hcl:",def_range"`
+	users          bool           // it comes from the user's own catalog
 }
 
 type catalogImage struct {

@@ -25,8 +25,11 @@ func (c *command) projectCommands() []*cli.Command {
 		c.importCommand(),
 		c.define(spec{
 			name: "validate", summary: "check the Devfile", example: "devbox validate --var workers=3",
-			run: c.inProject(func(_ *cli.Context, p *project.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
 				if _, _, err := p.BoxRefs(); err != nil { // which also reads the lock file
+					return err
+				}
+				if err := p.CheckMounts(ctx.Context, p.Names(), false); err != nil {
 					return err
 				}
 				_, err := fmt.Fprintf(c.UI.Out, "The Devfile is valid: %s.\n", count(len(p.File.Machines), "machine"))

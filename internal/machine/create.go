@@ -33,6 +33,8 @@ type Declared struct {
 	Place    func() (Place, error)
 	Box      box.Ref
 	LockFile func() (*box.LockFile, error)
+	// Mounter is nil if the provider cannot tell how it mounts a folder.
+	Mounter provider.Mounter
 }
 
 // BringsLogin reports whether a guest has a login of its own, whatever its box is, and gets none from a seed.
@@ -96,6 +98,9 @@ func (s Slot) CheckReplacement(ctx context.Context, declared Declared) error {
 
 func (d *draft) check(ctx context.Context, thorough bool) error {
 	if _, err := checkpoint.Limit(); err != nil {
+		return err
+	}
+	if err := d.slot.checkMountsOfNew(d.declared); err != nil {
 		return err
 	}
 	return d.hv.Check(ctx, d.value(), provider.Blueprint{Config: d.declared.Config, Options: d.declared.Options, Image: d.image, Thorough: thorough})

@@ -24,6 +24,9 @@ func (m *Machine) CheckReload(ctx context.Context, d Declared) error {
 	if d.Kind.Name != m.record.Provider {
 		return nil
 	}
+	if err := m.slot.CheckMounts(ctx, d, true); err != nil {
+		return err
+	}
 	return m.hv.Check(ctx, next, provider.Blueprint{Config: d.Config, Options: d.Options, Thorough: len(differences) > 0})
 }
 

@@ -119,7 +119,8 @@ func (r *Running) applySetup(ctx context.Context) error {
 func (r *Running) sendSetup(ctx context.Context, s guest.Setup) error {
 	err := r.InGuest(ctx, "setting up names, interfaces and mounts", flushed(s.Apply))
 	if errors.Is(err, guest.ErrNoMountDriver) {
-		return ui.Errorf("%w", err).WithHint("use type = \"sync\" for this folder, which works in every guest, and run `devbox reload %s`.", r.slot.Name)
+		r.slot.learnDrivers(ctx, r.conn, r.record)
+		return ui.Errorf("%w", err).WithHint("%s, and run `devbox reload %s`.", useTwoWay, r.slot.Name)
 	}
 	if err != nil {
 		return err
@@ -139,7 +140,7 @@ func (m *Machine) explainMounts(owner int) {
 	m.task.Warnf("a mount rules out warm starts, suspend, and snapshots while the machine runs")
 	for _, mount := range m.record.Spec.Mounts {
 		if uid := ownerOf(mount.Host); uid == 0 || uid != owner {
-			m.task.Warnf("%s belongs to user %d, so the guest needs sudo to write there; chown it, or use type = \"sync\"", mount.Host, uid)
+			m.task.Warnf("%s belongs to user %d, so the guest needs sudo to write there; chown it, or use type = \"two-way\"", mount.Host, uid)
 		}
 	}
 }

@@ -89,6 +89,7 @@ func (w *warmStart) makeImage(ctx context.Context, key string) error {
 		return err
 	}
 	defer conn.Close()
+	w.slot.learnDrivers(ctx, conn, w.record)
 
 	// The domain type that worked may not be the one that was tried first.
 	fingerprint, err := w.saver.Fingerprint(ctx, w.template())

@@ -102,7 +102,7 @@ func checkAbilities(m *devfile.Machine, c choice) {
 	}
 	if !can.MountFolders {
 		for _, f := range m.Mounts() {
-			f.Block.Faultf("type", "%s cannot mount a folder of this computer", name).WithHint(`use type = "sync".`)
+			f.Block.Faultf("type", "%s cannot mount a folder of this computer", name).WithHint(`use type = "two-way".`)
 		}
 	}
 	for _, nic := range m.NICs {

@@ -8,6 +8,7 @@ import (
 	"devbox/internal/box"
 	"devbox/internal/devfile"
 	"devbox/internal/machine"
+	"devbox/internal/provider"
 	"devbox/internal/state"
 )
 
@@ -35,8 +36,10 @@ func (p *Project) slot(name string) machine.Slot {
 // declaration is what the Devfile says of a declared machine.
 func (p *Project) declaration(name string) machine.Declared {
 	m, c := p.declared(name), p.choices[name]
+	mounter, _ := p.configs[c.kind.Name].(provider.Mounter)
 	return machine.Declared{
-		Config: m, Kind: c.kind, Options: c.options, Spec: p.wanted(m), Box: p.boxRef(m), LockFile: p.lockFile,
+		Mounter: mounter,
+		Config:  m, Kind: c.kind, Options: c.options, Spec: p.wanted(m), Box: p.boxRef(m), LockFile: p.lockFile,
 		Place: func() (machine.Place, error) { return p.newPlace(c.kind.Name) },
 	}
 }

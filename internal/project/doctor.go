@@ -28,7 +28,7 @@ func (h *Host) Doctor(ctx context.Context, p *Project) ([]provider.Finding, erro
 			findings = append(findings, doctor.Diagnose(ctx, env)...)
 		}
 	}
-	return findings, ctx.Err()
+	return append(findings, p.diagnoseMounts(ctx)...), ctx.Err()
 }
 
 func program(check, name string, software provider.Software, ifMissing provider.Severity, need string) provider.Finding {

@@ -26,6 +26,11 @@ func (p *Project) Plan(ctx context.Context, selectors []string) ([]Plan, error) 
 	if err != nil {
 		return nil, err
 	}
+	for _, status := range statuses {
+		if err := p.CheckMounts(ctx, []string{status.Name}, true); err != nil {
+			return nil, err
+		}
+	}
 	scope := p.scope(p.existing)
 	shared := p.stepsOf(p.File.Provisioners, sharedSteps, scope)
 	plans := make([]Plan, len(statuses))

@@ -96,6 +96,10 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 			if err := p.provisionOwn(ctx, m, options.Provision); err != nil {
 				return err
 			}
+			// The machine runs, but the reload that it was told to need would be refused.
+			if err := m.CheckMounts(ctx, p.declaration(m.Name), true); err != nil {
+				return err
+			}
 			m.ready.ExplainPorts(ctx)
 			m.ready.Announce()
 			return nil

@@ -160,6 +160,13 @@ type Pruner interface {
 	PruneBoxes(ctx context.Context, keep []string) error
 }
 
+// Mounter tells how a hypervisor mounts a folder. A Config implements it, since it connects to nothing.
+type Mounter interface {
+	// MountDriver names the file system that a guest needs, or is "" if that cannot be told.
+	// An error means that no guest can have a mount, and its hint is the command that changes that.
+	MountDriver(endpoint string) (string, error)
+}
+
 // Doctor checks a hypervisor's set-up. A Config implements it, since connecting is one of the checks.
 type Doctor interface {
 	Diagnose(context.Context, Env) []Finding

@@ -70,7 +70,7 @@ func (c config) Machine(m *devfile.Machine) provider.Options {
 	if u, err := parseURI(c.uri); err == nil && u.remote() {
 		for _, f := range mounts {
 			f.Block.Faultf("type", "a mount needs the hypervisor on this computer, and it is on %s", u.host).
-				WithHint(`use type = "sync".`)
+				WithHint(`use type = "two-way".`)
 		}
 	}
 	if len(m.NICs) > maxNICs || len(m.Disks) > maxDisks || len(mounts) > maxMounts {

@@ -11,9 +11,6 @@ import (
 	"devbox/internal/state"
 )
 
-// sessionVirtiofs is the first libvirt that offers virtiofs to a session.
-const sessionVirtiofs = 10_000_000
-
 func (j *job) layout(spec state.Spec) (layout, error) {
 	stamp := j.m.Stamp
 	l := layout{
@@ -30,19 +27,9 @@ func (j *job) layout(spec state.Spec) (layout, error) {
 	if len(spec.Mounts) == 0 {
 		return l, nil
 	}
-	// On the system daemon 9p would act as QEMU's user, who cannot write to the folder.
 	version, err := j.lv.ConnectGetLibVersion()
-	l.virtiofs = !j.uri.session || version >= sessionVirtiofs && hasVirtiofsd()
+	l.virtiofs = usesVirtiofs(j.uri.session, version, hasVirtiofsd())
 	return l, err
-}
-
-func hasVirtiofsd() bool {
-	for _, candidate := range []string{"/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd", "/usr/lib/virtiofsd"} {
-		if findProgram(candidate) != "" {
-			return true
-		}
-	}
-	return false
 }
 
 // findDefined reports whether libvirt has the machine's definition. A domain that runs may have lost it.

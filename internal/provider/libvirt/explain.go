@@ -43,10 +43,10 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 	case virtiofsdDeath.MatchString(text):
 		return u.explainVirtiofsd(domain, said)
 	case strings.Contains(text, "virtiofsd"):
-		return ui.Errorf("a mount cannot be shared: %s", said).WithHint(`install virtiofsd, or use type = "sync".`)
+		return ui.Errorf("a mount cannot be shared: %s", said).WithHint(`install virtiofsd, or use type = "two-way".`)
 	case missing9p.MatchString(text):
 		return ui.Errorf("a mount cannot be shared, because this QEMU is built without 9p: %s", said).
-			WithHint(`install virtiofsd, which a session can use from libvirt 10; or use type = "sync".`)
+			WithHint(`install virtiofsd, which a session can use from libvirt 10; or use type = "two-way".`)
 	case strings.Contains(text, "graphics are not supported"):
 		return ui.Errorf("this QEMU lacks the display: %s", said).
 			WithHint(`use graphics = "vnc". Enterprise Linux 9 and later have no SPICE; elsewhere it is a package of its own.`)
@@ -103,7 +103,7 @@ func (u uri) explainVirtiofsd(domain, said string) error {
 		said = strings.Join(reasons, "\n")
 	}
 	return ui.Errorf("a mount cannot be shared, because virtiofsd stopped: %s", said).
-		WithHint(`its log is %s; type = "sync" needs no virtiofsd.`, pattern)
+		WithHint(`its log is %s; type = "two-way" needs no virtiofsd.`, pattern)
 }
 
 var missingHelper = regexp.MustCompile(`(virt(storage|network|log)d)-sock`)

@@ -288,7 +288,7 @@ func refuseWithMounts(m provider.Machine, what, instead string) error {
 
 // Suspend implements provider.Suspender.
 func (p *Provider) Suspend(ctx context.Context, m provider.Machine) error {
-	if err := refuseWithMounts(m, "be suspended", "use `devbox halt "+m.Name+"`, or make the folder type = \"sync\"."); err != nil {
+	if err := refuseWithMounts(m, "be suspended", "use `devbox halt "+m.Name+"`, or make the folder type = \"two-way\"."); err != nil {
 		return err
 	}
 	return p.onDefined(ctx, m, func(j *job, dom lv.Domain) error {

@@ -42,9 +42,10 @@ func PrepareTemplate(ctx context.Context, conn Conn, user string) error {
 type Identity struct {
 	Hostname string
 	HostKey  state.Key
-	Key      string // the public login key
-	Retired  string // the public key that the template accepts
-	Devices  bool   // it has interfaces or disks that the template lacked
+	Key      string   // the public login key
+	Retired  string   // the public key that the template accepts
+	Devices  bool     // it has interfaces or disks that the template lacked
+	Folders  []string // those that a sync is about to fill
 	Setup    Setup
 }
 
@@ -71,6 +72,9 @@ func (id Identity) Message() ([]byte, error) {
 		call("set_machine_id", machineID)
 	if id.Devices {
 		s.call("find_devices")
+	}
+	for _, folder := range id.Folders {
+		s.call("make_folder", user, folder)
 	}
 	id.Setup.addTo(s).
 		call("write_host_key", id.HostKey.Private, id.HostKey.Public).

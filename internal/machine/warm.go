@@ -191,6 +191,9 @@ func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
 		Hostname: spec.Hostname, HostKey: blueprint.Seed.HostKey, Key: key.Public, Retired: blueprint.Seed.AuthorizedKey,
 		Devices: len(spec.NICs)+len(spec.Disks) > 0, Setup: setup,
 	}
+	for _, f := range w.declared.Config.Folders {
+		identity.Folders = append(identity.Folders, f.Guest)
+	}
 	// Under another instance id, cloud-init would undo the identity at the next boot.
 	blueprint.Seed.InstanceID, blueprint.Seed.AuthorizedKey = w.tried.InstanceID, key.Public
 	return blueprint, identity, err

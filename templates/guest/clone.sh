@@ -7,10 +7,11 @@ report_failure() {
   trap 'echo "<2>$failure (exit status $?)"' EXIT
 }
 
-# set_machine_id ID
+# set_machine_id ID sets template_id to the one that it replaces.
 set_machine_id() {
+  template_id=none
   [ -e /etc/machine-id ] || return 0
-  read -r old </etc/machine-id || old=none
+  read -r template_id </etc/machine-id || template_id=none
   if ! printf '%s\n' "$1" 2>/dev/null >/etc/machine-id; then
     umount /etc/machine-id # systemd mounts a read-only one until it has committed the id
     printf '%s\n' "$1" >/etc/machine-id
@@ -18,10 +19,14 @@ set_machine_id() {
   if [ -f /var/lib/dbus/machine-id ] && [ ! -h /var/lib/dbus/machine-id ]; then
     printf '%s\n' "$1" >/var/lib/dbus/machine-id
   fi
-  # journalctl looks in the folder that is named after the id.
-  for journal in /var/log/journal /run/log/journal; do
-    if [ -d "$journal/$old" ]; then mv "$journal/$old" "$journal/$1"; fi
-  done
+}
+
+# make_folder USER PATH spares the first sync two logins' worth of work. It leaves all but the plain case to that sync.
+make_folder() {
+  if [ -d "${2%/*}/" ] && [ ! -e "$2" ] && mkdir -m 755 "$2" 2>/dev/null; then
+    chown "$1:" "$2" || rmdir "$2"
+    relabel "$2"
+  fi
 }
 
 # find_devices makes the kernel see the interfaces and disks that the template lacked.
@@ -40,9 +45,15 @@ open_clone() {
 
 # settle_clone USER ID does, a moment later, what the first command need not wait for.
 settle_clone() {
+  # journalctl looks in the folder that is named after the id.
+  for journal in /var/log/journal /run/log/journal; do
+    if [ -d "$journal/$template_id" ]; then mv "$journal/$template_id" "$journal/$2"; fi
+  done
   sleep 4
   rm -f /run/devbox-reload-sshd "/var/lib/systemd/linger/$1"
   [ -d /run/systemd/system ] || return 0
+  # This costs an emulated guest a third of its whole start, which the machines that start beside it would wait for.
+  sleep 20
   # journald would take files that bear the template's id for damaged ones, unless they look archived.
   for file in "/var/log/journal/$2"/*.journal "/run/log/journal/$2"/*.journal; do
     case $file in *@*) ;; *) [ ! -e "$file" ] || mv "$file" "${file%.journal}@template.journal" ;; esac

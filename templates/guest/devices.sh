@@ -42,20 +42,42 @@ bare_nic() {
 
 # nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
 nic() {
-  plug "$1" "$2" "$3"
-  : >"/run/devbox-nic-$2"
   if [ -z "$3" ]; then
+    plug "$1" "$2"
+    : >"/run/devbox-nic-$2"
     dhcp "$1" "$2"
     return
   fi
+  # The first interface keeps the preferred way out.
+  route=${4:+route replace default via $4 dev $1 metric 20${1#eth}0}
+  new_static_nic "$@" 2>/dev/null || static_nic "$@"
+  : >"/run/devbox-nic-$2"
+  [ -z "$5$6" ] || resolver "$1" "$5" "$6"
+}
+
+# new_static_nic is static_nic in one process instead of five, for an interface that nothing has touched.
+# It fails for any other, and with BusyBox's ip.
+new_static_nic() {
+  find_link "$2" && ! has nmcli && read -r state <"/sys/class/net/$link/operstate" || return 1
+  [ "$state" = down ] && [ ! -e "/run/devbox-nic-$2" ] || return 1
+  ip -batch - <<COMMANDS
+link set $link name $1
+link set $1 up
+addr add $3 dev $1
+$route
+COMMANDS
+}
+
+# static_nic NAME MAC ADDRESS
+static_nic() {
+  plug "$1" "$2" "$3"
   case $(ip -o -4 addr show dev "$1") in
   *" $3 "*) ;;
   '') ip addr add "$3" dev "$1" ;;
   *) ip -4 addr flush dev "$1" && ip addr add "$3" dev "$1" ;;
   esac
-  # The first interface keeps the preferred way out.
-  [ -z "$4" ] || ip route replace default via "$4" dev "$1" metric "20${1#eth}0"
-  [ -z "$5$6" ] || resolver "$1" "$5" "$6"
+  # shellcheck disable=SC2086 # a list of words
+  [ -z "$route" ] || ip $route
 }
 
 # dhcp NAME MAC

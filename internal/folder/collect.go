@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"devbox/internal/guest"
 	"devbox/internal/ui"
@@ -23,42 +22,47 @@ type Collection struct {
 	Guest string // absolute
 	Root  string // a folder of the host
 	Name  string // its clean path under Root
+	// Private lists folders of the host that stay as they are, even if they are under Root.
+	Private []string
 }
 
 // CheckCollectable refuses a name that no guest may write to.
 func CheckCollectable(name string) error {
-	if offLimits(name) {
-		return ui.Errorf("%s cannot be brought back, since no guest may write to .git, .devbox or a Devfile", name).
-			WithHint("have the command copy it to another name.")
+	if IsProtected(name) {
+		return notCollectable(name)
 	}
 	return nil
 }
 
-func offLimits(name string) bool {
-	return slices.ContainsFunc(strings.Split(strings.ToLower(name), "/"), func(part string) bool {
-		return part == ".git" || part == ownFolder || strings.HasPrefix(part, "devfile.") && strings.HasSuffix(part, ".hcl")
-	})
+func notCollectable(name string) error {
+	return ui.Errorf("%s cannot be brought back: %s", name, whyProtected).WithHint("have the command copy it to another name.")
 }
 
 // Run replaces files of the same name, and deletes none. It returns the names that it has refused.
 func (c Collection) Run(ctx context.Context, r guest.Runner) (leftOut []string, err error) {
-	if err := CheckCollectable(c.Name); err != nil {
-		return nil, err
+	guard := newGuard(c.Root, c.Root, c.Private)
+	if guard.protects(c.Name) {
+		return nil, notCollectable(c.Name)
 	}
 	root, err := os.OpenRoot(c.Root)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = root.Close() }()
-	into := &collector{root: root, top: c.Name, made: map[string]kind{".": directory}}
+	into := &collector{root: root, guard: guard, top: c.Name, made: map[string]kind{".": directory}}
+	if into.room, err = roomAt(c.Root); err != nil {
+		return nil, err
+	}
 	err = receive(ctx, r, c.Guest, into.unpack)
 	return into.leftOut, err
 }
 
 // collector writes one archive.
 type collector struct {
-	root *os.Root
-	top  string
+	root  *os.Root
+	guard guard
+	room  room
+	top   string
 	// made holds the files that this archive has written, and the folders that are known to be no links.
 	made    map[string]kind
 	leftOut []string
@@ -90,7 +94,7 @@ func (c *collector) unpack(archive *tar.Reader) error {
 		}
 		name := path.Join(c.top, h.Name)
 		if !c.allows(name, h) {
-			if !offLimits(path.Dir(name)) { // a folder is named once
+			if !c.guard.protects(path.Dir(name)) { // a folder is named once
 				c.leftOut = append(c.leftOut, name)
 			}
 		} else if err := c.write(name, h, archive); err != nil {
@@ -100,31 +104,25 @@ func (c *collector) unpack(archive *tar.Reader) error {
 }
 
 func (c *collector) allows(name string, h *tar.Header) bool {
+	if c.guard.protects(name) {
+		return false
+	}
 	switch h.Typeflag {
 	case tar.TypeDir, tar.TypeReg, tar.TypeGNUSparse:
-		return !offLimits(name)
+		return true
 	case tar.TypeLink:
-		return !offLimits(name) && c.made[path.Join(c.top, h.Linkname)] == regular
+		return c.made[path.Join(c.top, h.Linkname)] == regular
 	case tar.TypeSymlink:
-		return !offLimits(name) && staysInside(h.Name, h.Linkname)
+		return c.guard.staysInside(name, h.Linkname) && filepath.IsLocal(path.Join(path.Dir(h.Name), h.Linkname))
 	}
 	return false
 }
 
-// staysInside judges a symlink by its text. That holds unless ".." follows a name, which may be a link itself.
-func staysInside(name, target string) bool {
-	descended := false
-	for part := range strings.SplitSeq(target, "/") {
-		if part == ".." && descended {
-			return false
-		}
-		descended = descended || part != ".." && part != "."
-	}
-	leadsTo := path.Join(path.Dir(name), target)
-	return !path.IsAbs(target) && filepath.IsLocal(leadsTo) && !offLimits(leadsTo)
-}
-
 func (c *collector) write(name string, h *tar.Header, content io.Reader) error {
+	// A sparse file can claim any size, at no cost to the guest.
+	if !c.room.take(min(h.Size, math.MaxInt64/2)) {
+		return ui.Errorf("%s cannot be brought back: %s", name, whyNoRoom).WithHint("free some space, or name less with --out.")
+	}
 	if h.Typeflag == tar.TypeDir {
 		return c.enter(name)
 	}

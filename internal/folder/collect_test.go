@@ -2,6 +2,8 @@ package folder
 
 import (
 	"archive/tar"
+	"bytes"
+	"math"
 	"os"
 	"slices"
 	"testing"
@@ -89,4 +91,11 @@ func TestCollectionWritesThroughNoSymlink(t *testing.T) {
 			wantFile(t, dir+"/src/keep", "mine")
 		})
 	}
+}
+
+func TestCollectionRefusesAFileThatWouldFillTheDisk(t *testing.T) {
+	var start bytes.Buffer
+	must(t, tar.NewWriter(&start).WriteHeader(&tar.Header{Name: "huge", Size: math.MaxInt64, Format: tar.FormatGNU}))
+	_, err := Collection{Root: t.TempDir(), Name: "huge"}.Run(t.Context(), cannedGuest(start.Bytes()))
+	wantError(t, err, whyNoRoom)
 }

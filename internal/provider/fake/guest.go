@@ -99,7 +99,7 @@ func (l *login) Run(ctx context.Context, c guest.Command) error {
 		return answerSync(c)
 	}
 	text := c.Script
-	if c.Stdin != nil {
+	if c.Stdin != nil && !strings.Contains(c.Script, "tar -x") { // an archive holds no commands
 		input, err := io.ReadAll(c.Stdin)
 		if err != nil {
 			return err

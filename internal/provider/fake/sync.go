@@ -15,7 +15,7 @@ func isSync(c guest.Command) bool { return strings.Contains(c.Script, "marker=$3
 // answerSync is a guest whose folder is always empty, and which drops what it is sent.
 func answerSync(c guest.Command) error {
 	marker, questions := c.Args[2], bufio.NewReader(c.Stdin)
-	_, err := fmt.Fprintf(c.Stdout, "\nready \n%s\n", marker)
+	_, err := fmt.Fprintf(c.Stdout, "\nready ::\n%s\n", marker)
 	for err == nil {
 		line, readErr := questions.ReadString('\n')
 		if readErr != nil {
@@ -23,7 +23,7 @@ func answerSync(c guest.Command) error {
 		}
 		answer := ""
 		if strings.Contains(line, "stat -c") {
-			answer = "41ed 0 0 0 .//\n"
+			answer = "8180 0 0 1 0 0 /clock//\n41ed 0 0 2 0 0 .//\n"
 		}
 		var file string
 		var size int

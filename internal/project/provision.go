@@ -116,7 +116,7 @@ func (p *Project) checkProvisioners(names []string, options Provisioning) error 
 // provisionOwn brings a ready machine's folders up to date, and runs its own provisioners.
 func (p *Project) provisionOwn(ctx context.Context, m *member, options Provisioning) error {
 	config := p.declared(m.Name)
-	if err := m.ready.SyncFolders(ctx, config.Folders, false); err != nil {
+	if err := p.sendFolders(ctx, m.ready, config); err != nil {
 		return err
 	}
 	if len(config.Provisioners) > 0 {

@@ -92,6 +92,14 @@ func (p *Project) run(ctx context.Context, m *devfile.Machine, run state.Run, op
 	return p.runCommand(ctx, m, options)
 }
 
+// sendFolders brings a ready machine's folders up to date. A run needs no record of that, unless a checkpoint may keep it.
+func (p *Project) sendFolders(ctx context.Context, r *machine.Running, m *devfile.Machine) error {
+	if p.record.Run != nil && !m.Cache {
+		return r.FillFolders(ctx, m.Folders)
+	}
+	return r.SyncFolders(ctx, m.Folders, false)
+}
+
 const keptDevfile = "# This folder leads to a machine that `devbox run --keep` has left. It goes when that is destroyed.\n"
 
 // withRunHint replaces the hint about a machine that has started, which names commands for a project's real one.

@@ -165,6 +165,7 @@ func TestVSphere(t *testing.T) {
 
 	sim := vspheretest.Start(t)
 	sim.Report("169.254.3.4", address)
+	check(t, exec.Command("chmod", "-R", "a+rX", filepath.Dir(t.TempDir())).Run()) // so that any tester can read its certificate
 	p := newProject(t, tester, "", sim.ProviderBlock()+fmt.Sprintf(clusterMachine, fmt.Sprintf(`
   ssh { private_key = %q }
   vsphere {
@@ -172,6 +173,7 @@ func TestVSphere(t *testing.T) {
     customize = "none"
   }`, server.status("server").SSH.PrivateKey, vspheretest.Template)))
 	onCluster(p)
+	p.watchPort(4600)
 	for _, command := range []string{"suspend", "resume", "reload", "halt", "up"} {
 		p.must(command)
 	}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,6 +51,12 @@ machine "web" {
 	equal(t, p.in("web", "cat played /project/file"), "ansible\nsynced")
 	p.must("cp", "web:played", ".")
 	has(t, p.must("logs"), "Linux version")
+	watch, said := p.watchPort(4500)
+	// Its ways to the guest and to libvirt are both ssh processes.
+	p.tool("kill", strings.Fields(p.tool("pgrep", "-P", fmt.Sprint(watch.Pid)))...)
+	p.await(said, "connection was lost(?s:.*)port 4500")
+	equal(t, answerAt(4500)(), "here\n")
+	check(t, watch.Kill())
 	p.must("snapshot", "save", "s")
 	p.must("snapshot", "restore", "s")
 	p.in("web", "ip addr show eth1")

@@ -128,6 +128,9 @@ func TestLongWindows(t *testing.T) {
 	equal(t, p.in("win", `"$(1 + 1) ü"`), "2 ü")
 	equal(t, p.exits(7, "ssh", "win", "--", "powershell", "-NoProfile", "-c", "'a b'; exit 7").stdout, "a b\n")
 	has(t, p.exits(1, "ssh", "win", "-c", "Get-Item nothing").stderr, "nothing")
+	equal(t, p.must("ssh", "win", "--workdir", "~/conf", "-c", "Get-Content app.ini").stdout, "given\n")
+	lacks(t, p.exits(1, "ssh", "win", "--workdir", "nowhere", "-c", "'ran'").stdout, "ran")
+	has(t, p.exits(1, "watch"), "cannot watch a Windows guest")
 
 	p.must("cp", "src", "win:copy")
 	p.must("cp", `win:copy\sub dir\é.bin`, ".")

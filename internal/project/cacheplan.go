@@ -50,7 +50,8 @@ func (p *Project) addCachePlans(ctx context.Context, selectors []string, plans [
 	if !p.usesCache() {
 		return
 	}
-	future := p.withAddresses()
+	defer func(stored *state.Project) { p.record = stored }(p.record)
+	p.record = p.recordWithAddresses()
 	for _, command := range []string{machine.Up, machine.Rebuild} {
 		concerned := func(plan Plan) bool {
 			if plan.State == provider.NotCreated {
@@ -70,7 +71,7 @@ func (p *Project) addCachePlans(ctx context.Context, selectors []string, plans [
 				return p.existing[name].Exists() && (at < 0 || plans[at].State != provider.NotCreated)
 			})
 		}
-		found := future.forecast(p.existing, names, false).cachePlans(ctx, command)
+		found := p.forecast(p.existing, names, false).cachePlans(ctx, command)
 		for i, plan := range plans {
 			if concerned(plan) {
 				plans[i].Cache = found[plan.Name]
@@ -79,9 +80,9 @@ func (p *Project) addCachePlans(ctx context.Context, selectors []string, plans [
 	}
 }
 
-// withAddresses is the project as it would be once up had assigned them, if no range has been taken meanwhile.
-func (p *Project) withAddresses() *Project {
-	future, record := *p, state.Project{}
+// recordWithAddresses is the project's record as it would be once up had assigned them, if no range has been taken meanwhile.
+func (p *Project) recordWithAddresses() *state.Project {
+	var record state.Project
 	if p.record != nil {
 		record = *p.record
 	}
@@ -89,8 +90,7 @@ func (p *Project) withAddresses() *Project {
 		record.Subnets, _ = p.rememberedSubnets()
 	}
 	record.Subnets, _ = addressPlan{file: p.File, records: p.existing, previous: record.Subnets}.make() // up reports a fault
-	future.record = &record
-	return &future
+	return &record
 }
 
 func (f forecast) cachePlans(ctx context.Context, command string) map[string]*CachePlan {

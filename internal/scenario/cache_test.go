@@ -23,9 +23,7 @@ func slow(name string, more ...string) string {
 	return fmt.Sprintf("provision \"shell\" {\nname = %q\ninline = \"fake-slow; fake-step %[1]s\"\n%s\n}\n", name, strings.Join(more, "\n"))
 }
 
-func quick(name string, more ...string) string {
-	return strings.Replace(slow(name, more...), "fake-slow; ", "", 1)
-}
+func quick(name string) string { return strings.Replace(slow(name), "fake-slow; ", "", 1) }
 
 func cached(name string, body ...string) string {
 	return fmt.Sprintf("machine %q {\ncache = true\n%s\n}\n", name, strings.Join(body, "\n"))

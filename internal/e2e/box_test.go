@@ -71,7 +71,7 @@ machine "web" {
 
 func TestLongVagrantBox(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, tester, "vagrant.box", `
+	p := defaultProject(t, tester, "vagrant.box", becomeBlock+`
 network "lab" {}
 machine "old" {
   nic "lab" {}
@@ -79,7 +79,9 @@ machine "old" {
   provision "shell" { inline = "echo provisioned > /done" }
 }
 `)
+	p.write("site.yml", becomePlay)
 	has(t, p.must("up"), `full boot \(the box brings its own login\)`)
+	equal(t, p.in("old", "cat /became"), "root")
 	has(t, p.in("old", "id -un; hostname; cat /done; ip -o -4 addr show eth1; df -h --output=size /"), `\Avagrant\nold\nprovisioned\n.*eth1 +inet.*\n.*\n +20G`)
 	has(t, p.in("old", "sudo grep -E '^(vagrant|root):' /etc/shadow"), `^root:\*:`, `^vagrant:\*:`)
 	has(t, p.in("old", "cat .ssh/authorized_keys"), `\Assh-ed25519 \S+\z`)

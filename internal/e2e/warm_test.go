@@ -107,15 +107,16 @@ func TestLongClonesKeepTheirIdentity(t *testing.T) {
 // This is also the test of the session daemon, and of a guest with no bash, sudo or netplan.
 func TestLongUnprivilegedUserOnMinimalGuest(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, unprivileged, "minimal.qcow2", twoClones+`
+	p := defaultProject(t, unprivileged, "minimal.qcow2", twoClones+becomeBlock+`
 provision "shell" { inline = "id -u > /who" }
 `)
 	p.edit(`machine "a" {`, "machine \"a\" {\n folder \"/project\" { host = \"src\" }")
 	p.write("src/file", "synced")
+	p.write("site.yml", becomePlay)
 	up := p.must("up")
 	equal(t, strings.Count(up.stderr, "making this box's warm image"), 1)
 	p.identities()
-	has(t, p.in("a", "cat /who /project/file; command -v bash sudo netplan; doas ping -c1 b"), `\A0\nsyncedPING b`)
+	has(t, p.in("a", "cat /who /became /project/file; command -v bash sudo netplan; doas ping -c1 b"), `\A0\nroot\nsyncedPING b`)
 
 	// The multicast interface survives being saved.
 	p.must("suspend", "b")

@@ -43,7 +43,8 @@ func (p *plan) gather(sh *shell, names []string, all bool) ([]string, error) {
 			return nil, err
 		}
 	}
-	if err := g.dealWithTheRest(); err != nil {
+	defer g.report()
+	if err := g.dealWithTheRest(); err != nil || p.Last {
 		return nil, err
 	}
 	left := slices.DeleteFunc(names, func(name string) bool {
@@ -51,7 +52,7 @@ func (p *plan) gather(sh *shell, names []string, all bool) ([]string, error) {
 		onlyAParent := have.kind == directory && p.tree.entries[name].kind == directory && !p.suspects[name]
 		return g.done[name] || onlyAParent
 	})
-	return withParents(left), nil
+	return g.gainAccess(withParents(left))
 }
 
 // guestChanged reports whether the guest holds something that no sync put there. A deletion is no such thing.
@@ -151,7 +152,7 @@ func (g *gathering) closedFolders(names []string) (map[string]bool, error) {
 			dirs[name] = true
 		}
 	}
-	return g.sh.closed(slices.Sorted(maps.Keys(dirs)))
+	return g.sh.lacking("-r", slices.Sorted(maps.Keys(dirs)))
 }
 
 // isStillHeld reports whether the guest has not touched something that it was found with, and that the host lacks.

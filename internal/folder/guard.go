@@ -13,12 +13,13 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Why a change in the guest is not carried to the host.
+// Why a change is not carried.
 const (
 	whyProtected  = "only the host may change .git, .devbox and Devfiles"
 	whyLink       = "a symlink must stay inside the folder; exclude it"
 	whySpecial    = "the guest has a socket, pipe or device there"
 	whyUnreadable = "the SSH user cannot read it; chmod or exclude it"
+	whyLocked     = "the SSH user cannot write there; chmod or exclude it"
 	whyTooLarge   = "it is over 2 GiB; exclude it, or use `devbox cp`"
 	whyNoRoom     = "it would fill the host's disk"
 	whyTooLong    = "its path is too long for the host"

@@ -8,7 +8,7 @@ import struct
 import sys
 
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED, CREATE, DELETE, GONE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200, 0xC00
-IGNORED, ONLY_DIR, DONT_FOLLOW = 0x8000, 0x1000000, 0x2000000
+IGNORED, ONLY_DIR, DONT_FOLLOW, IS_DIR = 0x8000, 0x1000000, 0x2000000, 0x40000000
 EVENTS = MODIFY | ATTRIB | CLOSE_WRITE | MOVED | CREATE | DELETE | GONE | ONLY_DIR | DONT_FOLLOW
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -35,7 +35,8 @@ def events():
         name = data[at + 16 : at + 16 + size].rstrip(b"\0")
         at += 16 + size
         folder = folders.get(number, b".")  # An overflow has no folder.
-        yield os.path.normpath(os.path.join(folder, name))
+        if mask != ATTRIB | IS_DIR:  # Each sync sets the times of folders.
+            yield os.path.normpath(os.path.join(folder, name))
         if mask & IGNORED:
             folders.pop(number, None)
 

@@ -51,7 +51,6 @@ func (g *gathering) dealWithTheRest() error {
 			delete(g.refusals, name)
 		}
 	}
-	g.report()
 	return nil
 }
 

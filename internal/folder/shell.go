@@ -33,6 +33,8 @@ type shell struct {
 	in     *io.PipeWriter
 	out    *bufio.Reader
 	marker string
+	// beside runs a command in a session of its own.
+	beside func(guest.Command) error
 	// gzip means that the guest can unpack a compressed archive.
 	gzip bool
 }
@@ -44,6 +46,7 @@ func converse(ctx context.Context, r guest.Runner, folder string, talk func(*she
 	inR, inW := io.Pipe()
 	outR, outW := io.Pipe()
 	sh := &shell{in: inW, out: bufio.NewReaderSize(outR, 64<<10), marker: rand.Text()}
+	sh.beside = func(c guest.Command) error { return r.Run(ctx, c) }
 	ended := make(chan error, 1)
 	go func() {
 		ended <- r.Run(running, guest.Command{

@@ -17,7 +17,8 @@ import (
 // guestEntry is what a name holds in the guest now.
 type guestEntry struct {
 	entry
-	ours   bool // the SSH user owns it
+	ours   bool   // the SSH user owns it
+	owner  string // a user id
 	inode  uint64
 	ctime  int64  // in nanoseconds
 	target string // a symlink's, once it was read
@@ -97,7 +98,7 @@ func (s *shell) stat(names []string) (map[string]guestEntry, error) {
 			now, user = ctime, f[1]
 			continue
 		}
-		g := guestEntry{entry: newEntry(uint32(mode), int64(size), mtime), ours: f[1] == user, inode: inode, ctime: ctime}
+		g := guestEntry{entry: newEntry(uint32(mode), int64(size), mtime), ours: f[1] == user, owner: f[1], inode: inode, ctime: ctime}
 		if g.kind != directory && g.settledAt(now) {
 			g.seen = guestStamp(inode, g.size, ctime)
 		}
@@ -242,10 +243,10 @@ func eachMember(r *bufio.Reader, take func(*tar.Header, io.Reader) error) error 
 	}
 }
 
-// closed returns those of some guest folders that the SSH user cannot read.
-func (s *shell) closed(dirs []string) (map[string]bool, error) {
-	output, err := s.each(`for d; do [ -r "$d" ] && [ -x "$d" ] || printf '%s//' "${d#./}"; done`, dirs)
-	return setOf(strings.Split(string(output), "//")), err
+// lacking returns those of some guest folders that the SSH user cannot enter, or that fail a test such as -r.
+func (s *shell) lacking(test string, dirs []string) (map[string]bool, error) {
+	output, err := s.each(`for d; do [ `+test+` "$d" ] && [ -x "$d" ] || printf '%s//' "${d#./}"; done`, dirs)
+	return setOf(slices.DeleteFunc(strings.Split(string(output), "//"), func(name string) bool { return !validName(name) })), err
 }
 
 func setOf(names []string) map[string]bool {

@@ -80,7 +80,7 @@ type Result struct {
 	RescuedTo              string
 }
 
-// Refusal is a change in the guest that was not carried to the host.
+// Refusal is a change that was not carried, though it is no conflict.
 type Refusal struct{ Name, Why string }
 
 // InStep reports whether no change was left on one side.
@@ -178,7 +178,7 @@ func (s *syncer) pass(ctx context.Context, d dirty) error {
 	} else if changed, err := readHost(); err != nil || len(changed)+len(d.guest) == 0 {
 		return err
 	}
-	err = converse(ctx, s.runner, s.Guest, func(sh *shell) error { return s.talk(ctx, sh, d.guest, readHost) })
+	err = converse(ctx, s.runner, s.Guest, func(sh *shell) error { return s.talk(sh, d.guest, readHost) })
 	if _, hostErr := readHost(); hostErr != nil || err != nil {
 		s.record = nil
 		return cmp.Or(hostErr, s.explain(err))
@@ -187,8 +187,8 @@ func (s *syncer) pass(ctx context.Context, d dirty) error {
 }
 
 // talk is a pass's conversation with the guest.
-func (s *syncer) talk(ctx context.Context, sh *shell, inGuest map[string]bool, readHost func() ([]string, error)) error {
-	hello, err := s.greet(ctx, sh)
+func (s *syncer) talk(sh *shell, inGuest map[string]bool, readHost func() ([]string, error)) error {
+	hello, err := s.greet(sh)
 	if err != nil {
 		return err
 	}
@@ -236,10 +236,10 @@ type greeting struct {
 }
 
 // greet reads the greeting, and has root make the folder if the SSH user cannot.
-func (s *syncer) greet(ctx context.Context, sh *shell) (greeting, error) {
+func (s *syncer) greet(sh *shell) (greeting, error) {
 	output, err := whole(sh.output())
 	if owner, denied := strings.CutPrefix(lastLine(output), "denied "); denied && err == nil {
-		if err = s.claim(ctx, owner); err == nil {
+		if err = s.claim(sh, owner); err == nil {
 			output, err = sh.ask("greet")
 		}
 	}
@@ -294,8 +294,8 @@ func (p *plan) carryOut(sh *shell, names []string, all bool) (err error) {
 }
 
 // claim makes the guest's folder as root, for an owner given as uid:gid.
-func (s *syncer) claim(ctx context.Context, owner string) error {
-	err := s.runner.Run(ctx, guest.Command{Script: claimScript, Args: []string{s.Guest, owner}, Root: true})
+func (s *syncer) claim(sh *shell, owner string) error {
+	err := sh.beside(guest.Command{Script: claimScript, Args: []string{s.Guest, owner}, Root: true})
 	if exit, ok := errors.AsType[*guest.ExitError](err); ok {
 		switch exit.Status {
 		case claimNotFolder:

@@ -418,3 +418,19 @@ func TestTwoWayListsALargeTreeInHalves(t *testing.T) {
 		r.want("fetched 1")
 	})
 }
+
+func TestTwoWayWritesInOtherUsersFolders(t *testing.T) {
+	if os.Getuid() != 0 {
+		t.Skip("only root can give folders to other users; TestTwoWayFolder covers root's in a guest")
+	}
+	onEachGuest(t, func(t *testing.T, r *rig) {
+		r.twoWay(smallTree)
+		r.onHost(`cd ../home/guest*; mkdir -p roots/deep others; touch roots/deep/f others/f; chown 1 others`)
+		r.want("fetched 2")
+		r.onHost(`rm -r roots; echo two >others/f; echo two >f`)
+		r.want("copied 1, deleted 1, refused others")
+		r.onHost(`chmod 777 ../home/guest*/others`)
+		r.want("copied 1")
+		wantFile(t, r.Guest+"/others/f", "two")
+	})
+}

@@ -47,7 +47,7 @@ func (r *syncReport) warnings(slot Slot, s folder.Sync, result folder.Result) {
 		refused[refusal.Why] = append(refused[refusal.Why], refusal.Name)
 	}
 	for _, why := range slices.Sorted(maps.Keys(refused)) {
-		warnOf(refused[why], "not copied from %s to the host: %s (%s)", why)
+		warnOf(refused[why], "not synced in %s: %s (%s)", why)
 	}
 	warnOf(result.Held, "this guest is new or restored, so what only it has in %s stays there: %s (`devbox cp` fetches it)")
 	warnOf(result.Rescued, "what only the guest had in %s is saved on the host: %s, in %s", result.RescuedTo)

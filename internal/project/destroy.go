@@ -3,6 +3,7 @@ package project
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"devbox/internal/machine"
 	"devbox/internal/ui"
@@ -12,7 +13,12 @@ import (
 type Confirm func(question string) error
 
 func (p *Project) confirmLoss(names []string, confirm Confirm) error {
-	p.confirm = confirm
+	var asking sync.Mutex
+	p.confirm = func(question string) error {
+		asking.Lock()
+		defer asking.Unlock()
+		return confirm(question)
+	}
 	doomed := p.recorded(names)
 	switch len(doomed) {
 	case 0:
@@ -79,7 +85,5 @@ func (p *Project) rescueFolders(ctx context.Context, m *member) error {
 	if p.confirm == nil {
 		return nil
 	}
-	p.confirming.Lock()
-	defer p.confirming.Unlock()
 	return p.confirm("Destroy " + m.Name + " all the same?")
 }

@@ -34,8 +34,7 @@ type Project struct {
 	words    []string
 
 	// confirm is how a command that destroys has asked the user. Its machines may ask again, one at a time.
-	confirm    Confirm
-	confirming sync.Mutex
+	confirm Confirm
 }
 
 // choice is the provider that a declared machine would be made on.

@@ -41,21 +41,18 @@ type process struct {
 	stdout, stderr string // paths
 }
 
-// start sends the standard output to a file of the process's own if stdout is nil.
-func (t tool) start(stdout *os.File, args ...string) (*process, error) {
+func (t tool) start(args ...string) (*process, error) {
 	stderr, err := os.CreateTemp(t.b.dir, "stderr")
 	if err != nil {
 		return nil, err
 	}
 	defer stderr.Close()
-	p := &process{stderr: stderr.Name()}
-	if stdout == nil {
-		if stdout, err = os.CreateTemp(t.b.dir, "stdout"); err != nil {
-			return nil, err
-		}
-		defer stdout.Close()
-		p.stdout = stdout.Name()
+	stdout, err := os.CreateTemp(t.b.dir, "stdout")
+	if err != nil {
+		return nil, err
 	}
+	defer stdout.Close()
+	p := &process{stdout: stdout.Name(), stderr: stderr.Name()}
 	var ctx context.Context
 	ctx, p.cancel = context.WithTimeout(t.b.ctx, commandLimit)
 	p.cmd = exec.CommandContext(ctx, t.program, args...)
@@ -99,7 +96,7 @@ func (p *process) peakBytes() float64 {
 
 // finish runs a command to its end.
 func (t tool) finish(args ...string) (*process, error) {
-	p, err := t.start(nil, args...)
+	p, err := t.start(args...)
 	if err != nil {
 		return nil, err
 	}

@@ -45,12 +45,12 @@ func (b *bench) ports() []row {
 
 // openPorts times new ports, from asking the guest for one until it has answered on the host.
 func (b *bench) openPorts(project tool, bare, opened *series) error {
-	watcher, err := project.start(nil, "watch")
+	watcher, err := project.start("watch")
 	if err != nil {
 		return err
 	}
 	defer watcher.stop()
-	opener, err := project.start(nil, "ssh", "--", "python3", "-c", portOpener, fmt.Sprint(firstPort))
+	opener, err := project.start("ssh", "--", "python3", "-c", portOpener, fmt.Sprint(firstPort))
 	if err != nil {
 		return err
 	}

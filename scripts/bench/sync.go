@@ -212,7 +212,7 @@ while True:
 
 // watch times saves of a file, from the write on one side until a program on the other has read the new text.
 func (s syncBench) watch(toGuest, toHost *series) error {
-	watcher, err := s.project.start(nil, "watch")
+	watcher, err := s.project.start("watch")
 	if err != nil {
 		return err
 	}

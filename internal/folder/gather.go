@@ -207,7 +207,7 @@ func (g *gathering) refuse(name, why string) {
 func (g *gathering) checkTrust(all bool) error {
 	exchanged := g.pairing.checkFolder(g.guest["."].inode)
 	switch {
-	case exchanged && !all:
+	case exchanged && !all, slices.ContainsFunc(g.unscanned, func(name string) bool { return g.guest[name].kind == directory }):
 		return errPartial
 	case g.pairing.isNew:
 		return nil

@@ -21,7 +21,9 @@ type plan struct {
 	dirs    []change // folders to make, or to give their mode and time
 	notes   []change // changes to the record alone
 
-	pairing   *pairing
+	pairing *pairing
+	// unscanned holds the dirty names that were taken for files, so that nothing below them was listed.
+	unscanned []string
 	suspects  map[string]bool // the names that may have changed on the host
 	inspected time.Time       // when the guest's entries were read
 	// yields holds the names where the guest's own version gives way to the host's even without Force.

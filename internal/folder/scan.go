@@ -52,6 +52,13 @@ func (p *plan) changedInGuest(sh *shell, dirty map[string]bool) (names []string,
 	if len(dirty) == 0 {
 		return nil, nil
 	}
+	// A few saved files are looked at directly, which saves the guest a process.
+	isNoFile := func(name string) bool { return p.record.entries[name].kind != regular }
+	if names = topmost(dirty); !slices.ContainsFunc(names, isNoFile) {
+		p.unscanned = names
+		return slices.Clone(names), nil
+	}
+	names = nil
 	starts := scannable(dirty)
 	scanned, dirs := setOf(starts), []string{"."}
 	present := map[string]bool{}

@@ -35,14 +35,17 @@ type shell struct {
 	marker string
 	// beside runs a command in a session of its own.
 	beside func(guest.Command) error
+	// close ends the conversation. It takes the error that it ended with, and returns the cause of that.
+	close func(error) error
+	// used means that the first greeting has been read.
+	used bool
 	// gzip means that the guest can unpack a compressed archive.
 	gzip bool
 }
 
-// converse starts sync.sh and hands it to talk, whose first move is to read the greeting.
-func converse(ctx context.Context, r guest.Runner, folder string, talk func(*shell) error) error {
+// openShell starts sync.sh, whose first output is its greeting.
+func openShell(ctx context.Context, r guest.Runner, folder string) *shell {
 	running, cancel := context.WithCancel(ctx)
-	defer cancel()
 	inR, inW := io.Pipe()
 	outR, outW := io.Pipe()
 	sh := &shell{in: inW, out: bufio.NewReaderSize(outR, 64<<10), marker: rand.Text()}
@@ -56,20 +59,23 @@ func converse(ctx context.Context, r guest.Runner, folder string, talk func(*she
 		inR.CloseWithError(errHungUp)
 		outW.CloseWithError(errHungUp)
 	}()
-	err := talk(sh)
-	if err != nil {
-		cancel()
+	sh.close = func(err error) error {
+		defer cancel()
+		if err != nil {
+			cancel()
+		}
+		_ = inW.Close()
+		_ = outR.Close()
+		runErr := <-ended
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, errHungUp) && runErr != nil:
+			return runErr
+		}
+		return err
 	}
-	_ = inW.Close()
-	_ = outR.Close()
-	runErr := <-ended
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return ctx.Err()
-	case errors.Is(err, errHungUp) && runErr != nil:
-		return runErr
-	}
-	return err
+	return sh
 }
 
 // output reads what one command prints.

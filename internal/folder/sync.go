@@ -111,6 +111,9 @@ type syncer struct {
 	tree   *tree
 	record *record
 	cache  cache
+	// keepShell leaves the guest's shell open between passes, since starting one is much of a small pass.
+	keepShell bool
+	shell     *shell
 	// result adds up the passes since takeResult.
 	result Result
 
@@ -164,7 +167,7 @@ type dirty struct{ host, guest map[string]bool }
 
 func everything() dirty { return dirty{map[string]bool{".": true}, map[string]bool{".": true}} }
 
-// pass brings the dirty names up to date. It takes one Run, and another if root has to make the folder.
+// pass brings the dirty names up to date. It takes at most one Run, but for what root has to do.
 func (s *syncer) pass(ctx context.Context, d dirty) error {
 	unlock, err := s.lock(ctx)
 	if err != nil {
@@ -178,12 +181,28 @@ func (s *syncer) pass(ctx context.Context, d dirty) error {
 	} else if changed, err := readHost(); err != nil || len(changed)+len(d.guest) == 0 {
 		return err
 	}
-	err = converse(ctx, s.runner, s.Guest, func(sh *shell) error { return s.talk(sh, d.guest, readHost) })
+	if s.shell == nil {
+		s.shell = openShell(ctx, s.runner, s.Guest)
+	}
+	if err = s.talk(s.shell, d.guest, readHost); err == nil && s.keepShell {
+		err = s.shell.do("rest")
+	}
+	if err != nil || !s.keepShell {
+		err = s.closeShell(err)
+	}
 	if _, hostErr := readHost(); hostErr != nil || err != nil {
 		s.record = nil
 		return cmp.Or(hostErr, s.explain(err))
 	}
 	return s.cache.save(s.record)
+}
+
+func (s *syncer) closeShell(err error) error {
+	if s.shell != nil {
+		err = s.shell.close(err)
+		s.shell = nil
+	}
+	return err
 }
 
 // talk is a pass's conversation with the guest.
@@ -237,7 +256,14 @@ type greeting struct {
 
 // greet reads the greeting, and has root make the folder if the SSH user cannot.
 func (s *syncer) greet(sh *shell) (greeting, error) {
-	output, err := whole(sh.output())
+	var output []byte
+	var err error
+	if sh.used {
+		output, err = sh.ask("greet")
+	} else {
+		output, err = whole(sh.output())
+	}
+	sh.used = true
 	if owner, denied := strings.CutPrefix(lastLine(output), "denied "); denied && err == nil {
 		if err = s.claim(sh, owner); err == nil {
 			output, err = sh.ask("greet")

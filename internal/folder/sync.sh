@@ -59,6 +59,9 @@ flush() {
 	unflushed=
 }
 
+# rest comes between two passes. It leaves the folder free to be unmounted.
+rest() { cd / && flush; }
+
 # paired prints the id, unless a power cut may have undone what was done under it.
 paired() {
 	[ -s "$state/pair" ] && read -r id id_boot <"$state/pair" || return 0

@@ -37,6 +37,8 @@ func (s Sync) watch(ctx context.Context, r guest.Runner, report func(Result, err
 	w.root, sy.tree.entering = sy.tree.root, w.add
 	w.restart()
 	defer w.stop()
+	sy.keepShell = true
+	defer func() { _ = sy.closeShell(ctx.Err()) }()
 	var guestSide *guestWatcher
 	if s.TwoWay {
 		guestSide = watchGuest(ctx, r, sy.Guest, sy.tree.filter)

@@ -63,6 +63,7 @@ var edits = []string{
 	`echo three >moved/b/c/f`,
 	`rm -r moved; mkdir -p moved/b`,
 	`echo four >moved/b/f; chmod 700 moved`,
+	`rm f; mkdir f; echo five >f/g`,
 	`rm -r moved f; ln -s f moved`,
 }
 
@@ -111,7 +112,7 @@ func TestWatchRecoversFromOverflow(t *testing.T) {
 	r.awaitMirror()
 }
 
-func TestWatchTakesOneRunForASave(t *testing.T) {
+func TestWatchStartsNoShellForASave(t *testing.T) {
 	r := newRig(t, "dash")
 	r.Exclude = []string{"*.log"}
 	r.onHost(`mkdir d; echo one >d/f; echo one >g`)
@@ -119,7 +120,7 @@ func TestWatchTakesOneRunForASave(t *testing.T) {
 	r.inGuest(`echo own >g`)
 	r.runs.Store(0)
 	r.onHost(`echo noise >x.log; echo two >../f; mv ../f d/f`)
-	if got := r.next(reports); got.Copied != 1 || r.runs.Load() != 1 {
+	if got := r.next(reports); got.Copied != 1 || r.runs.Load() != 0 {
 		t.Errorf("got %+v in %d runs", got, r.runs.Load())
 	}
 	r.onHost(`echo two >g`)
@@ -178,10 +179,10 @@ func TestWatchIsIdleWhileNothingChanges(t *testing.T) {
 		t.Fatalf("got %s", got)
 	}
 	for start := time.Now(); ; {
-		r.runs.Store(0)
+		r.sent.Store(0)
 		must(t, os.WriteFile(r.Guest+"/a.log", nil, 0o644))
 		time.Sleep(2 * guestPollInterval)
-		if r.runs.Load() == 0 {
+		if r.sent.Load() == 0 {
 			break
 		}
 		if time.Since(start) > patience {

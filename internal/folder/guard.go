@@ -51,18 +51,40 @@ func newGuard(root, project string, private []string) guard {
 		}
 	}
 	g := guard{root: root, private: map[string]bool{}}
-	for _, place := range private {
-		place, err := filepath.EvalSymlinks(place)
-		if err != nil || !filepath.IsAbs(place) {
-			continue
-		}
-		if name, inside := strings.CutPrefix(place, root+"/"); inside {
-			g.private[fold(name)] = true
-		} else if strings.HasPrefix(root+"/", place+"/") && slices.Contains(projectFiles, filepath.Base(place)) {
-			g.private["."] = true
+	for _, start := range private {
+		for _, place := range linksAndEnd(start) {
+			if name, inside := strings.CutPrefix(place, root+"/"); inside {
+				g.private[fold(name)] = true
+			} else if strings.HasPrefix(root+"/", place+"/") && slices.Contains(projectFiles, filepath.Base(place)) {
+				g.private["."] = true
+			}
 		}
 	}
 	return g
+}
+
+// linksAndEnd returns each symlink on the way along an absolute path, and where that ends, whether or not anything is there.
+func linksAndEnd(start string) (places []string) {
+	const mostLinks = 40
+	if !filepath.IsAbs(start) {
+		return nil
+	}
+	at, ahead := "/", strings.Split(start, "/")
+	for len(ahead) > 0 && len(places) < mostLinks {
+		next := filepath.Join(at, ahead[0])
+		ahead = ahead[1:]
+		target, err := os.Readlink(next)
+		if err != nil {
+			at = next
+			continue
+		}
+		places = append(places, next)
+		ahead = append(strings.Split(target, "/"), ahead...)
+		if filepath.IsAbs(target) {
+			at = "/"
+		}
+	}
+	return append(places, at)
 }
 
 // fold gives one spelling to the names that some file system takes for the same: those of macOS
@@ -108,9 +130,9 @@ func (g guard) topProtected(name string) string {
 	return name
 }
 
-// isGitIndex tells the file that even `git status` rewrites. The host's always wins.
+// isGitIndex tells the file that even `git status` rewrites, and its lock. The host's always wins.
 func isGitIndex(name string) bool {
-	return path.Base(name) == "index" && strings.Contains("/"+name, "/.git/") && !strings.Contains(name, "/refs/")
+	return strings.TrimSuffix(path.Base(name), ".lock") == "index" && strings.Contains("/"+name, "/.git/") && !strings.Contains(name, "/refs/")
 }
 
 // objection returns why the host does not take what the guest has under a name, or "".

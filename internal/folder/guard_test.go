@@ -11,16 +11,17 @@ import (
 
 func TestGuestCannotWriteWhatIsProtected(t *testing.T) {
 	const project = `mkdir -p .git/hooks .devbox conf store sub; echo one >.git/config; echo one >.devbox/id; echo one >f
-		echo one >Devfile.hcl; echo one >conf/real; ln -s conf/real Devfile.local.hcl; echo one >store/key`
+		echo one >Devfile.hcl; echo one >conf/real; ln -s conf via; ln -s via/real Devfile.local.hcl
+		ln -s not-yet Devfile.lock.hcl; echo one >store/key`
 	for name, c := range map[string]struct{ guest, did string }{
 		"git":                  {`echo own >.git/config; echo own >.git/hooks/pre-commit`, "refused .git"},
 		"git deleted":          {`rm -r .git`, "copied 1"},
 		"git as a link":        {`rm -r .git; ln -s sub .git`, "refused .git"},
 		"nested git":           {`mkdir sub/.git; echo own >sub/.git/config; echo own >conf/.git`, "refused conf/.git sub/.git"},
 		"devbox":               {`mkdir .devbox sub/.devbox; echo own >.devbox/id; echo own >sub/.devbox/id`, "refused sub/.devbox"},
-		"Devfiles":             {`echo own >Devfile.hcl; echo own >sub/Devfile.hcl; mkdir Devfile.lock.hcl`, "refused Devfile.hcl Devfile.lock.hcl sub/Devfile.hcl"},
+		"Devfiles":             {`echo own >Devfile.hcl; echo own >sub/Devfile.hcl; mkdir sub/Devfile.lock.hcl`, "refused Devfile.hcl sub/Devfile.hcl sub/Devfile.lock.hcl"},
 		"Devfile deleted":      {`rm Devfile.hcl`, "copied 1"},
-		"what a Devfile names": {`echo own >conf/real`, "refused conf/real"},
+		"what a Devfile names": {`echo own >conf/real; echo own >not-yet; ln -sfn sub via`, "refused conf/real not-yet via"},
 		"devbox's data":        {`echo own >store/key`, "refused store"},
 		"other case":           {`mkdir .GIT; echo own >.GIT/config; echo own >DEVFILE.HCL`, "refused .GIT DEVFILE.HCL"},
 		"links out":            {`ln -s /etc/passwd a; ln -s ../x b; ln -s ../../x sub/c; ln -s sub/../.. d; ln -s .git/config e`, "refused a b d e sub/c"},

@@ -86,8 +86,10 @@ type Refusal struct{ Name, Why string }
 // InStep reports whether no change was left on one side.
 func (r Result) InStep() bool { return len(r.Skipped)+len(r.Refused) == 0 }
 
-func (r Result) isEmpty() bool {
-	return r.InStep() && r.Copied+r.Deleted+r.Fetched+r.DeletedOnHost+len(r.Held)+len(r.Rescued) == 0
+// isNews reports whether a result says more than an earlier one has.
+func (r Result) isNews(earlier Result) bool {
+	leftAsBefore := slices.Equal(r.Skipped, earlier.Skipped) && slices.Equal(r.Refused, earlier.Refused)
+	return r.Copied+r.Deleted+r.Fetched+r.DeletedOnHost+len(r.Held)+len(r.Rescued) > 0 || !r.InStep() && !leftAsBefore
 }
 
 // Run sends what changed on the host, and deletes its own copies of what was deleted there.

@@ -434,3 +434,14 @@ func TestTwoWayWritesInOtherUsersFolders(t *testing.T) {
 		wantFile(t, r.Guest+"/others/f", "two")
 	})
 }
+
+func TestTwoWayKnowsTheRemovalsOfAKilledSync(t *testing.T) {
+	r := newRig(t, "dash")
+	r.twoWay(smallTree)
+	r.onHost(`mv f ../aside
+		printf '#!/bin/sh\n/bin/rm "$@"; exit 1\n' >../stubs/rm; chmod +x ../stubs/rm`)
+	_, err := r.Sync.Run(t.Context(), r)
+	wantError(t, err, "exit status 1")
+	r.onHost(`mv ../aside f; rm ../stubs/rm`)
+	r.want("copied 1")
+}

@@ -45,6 +45,7 @@ func (s Sync) watch(ctx context.Context, r guest.Runner, report func(Result, err
 		defer guestSide.stop()
 		sy.guestFolders, sy.deletions = guestSide.add, &deletionLog{}
 	}
+	var reported Result
 	synced, stopped := false, false
 	for d := everything(); ; {
 		maps.Copy(d.host, w.take())
@@ -70,7 +71,8 @@ func (s Sync) watch(ctx context.Context, r guest.Runner, report func(Result, err
 		case err != nil:
 			return err
 		default:
-			if result := sy.takeResult(); !synced || !result.isEmpty() {
+			if result := sy.takeResult(); !synced || result.isNews(reported) {
+				reported = result
 				report(result, nil)
 			}
 			d, synced, stopped = dirty{map[string]bool{}, map[string]bool{}}, true, false

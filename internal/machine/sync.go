@@ -80,18 +80,20 @@ func (m *Machine) InStep() bool { return !m.synced.leftBehind }
 func (r *Running) syncEach(ctx context.Context, syncs []folder.Sync) error {
 	var errs []error
 	for _, s := range syncs {
+		reached := false
 		err := r.slot.syncAsking(ctx, s, func(s folder.Sync) error {
 			return r.overShared(ctx, "syncing "+s.Guest, func(ctx context.Context, conn guest.Runner) error {
+				reached = true
 				result, err := s.Run(ctx, conn)
 				r.synced.counts(r.slot, s, result)
 				r.synced.warnings(r.slot, s, result)
 				return err
 			})
 		})
-		if _, stopped := errors.AsType[*folder.MassDeletion](err); err != nil && !stopped {
-			return ui.Join(append(errs, err)...)
-		}
 		errs = append(errs, err)
+		if !reached || ctx.Err() != nil || errors.Is(err, guest.ErrLost) {
+			break
+		}
 	}
 	return ui.Join(errs...)
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -104,6 +106,9 @@ func (s Slot) SyncBeforeDestroy(ctx context.Context) error {
 		if pairs.AtRest() {
 			return nil
 		}
+		if !slices.ContainsFunc(syncs, hasHostFolder) {
+			return ui.Errorf("there is no folder %s on the host", syncs[0].Host)
+		}
 		s.Task.Sayf("it may have changes that the host lacks, so it runs once more")
 		r, err := m.Start(ctx)
 		if err != nil {
@@ -118,6 +123,11 @@ func (s Slot) SyncBeforeDestroy(ctx context.Context) error {
 		return err
 	}
 	return ui.Errorf("some of its files cannot be copied")
+}
+
+func hasHostFolder(s folder.Sync) bool {
+	_, err := os.Stat(s.Host)
+	return err == nil
 }
 
 // WithFolders runs a session of `ssh` between two syncs of the two-way folders, and returns its error.

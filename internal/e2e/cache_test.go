@@ -106,7 +106,7 @@ const oneStep = `
   }
 `
 
-const diskMarks = asRoot + "head -qn1 /var/mark /dev/disk/by-id/virtio-data; hostname; cat /etc/ssh/ssh_host_ed25519_key.pub"
+const diskMarks = asRoot + "head -qn1 /var/mark /dev/disk/by-id/virtio-data; hostname; " + asRoot + "cat /etc/ssh/ssh_host_ed25519_key.pub"
 
 // checkRestores has a machine with oneStep, whose first boot is its own, restored from both its checkpoints.
 func (p *project) checkRestores() {

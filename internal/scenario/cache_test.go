@@ -460,24 +460,35 @@ func (r *rig) beside(arguments ...string) (status int, said string) {
 func TestCheckpointsCutShortAtEveryCall(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.declare(lab(quick("join")))
-		r.must("up --no-provision", "destroy -f")
-		for _, line := range []string{"up", "rebuild -f"} {
+		r.atEachPointOfSavingAndRestoring(func(line string, number int) {
 			goBack := r.bookmark()
-			points := r.try(line, fault{}).points
-			for number := range points {
-				goBack()
-				r.try(line, atNumber(mishaps[number%len(mishaps)], number))
-				r.wantWholeLab("up")
-				r.wantWholeLab("rebuild -f")
-				r.must("destroy -f", "cache clear --all")
-				if len(r.world.Images)+len(r.world.VMs) > 0 {
-					r.failf("%d images and %d machines are left", len(r.world.Images), len(r.world.VMs))
-				}
-			}
+			r.try(line, atNumber(mishaps[number%2], number)) // a failure and Ctrl-C take turns
+			r.wantWholeLab("up")
 			goBack()
-			r.must(line)
-		}
+			r.try(line, atNumber(killed, number))
+			r.wantWholeLab("up")
+			r.wantWholeLab("rebuild -f")
+			r.must("destroy -f", "cache clear --all")
+			if len(r.world.Images)+len(r.world.VMs) > 0 {
+				r.failf("%d images and %d machines are left", len(r.world.Images), len(r.world.VMs))
+			}
+		})
 	})
+}
+
+// atEachPointOfSavingAndRestoring calls try for each point of an up that saves, and of a rebuild that restores.
+// Each call finds the rig as it was before that command.
+func (r *rig) atEachPointOfSavingAndRestoring(try func(line string, number int)) {
+	r.must("up --no-provision", "destroy -f")
+	for _, line := range []string{"up", "rebuild -f"} {
+		goBack := r.bookmark()
+		for number := range r.try(line, fault{}).points {
+			goBack()
+			try(line, number)
+		}
+		goBack()
+		r.must(line)
+	}
 }
 
 func (r *rig) wantWholeLab(line string) {
@@ -495,22 +506,14 @@ func (r *rig) wantWholeLab(line string) {
 func TestTheCacheIsClearedAtEveryCall(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.declare(cached("web", slow("a")))
-		r.must("up --no-provision", "destroy -f")
-		for _, line := range []string{"up", "rebuild -f"} {
-			goBack := r.bookmark()
-			points := r.try(line, fault{}).points
-			for number := range points {
-				goBack()
-				if result := r.meanwhile(line, number, "cache", "clear", "--all"); result.status != 0 {
-					r.failf("%s failed", line)
-				}
-				r.wantFiles("web", "a")
-				r.must("rebuild -f")
-				r.wantFiles("web", "a")
+		r.atEachPointOfSavingAndRestoring(func(line string, number int) {
+			if result := r.meanwhile(line, number, "cache", "clear", "--all"); result.status != 0 {
+				r.failf("%s failed", line)
 			}
-			goBack()
-			r.must(line)
-		}
+			r.wantFiles("web", "a")
+			r.must("rebuild -f")
+			r.wantFiles("web", "a")
+		})
 	})
 }
 

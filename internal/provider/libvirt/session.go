@@ -65,11 +65,23 @@ func (p *Provider) Close() error {
 
 type connection struct {
 	*lv.Libvirt
-	socket net.Conn
+	socket *orderlyConn
+	// streams is held for reading by each upload and download.
+	streams sync.RWMutex
 }
 
+// streamGrace is how long a stream gets to end in good order.
+const streamGrace = 2 * time.Second
+
 // close does not say goodbye, since that too could hang.
-func (c *connection) close() { _ = c.socket.Close() }
+func (c *connection) close() {
+	c.socket.closing.Store(true)
+	limit := time.AfterFunc(streamGrace, func() { _ = c.socket.Close() })
+	defer limit.Stop()
+	c.streams.Lock()
+	defer c.streams.Unlock()
+	_ = c.socket.Close()
+}
 
 func (p *Provider) frozen() error {
 	return ui.Errorf("libvirt at %s has not answered for %s", p.uri.text, answerLimit).
@@ -93,18 +105,19 @@ func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, err
 	defer wait.End()
 	ctx, cancel := context.WithTimeoutCause(ctx, answerLimit, p.frozen())
 	defer cancel()
-	c := &connection{}
+	var socket net.Conn
 	var err error
 	if p.uri.remote() {
-		c.socket, err = guest.DialCommand(p.uri.relay())
+		socket, err = guest.DialCommand(p.uri.relay())
 	} else {
-		c.socket, err = p.uri.dialLocal(ctx, p.env)
+		socket, err = p.uri.dialLocal(ctx, p.env)
 	}
 	if err != nil {
 		return nil, err
 	}
+	c := &connection{socket: orderly(socket)}
 	defer context.AfterFunc(ctx, c.close)()
-	c.Libvirt = lv.NewWithDialer(dialers.NewAlreadyConnected(orderly(c.socket)))
+	c.Libvirt = lv.NewWithDialer(dialers.NewAlreadyConnected(c.socket))
 	if err = c.ConnectToURI(lv.ConnectURI(p.uri.local())); err == nil {
 		return c, nil
 	}
@@ -112,7 +125,7 @@ func (p *Provider) connect(ctx context.Context, task *ui.Task) (*connection, err
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if relay, ok := c.socket.(*guest.CommandConn); ok && relay.Stderr() != "" {
+	if relay, ok := socket.(*guest.CommandConn); ok && relay.Stderr() != "" {
 		return nil, ui.Errorf("cannot reach libvirt at %s: %s", p.uri.text, relay.Stderr()).
 			WithHint("`ssh %s virsh version` must work without asking anything.", p.uri.host)
 	}

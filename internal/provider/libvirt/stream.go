@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 
 	"github.com/digitalocean/go-libvirt/socket"
 )
@@ -23,11 +24,16 @@ const (
 // go-libvirt then loses that data. It leaves a stream at the first sign of an
 // end, and deadlocks if anything follows. Nor does it confirm a download's end,
 // without which the daemon keeps the file open.
+//
+// go-libvirt sees a download's end only once the daemon has answered that
+// confirmation. A daemon can deadlock if its client hangs up on an open stream.
 type orderlyConn struct {
 	net.Conn
 	pending bytes.Buffer
 	early   [][]byte // stream packets whose call has no reply yet
 	calls   map[uint32]callPhase
+	// closing cuts downloads short.
+	closing atomic.Bool
 }
 
 type callPhase byte
@@ -35,6 +41,7 @@ type callPhase byte
 const (
 	unanswered callPhase = iota
 	answered
+	ending // the daemon has been told that the download is over
 	ended
 )
 
@@ -72,23 +79,22 @@ func readPacket(r io.Reader) ([]byte, error) {
 func (c *orderlyConn) take(packet []byte) error {
 	field := func(at int) uint32 { return binary.BigEndian.Uint32(packet[at:]) }
 	serial, status, isStream := field(serialAt), field(statusAt), field(typeAt) == socket.Stream
+	more := isStream && status == socket.StatusContinue
 	switch phase := c.calls[serial]; {
-	case phase == ended:
+	case phase == ended, phase == ending && more:
 		return nil
 	case phase == unanswered && isStream:
 		c.early = append(c.early, packet)
 		return nil
+	case more && len(packet) == packetHeaderSize:
+		return c.endDownload(serial, packet, socket.StatusOK)
+	case more && c.closing.Load():
+		return c.endDownload(serial, packet, socket.StatusError)
 	}
 	c.pending.Write(packet)
 	c.calls[serial] = answered
-	lastOfDownload := isStream && status == socket.StatusContinue && len(packet) == packetHeaderSize
-	if lastOfDownload || status == socket.StatusError || isStream && status == socket.StatusOK {
+	if status == socket.StatusError || isStream && status == socket.StatusOK {
 		c.calls[serial] = ended
-	}
-	if lastOfDownload {
-		binary.BigEndian.PutUint32(packet[statusAt:], socket.StatusOK)
-		_, err := c.Write(packet)
-		return err
 	}
 	early := c.early
 	c.early = nil
@@ -98,6 +104,15 @@ func (c *orderlyConn) take(packet []byte) error {
 		}
 	}
 	return nil
+}
+
+// endDownload answers one of the stream's packets with an empty one.
+func (c *orderlyConn) endDownload(serial uint32, packet []byte, status uint32) error {
+	c.calls[serial] = ending
+	binary.BigEndian.PutUint32(packet, packetHeaderSize)
+	binary.BigEndian.PutUint32(packet[statusAt:], status)
+	_, err := c.Write(packet[:packetHeaderSize])
+	return err
 }
 
 // patientWriter keeps its first error to itself, since go-libvirt can deadlock when a download's writer fails.

@@ -33,9 +33,11 @@ func TestStreamsArriveInOrder(t *testing.T) {
 	reply := streamPacket(socket.StatusOK, "")
 	binary.BigEndian.PutUint32(reply[typeAt:], socket.Reply)
 	for name, c := range map[string]struct{ sent, seen, answered []byte }{
-		"download":        {slices.Concat(reply, data, end, end, data, failure, done), slices.Concat(reply, data, end), done},
-		"late reply":      {slices.Concat(data, reply, end, done), slices.Concat(reply, data, end), done},
-		"reply last":      {slices.Concat(data, data, end, reply, done), slices.Concat(reply, data, data, end), done},
+		"download":        {slices.Concat(reply, data, end, end, data, done, failure), slices.Concat(reply, data, done), done},
+		"end unanswered":  {slices.Concat(reply, data, end), slices.Concat(reply, data), done},
+		"end refused":     {slices.Concat(reply, data, end, failure, done), slices.Concat(reply, data, failure), done},
+		"late reply":      {slices.Concat(data, reply, end, done), slices.Concat(reply, data, done), done},
+		"reply last":      {slices.Concat(data, data, end, reply, done), slices.Concat(reply, data, data, done), done},
 		"failed download": {slices.Concat(reply, data, failure, end), slices.Concat(reply, data, failure), nil},
 		"upload":          {slices.Concat(reply, done, failure), slices.Concat(reply, done), nil},
 	} {
@@ -46,5 +48,20 @@ func TestStreamsArriveInOrder(t *testing.T) {
 		if !bytes.Equal(daemon.out.Bytes(), c.answered) {
 			t.Errorf("%s: the daemon gets %x; want %x", name, daemon.out.Bytes(), c.answered)
 		}
+	}
+}
+
+func TestAClosingConnectionAbortsItsDownload(t *testing.T) {
+	data, done := streamPacket(socket.StatusContinue, "data"), streamPacket(socket.StatusOK, "")
+	reply := streamPacket(socket.StatusOK, "")
+	binary.BigEndian.PutUint32(reply[typeAt:], socket.Reply)
+	daemon := &scriptedConn{in: bytes.NewReader(slices.Concat(reply, data, data, done))}
+	conn := orderly(daemon)
+	conn.closing.Store(true)
+	if seen, err := io.ReadAll(conn); err != nil || !bytes.Equal(seen, slices.Concat(reply, done)) {
+		t.Errorf("go-libvirt sees %x, %v; want the reply and the end", seen, err)
+	}
+	if abort := streamPacket(socket.StatusError, ""); !bytes.Equal(daemon.out.Bytes(), abort) {
+		t.Errorf("the daemon gets %x; want %x", daemon.out.Bytes(), abort)
 	}
 }

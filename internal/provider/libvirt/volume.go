@@ -2,6 +2,7 @@ package libvirt
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"path"
@@ -103,8 +104,10 @@ func (p *pool) write(name string, r io.Reader, size int64) error {
 	if err != nil {
 		return err
 	}
+	p.lv.streams.RLock()
+	defer p.lv.streams.RUnlock()
 	// A failed upload can hang for ever inside go-libvirt, so it runs where it can be abandoned.
-	source, done := &countingReader{r: r}, make(chan error, 1)
+	source, done := &countingReader{ctx: p.ctx, r: r}, make(chan error, 1)
 	go func() { done <- p.lv.StorageVolUpload(vol, source, 0, uint64(size), 0) }()
 	for before := int64(-1); before != source.count.Load(); {
 		before = source.count.Load()
@@ -123,12 +126,16 @@ func (p *pool) write(name string, r io.Reader, size int64) error {
 }
 
 type countingReader struct {
+	ctx   context.Context
 	r     io.Reader
 	count atomic.Int64
 }
 
 // Read is short, because each becomes one packet, which the daemon holds whole.
 func (c *countingReader) Read(p []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, context.Cause(c.ctx)
+	}
 	n, err := c.r.Read(p[:min(len(p), uploadChunk)])
 	c.count.Add(int64(n))
 	return n, err
@@ -140,11 +147,12 @@ func (p *pool) read(name string, w io.Writer, length int) error {
 	if err != nil {
 		return err
 	}
+	p.lv.streams.RLock()
+	defer p.lv.streams.RUnlock()
 	sink := &patientWriter{w: w}
-	if err := p.lv.StorageVolDownload(vol, sink, 0, uint64(length), 0); err != nil {
-		return err
-	}
-	return sink.err
+	err = p.lv.StorageVolDownload(vol, sink, 0, uint64(length), 0)
+	// A download that was cut short ends like a whole one.
+	return cmp.Or(context.Cause(p.ctx), err, sink.err)
 }
 
 const busyLimit = 10 * time.Minute

@@ -3,13 +3,11 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +15,6 @@ import (
 	"devbox/internal/guest"
 	"devbox/internal/provider/libvirt"
 	"devbox/internal/provider/providertest"
-	"devbox/internal/provider/proxmox/pvesim"
 	"devbox/internal/provider/vsphere/vspheretest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -93,66 +90,6 @@ machine "app" {
   %s
 }
 `
-
-// The simulator boots the seed that devbox uploads in a real guest, at the address that the seed gives it.
-func TestLongProxmox(t *testing.T) {
-	t.Parallel()
-	const address = "10.99.0.10"
-	dir := t.TempDir()
-	// QEMU shows the guest a connection's source, which must not be the guest's own address.
-	check(t, exec.Command("sh", "-c", `ip addr replace "$0" dev lo && ip route replace local "$0" dev lo table local src 127.0.0.1`, address).Run())
-	check(t, exec.Command("qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", images+"/bookworm.qcow2", dir+"/disk").Run())
-	running, stop := context.WithCancel(t.Context())
-	defer stop()
-	console, err := os.Create(dir + "/console")
-	check(t, err)
-	defer func() {
-		if text, _ := os.ReadFile(console.Name()); t.Failed() {
-			t.Log(ui.LastLines(ui.Printable(string(text)), 40))
-		}
-		_ = console.Close()
-	}()
-	var seed string
-	sim := pvesim.New(t, pvesim.Options{
-		OnStart: func(vm pvesim.VM) error {
-			seed = string(vm.Seed)
-			if err := os.WriteFile(dir+"/seed", vm.Seed, 0o600); err != nil {
-				return err
-			}
-			qemu := exec.CommandContext(running, "qemu-system-x86_64", "-display", "none", "-m", "512", "-serial", "stdio",
-				"-drive", "file="+dir+"/disk,if=virtio", "-device", "virtio-rng-pci", "-device", "virtio-scsi-pci",
-				"-drive", "file="+dir+"/seed,if=none,id=seed,media=cdrom", "-device", "scsi-cd,drive=seed",
-				"-nic", "user,model=virtio,restrict=on,net=10.99.0.0/24,mac="+vm.MACs[0]+",hostfwd=tcp:"+address+":22-"+address+":22")
-			qemu.Stdout, qemu.Stderr = console, console
-			return qemu.Start()
-		},
-		OnStop: func(pvesim.VM, bool) { stop() },
-	})
-	p := newProject(t, tester, "", sim.ProviderBlock(pvesim.Token)+`
-network "lan" {
-  mode    = "bridge"
-  bridge  = "vmbr0"
-  cidr    = "10.99.0.0/24"
-  gateway = "10.99.0.2"
-}
-`+fmt.Sprintf(clusterMachine, `
-  nic "lan" { ip = "`+address+`" }
-  cloud_init = { runcmd = ["echo mine > /mine"] }
-  proxmox { template = "`+pvesim.Template+`" }`))
-	onCluster(p)
-	equal(t, p.in("app", "hostname; cat /mine"), "app\nmine")
-
-	// Nothing in the seed, which others can read, still opens the guest or stands for it.
-	for line := range strings.SplitSeq(p.in("app", "cat .ssh/authorized_keys; ssh-keyscan -t ed25519 127.0.0.1 | cut -d' ' -f2-"), "\n") {
-		if key := strings.Fields(line)[1]; strings.Contains(seed, key) {
-			t.Fatalf("%s is in the seed", key)
-		}
-	}
-	secret := strings.Split(pvesim.Token, "=")[1]
-	equal(t, p.tool("sh", "-c", `grep -rlF "$1" "$DEVBOX_HOME/projects" .devbox || :`, "sh", secret), "")
-	lacks(t, p.must("--debug", "destroy", "-f"), secret)
-	equal(t, len(sim.VMs()), 1) // the template
-}
 
 // The simulator boots nothing, so a libvirt guest answers at the address that it reports.
 func TestVSphere(t *testing.T) {

@@ -67,7 +67,7 @@ func (s *Server) playGuests(ctx *simulator.Context, read *types.RetrieveProperti
 			if vm, ok := ctx.Map.Get(target.Obj).(*simulator.VirtualMachine); ok {
 				ctx.WithLock(vm, func() {
 					if vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn {
-						ctx.Update(vm, []types.PropertyChange{{Name: "guest.net", Val: interfaces(vm, chosen)}, {Name: "guest.ipStack", Val: stack}})
+						ctx.Update(vm, []types.PropertyChange{{Name: "guest.net", Val: s.interfaces(vm, chosen)}, {Name: "guest.ipStack", Val: stack}})
 					}
 				})
 			}
@@ -75,11 +75,13 @@ func (s *Server) playGuests(ctx *simulator.Context, read *types.RetrieveProperti
 	}
 }
 
-func interfaces(vm *simulator.VirtualMachine, chosen []string) []types.GuestNicInfo {
+func (s *Server) interfaces(vm *simulator.VirtualMachine, chosen []string) []types.GuestNicInfo {
 	report := []types.GuestNicInfo{{MacAddress: "02:42:ac:11:00:01", DeviceConfigId: -1, IpAddress: []string{BridgeAddress}}}
 	cards := slices.DeleteFunc(slices.Clone(vm.Guest.Net), func(nic types.GuestNicInfo) bool { return nic.DeviceConfigId < 0 })
 	for i, nic := range cards {
 		switch seeded := seededAddresses(vm, nic.MacAddress); {
+		case s.realHost() != nil:
+			nic.IpAddress = s.realHost().Addresses(vm.Name)[nic.MacAddress]
 		case i == 0 && chosen != nil:
 			nic.IpAddress = chosen
 		case len(seeded) > 0:

@@ -57,6 +57,7 @@ type Server struct {
 	intercepts map[string][]Interceptor
 	reported   []string
 	gateway    string
+	host       Host
 	denied     []denial
 	heldClone  chan struct{}
 }

@@ -48,6 +48,7 @@ func (s *Server) HoldClone() (release func()) {
 
 // dispatch sees each call inside the simulator, and may give it another receiver.
 func (s *Server) dispatch(ctx *simulator.Context, method *simulator.Method) (mo.Reference, types.BaseMethodFault) {
+	defer s.tellHost(ctx, method)
 	switch body := method.Body.(type) {
 	case *types.RetrievePropertiesEx:
 		s.playGuests(ctx, body)

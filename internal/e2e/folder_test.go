@@ -86,8 +86,11 @@ machine "web" {
 	p.must("suspend")
 	equal(t, p.status("web").State, "suspended")
 	equal(t, echoes("tcp", 17000), false)
+	p.write("src/new", "while suspended")
 	p.must("resume")
 	forwarded()
+	p.await(func() string { return p.in("web", there+"cat new") }, "while suspended")
+	lacks(t, watch(), "port 7000")
 
 	// A restore discards a suspended machine's memory.
 	p.must("suspend")

@@ -76,20 +76,14 @@ func (c *command) watch(ctx *cli.Context, p *project.Project, options project.Wa
 }
 
 func (c *command) ssh(ctx *cli.Context, p *project.Project) error {
-	text := ctx.String("command")
-	switch {
-	case ctx.IsSet("command") && len(c.rest) > 0:
-		return usage(ui.Errorf("give either -c or a command after --"))
-	case ctx.IsSet("command") && text == "":
-		text = ":"
-	case len(c.rest) > 0:
-		text = guest.Words(c.rest...)
+	session, err := c.session(ctx)
+	if err != nil {
+		return usage(err)
 	}
-	session := guest.Session{Command: text, Argv: c.rest, Terminal: ctx.Bool("t"), Workdir: ctx.String("workdir")}
+	session.Terminal, session.Workdir = ctx.Bool("t"), ctx.String("workdir")
 	if ctx.IsSet("workdir") && session.Workdir == "" {
 		return usage(ui.Errorf("--workdir is empty").WithHint("name a folder of the guest; '~' is the home folder."))
 	}
-	var err error
 	if session.Local, err = guest.ParseForwards("-L", ctx.StringSlice("L")); err != nil {
 		return usage(err)
 	}

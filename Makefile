@@ -77,7 +77,7 @@ guests-long: build
 	@scripts/deps run image test long
 	@scripts/tool powershell >/dev/null
 	@scripts/tool molecule >/dev/null
-	@scripts/images bookworm trixie minimal vagrant openrc bullseye selinux stale cluster >/dev/null
+	@scripts/images bookworm trixie minimal vagrant openrc bullseye selinux stale apparmor cluster >/dev/null
 	@scripts/guests guests 3h "$${RUN:-^TestLong}"
 
 soak: build images

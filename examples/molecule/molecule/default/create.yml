@@ -15,6 +15,7 @@
   hosts: localhost
   gather_facts: false
   tasks:
+    # Ansible cannot pass on a key whose path has " or %. It then takes the one in devbox's inventory.
     - name: Write its list of instances
       ansible.builtin.copy:
         dest: "{{ molecule_instance_config }}"
@@ -26,6 +27,8 @@
             address: {{ machine.ssh.host | to_json }}
             port: {{ machine.ssh.port }}
             user: {{ machine.ssh.user | to_json }}
-            identity_file: {{ machine.ssh.private_key | to_json }}
             folder: {{ molecule_scenario_directory | quote | to_json }}
+          {% if machine.ssh.private_key is not search('["%]') %}
+            identity_file: {{ machine.ssh.private_key | to_json }}
+          {% endif %}
           {% endfor %}

@@ -132,7 +132,7 @@ func sizeLimit() (int64, error) {
 	}
 	gib, err := strconv.ParseInt(text, 10, 32)
 	if err != nil || gib < 1 {
-		return 0, ui.Errorf("%s is %q, which is no number of GiB", limitVariable, text).WithHint("set it to a whole number, such as 200.")
+		return 0, ui.Errorf("%s is %q, which is not a number of GiB", limitVariable, text).WithHint("set it to a whole number, such as 200.")
 	}
 	return gib << 30, nil
 }

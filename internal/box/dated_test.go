@@ -197,7 +197,7 @@ func TestLatestIsPinnedWhenTheDatedAddressFails(t *testing.T) {
 		u := team.newcomer()
 		u.gets(team.ref, disk("a"))
 		equal(t, must(u.lock.find("debian/13", "amd64")).URL, team.URL+team.latest)
-		equal(t, strings.Contains(u.said.String(), "no dated address"), true)
+		equal(t, strings.Contains(u.said.String(), "no permanent URL"), true)
 	}
 }
 

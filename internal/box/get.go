@@ -128,7 +128,7 @@ func (s *Store) getRemote(ctx context.Context, task *ui.Task, src source, lock *
 		return r, err
 	}
 	if p != nil && !r.Digests.has(p.Digest) {
-		task.Warnf("box_checksum names another image of %s than %s did; the pin follows it", src.name, LockFileName)
+		task.Warnf("box_checksum names a different image of %s than %s did, so the lock file is updated", src.name, LockFileName)
 	}
 	return r, s.adopt(ctx, task, r, lock)
 }

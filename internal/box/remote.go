@@ -56,7 +56,7 @@ func (s *Store) latest(ctx context.Context, task *ui.Task, src source, o offer) 
 		}
 	}
 	if want != "" && changing(o.url) {
-		task.Warnf("found no dated address for %s, so its pin may stop working at the next build", src.name)
+		task.Warnf("found no permanent URL for %s, so the pinned one may stop working when a new image is published", src.name)
 	}
 	stored, err := s.downloaded(cmp.Or(want, o.digest))
 	if err != nil {

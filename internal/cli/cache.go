@@ -62,7 +62,7 @@ func (c *command) clearCache(ctx *cli.Context) error {
 		return c.inProject(func(ctx *cli.Context, p *project.Project) error { return p.ClearCache(ctx.Context, ctx.Args().Slice()) })(ctx)
 	}
 	if ctx.Args().Present() {
-		return usage(ui.Errorf("--all takes no machine").WithHint("leave out either."))
+		return usage(ui.Errorf("--all takes no machine").WithHint("leave out --all or the machine's name."))
 	}
 	return c.onHost(func(ctx *cli.Context, host *project.Host) error {
 		here, _ := c.project(ctx) // outside a project there is none

@@ -150,7 +150,7 @@ func verdictOn(plans []project.Plan) (verdict error) {
 	for _, plan := range plans {
 		if plan.State == provider.Unknown {
 			return ui.Errorf("%s: its state is not known, and so neither is what would change", plan.Name).
-				WithHint("`devbox doctor` checks the way to its hypervisor.")
+				WithHint("`devbox doctor` checks the connection to its hypervisor.")
 		}
 		if len(plan.Changes) > 0 {
 			verdict = errChanges

@@ -28,7 +28,7 @@ func (f *flattener) flatten(n *yaml.Node, depth int) (*yaml.Node, error) {
 	}
 	f.nodes, f.text = f.nodes+1, f.text+len(n.Value)
 	if f.nodes > maxNodes || f.text > maxText || depth > maxDepth {
-		return nil, fmt.Errorf("line %d: it is too large or too deeply nested, once its aliases are spelt out", n.Line)
+		return nil, fmt.Errorf("line %d: it is too large or too deeply nested, once its aliases are expanded", n.Line)
 	}
 	if n.Style == 0 && misplacedSpace().MatchString(n.Value) {
 		return nil, noBreakSpace(n.Line) // valid YAML, but not what was meant

@@ -111,7 +111,7 @@ func UploadAll(ctx context.Context, r guest.Runner, hostPaths []string, guestPat
 
 // NoFolderForSeveral is the error for a copy of several sources to a destination that is no folder.
 func NoFolderForSeveral(destination string) error {
-	return ui.Errorf("several sources need a folder to go into, and %s is none", destination).WithHint("create it first, with mkdir -p.")
+	return ui.Errorf("several sources need a folder to go into, and %s is not a folder", destination).WithHint("create it first, with mkdir -p.")
 }
 
 // findSource follows a symlink that the user has named.

@@ -41,7 +41,7 @@ func Scrub(ctx context.Context, r Runner, user string, vagrant bool) error {
 	if vagrant {
 		s.call("reset_box_login", user)
 	}
-	if err := s.call("trim").run(ctx, r, true, "removing the identity"); err != nil {
+	if err := s.call("trim").run(ctx, r, true, "removing the machine's keys and id"); err != nil {
 		return err
 	}
 	return PowerOff(ctx, r)

@@ -195,7 +195,7 @@ func (d *draft) takeSlot(ctx context.Context) error {
 	case earlier.isGone():
 		d.task.Warnf("the machine and its disks were removed outside devbox, so it is created anew")
 	default:
-		return ui.Errorf("the hypervisor has the machine again").WithHint("run `devbox up %s`.", d.slot.Name)
+		return ui.Errorf("the machine exists on the hypervisor after all").WithHint("run `devbox up %s`.", d.slot.Name)
 	}
 	if err := earlier.remove(ctx); err != nil {
 		return err

@@ -128,7 +128,7 @@ func (m *Machine) requireSettledDisk() error {
 }
 
 func neverReady(name string) error {
-	return ui.Errorf("it has never been ready").WithHint("`devbox up %s` goes on with its first boot.", name)
+	return ui.Errorf("its first boot has not finished").WithHint("`devbox up %s` continues that boot.", name)
 }
 
 // Trouble is what a user should know of the machine beside its state, or nil.

@@ -137,7 +137,7 @@ func (m *Machine) removeIdentity(ctx context.Context) error {
 			WithHint("check with `devbox reload %s` that the machine itself does.", strings.TrimSuffix(m.slot.Name, scratchSuffix))
 	}
 	defer conn.Close()
-	wait := m.task.Wait("removing the identity")
+	wait := m.task.Wait("removing the machine's keys and id")
 	err = guest.Scrub(ctx, conn, m.record.Login.User, m.record.Login.Own)
 	wait.End()
 	if err != nil {

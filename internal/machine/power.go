@@ -60,7 +60,7 @@ func (m *Machine) shutDownOrForce(ctx context.Context) error {
 	if m.now == provider.OutOfSpace {
 		return m.outOfSpace()
 	}
-	m.task.Warnf("the guest did not shut down within %s, so the plug is pulled", haltLimit)
+	m.task.Warnf("the guest did not shut down within %s, so it is powered off", haltLimit)
 	return m.hv.Stop(ctx, m.value(), true)
 }
 

@@ -102,7 +102,7 @@ func (r *Running) runThroughReboot(ctx context.Context, work provision.GuestStep
 	inOrder := guest.EndedInOrder(ctx, r.conn, before)
 	switch {
 	case !asked && owed:
-		r.task.Warnf("an earlier step's reboot cut this one short, so it runs again")
+		r.task.Warnf("an earlier step's reboot interrupted this one, so it runs again")
 		return r.runThroughReboot(ctx, work)
 	case !asked && !inOrder:
 		return ui.Errorf("the guest crashed or was reset while it ran")

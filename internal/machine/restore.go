@@ -91,7 +91,7 @@ func (r *Restoring) mayBootAfter(ctx context.Context, err error) bool {
 }
 
 func (r *Restoring) loadDisks(ctx context.Context, cause error) error {
-	r.draft.task.Warnf("the checkpoint's memory does not work, so its disk is booted: %s", ui.LastLines(cause.Error(), 1))
+	r.draft.task.Warnf("the checkpoint's memory cannot be restored, so the machine boots from its disk: %s", ui.LastLines(cause.Error(), 1))
 	r.memoryFailed = true
 	if err := r.draft.startOver(ctx); err != nil {
 		return err

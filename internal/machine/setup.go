@@ -66,7 +66,7 @@ func (r *Running) growRoot(ctx context.Context) error {
 	}
 	err := r.overShared(ctx, "growing the root file system", flushed(guest.GrowRoot))
 	if _, refused := errors.AsType[*guest.ExitError](err); refused {
-		r.task.Warnf("the disk has the size asked for, but the rest is up to you: %v", err)
+		r.task.Warnf("the disk was resized, but you must grow its partition and file system yourself: %v", err)
 	} else if err != nil {
 		return err
 	}

@@ -153,7 +153,7 @@ func (m *Machine) deleteDeadSnapshots(ctx context.Context) error {
 	for r := m.record; m.hasDeadSnapshots(); {
 		at := slices.IndexFunc(r.Snapshots, isDead)
 		if err := snapshotter.DeleteSnapshot(ctx, m.value(), r.Snapshots[at]); err != nil {
-			return ui.Errorf("a later command frees the room of an old snapshot %s, since this one could not: %w", r.Snapshots[at].Name, err)
+			return ui.Errorf("an old copy of snapshot %s could not be deleted, so a later command will try again: %w", r.Snapshots[at].Name, err)
 		}
 		r.Snapshots = slices.Delete(r.Snapshots, at, at+1)
 		if err := r.Save(); err != nil {

@@ -221,7 +221,7 @@ func (w *warmStart) awaitIdentity(ctx context.Context) error {
 			return err
 		}
 	}
-	defer w.task.Wait("waiting for the guest's own keys").End()
+	defer w.task.Wait("waiting for the guest to take its new SSH keys").End()
 	ctx, cancel := context.WithTimeoutCause(ctx, identityLimit, errors.New("the restored guest does not answer"))
 	defer cancel()
 	return guest.AwaitIdentity(ctx, login, w.consoleText)

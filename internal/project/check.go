@@ -112,7 +112,7 @@ func checkAbilities(m *devfile.Machine, c choice) {
 		}
 	}
 	if !can.KeepSeedPrivate && !m.SSH.InsertKey && !machine.BringsLogin(m, c.options) {
-		m.SSH.Block.Faultf("insert_key", "on %s the insecure key may not outlive first contact", name).
+		m.SSH.Block.Faultf("insert_key", "on %s the insecure key must be replaced at the first login", name).
 			WithHint("remove insert_key.")
 	}
 }

@@ -40,7 +40,7 @@ func (p *Project) Copy(ctx context.Context, c Copying) error {
 		return p.download(ctx, c)
 	}
 	if c.KeepNewer {
-		return UsageError{ui.Errorf("--update is only for a copy from a machine").WithHint("`devbox sync` spares what a guest has changed.")}
+		return UsageError{ui.Errorf("--update is only for a copy from a machine").WithHint("`devbox sync` does not overwrite what a guest has changed.")}
 	}
 	return p.copyWith(ctx, to, func(ctx context.Context, conn guest.Runner) error {
 		return folder.UploadAll(ctx, conn, hostPaths, toPath)

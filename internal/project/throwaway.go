@@ -103,7 +103,7 @@ func isFile(path string) bool {
 func (p *Project) wholeFolder(name string) devfile.Folder {
 	f := devfile.Folder{Host: p.File.Dir, Guest: projectFolder, GitIgnore: true, Exclude: []string{"**/.git"}}
 	if holdsEverything(f.Host) {
-		p.UI.Task(name).Warnf("%s is no project's folder, so it is not copied, and %s starts empty", f.Host, f.Guest)
+		p.UI.Task(name).Warnf("%s is not a project's folder, so it is not copied, and %s starts empty", f.Host, f.Guest)
 		f.GitIgnore, f.Exclude = false, []string{"*"}
 	}
 	return f

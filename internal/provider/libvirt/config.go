@@ -77,7 +77,7 @@ func (c config) Machine(m *devfile.Machine) provider.Options {
 		m.Block.Faultf("", "a machine can have at most %d nics, %d extra disks and %d mounts", maxNICs, maxDisks, maxMounts)
 	}
 	if !m.SSH.Enabled && len(m.NICs) > 0 {
-		m.SSH.Block.Faultf("enabled", "on libvirt a nic is set up over SSH").WithHint("remove the nics, or enable ssh.")
+		m.SSH.Block.Faultf("enabled", "a nic needs SSH, through which devbox configures it on libvirt").WithHint("remove the nics, or enable ssh.")
 	}
 	b := m.Block.Child(name)
 	return options{

@@ -166,7 +166,7 @@ func (j *job) find() (lv.Domain, error) { return j.findByUUID(domainUUID(j.m.Sta
 func (j *job) findByUUID(id uuid.UUID) (lv.Domain, error) {
 	dom, err := j.lv.DomainLookupByUUID(lv.UUID(id))
 	if lv.IsNotFound(err) {
-		return dom, ui.Errorf("%w", errNoDomain).WithHint("`devbox up %s` defines it again around its disk.", j.m.Name)
+		return dom, ui.Errorf("%w", errNoDomain).WithHint("`devbox up %s` defines it again, and keeps its disk.", j.m.Name)
 	}
 	if err != nil {
 		return dom, err
@@ -198,7 +198,7 @@ func (p *Provider) onDefined(ctx context.Context, m provider.Machine, operation 
 func (p *Provider) onFound(ctx context.Context, m provider.Machine, find func(*job) (lv.Domain, error), operation func(*job, lv.Domain) error) error {
 	// The daemon can be well while QEMU hangs.
 	ctx, cancel := context.WithTimeoutCause(ctx, domainLimit, ui.Errorf("QEMU has not finished within %s", domainLimit).
-		WithHint("check the pool's disk; `devbox halt -f %s` ends the machine.", m.Name))
+		WithHint("check the pool's disk; `devbox halt -f %s` powers the machine off.", m.Name))
 	defer cancel()
 	return p.work(ctx, m, func(j *job) error {
 		dom, err := find(j)

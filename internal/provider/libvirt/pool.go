@@ -49,7 +49,7 @@ func (s *session) findPool(name string) (*pool, error) {
 	}
 	if def.Type != "dir" && def.Type != "fs" && def.Type != "netfs" {
 		return nil, ui.Errorf("pool %s is of type %s, which cannot hold qcow2 overlays", name, def.Type).
-			WithHint("name a dir pool, or leave pool out.")
+			WithHint("name a pool of type dir, or leave pool out.")
 	}
 	return &pool{s, handle, def.Target.Path}, nil
 }

@@ -48,7 +48,7 @@ func (s *session) isBusy(dom lv.Domain, now status) bool {
 const earlierWork = "waiting for libvirt to finish earlier work"
 
 func (s *session) awaitIdle(dom lv.Domain) (status, error) {
-	ctx, cancel := context.WithTimeoutCause(s.ctx, busyLimit, ui.Errorf("libvirt has been busy with the domain for %s", busyLimit))
+	ctx, cancel := context.WithTimeoutCause(s.ctx, busyLimit, ui.Errorf("libvirt has been busy with this machine's domain for %s", busyLimit))
 	defer cancel()
 	wait := s.task.Wait(earlierWork)
 	defer wait.End()

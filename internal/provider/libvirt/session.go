@@ -166,7 +166,7 @@ func (p *Provider) with(ctx context.Context, task *ui.Task, operation func(*sess
 	if err != nil && (errors.Is(err, lv.ErrInterrupted) || !c.IsConnected()) {
 		c.close()
 		return ui.Errorf("the connection to libvirt at %s was lost", p.uri.text).
-			WithHint("run the command again; it goes on from here.")
+			WithHint("run the command again; it continues where it stopped.")
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -55,7 +55,7 @@ func (p *Provider) RestoreSnapshot(ctx context.Context, m provider.Machine, save
 		snapshot, err := j.lv.DomainSnapshotLookupByName(dom, snapshotName(saved), 0)
 		if hasCode(err, lv.ErrNoDomainSnapshot) {
 			return ui.Errorf("libvirt no longer has snapshot %s", saved.Name).
-				WithHint("`devbox snapshot delete %s %s` forgets it.", saved.Name, m.Name)
+				WithHint("`devbox snapshot delete %s %s` removes it from the list.", saved.Name, m.Name)
 		}
 		if err != nil {
 			return err
@@ -109,7 +109,7 @@ func (j *job) recallSnapshots(dom lv.Domain) error {
 			continue
 		}
 		if _, err := j.recallSnapshot(dom, saved); refused(err) {
-			j.task.Warnf("snapshot %s went with the old domain: %v", saved.Name, err)
+			j.task.Warnf("snapshot %s was lost when the domain was undefined: %v", saved.Name, err)
 		} else if err != nil {
 			return err
 		}

@@ -95,7 +95,7 @@ func (s *session) openTerminal(ctx context.Context, v *vm) (*websocket.Conn, []b
 		return conn, greeting, nil
 	}
 	_ = conn.Close()
-	return nil, nil, cmp.Or[error](ctx.Err(), ui.Errorf("the terminal of %s turned token %s away", v, s.token.id).
+	return nil, nil, cmp.Or[error](ctx.Err(), ui.Errorf("the terminal of %s refused token %s", v, s.token.id).
 		WithHint("tokens can open one from Proxmox VE 9.1 on, and this is %s. Use `qm terminal %d` on node %s.", s.version, v.id, v.node))
 }
 

@@ -79,7 +79,7 @@ func (s *session) create(ctx context.Context, m *provider.Machine, b provider.Bl
 }
 
 func (s *session) clone(ctx context.Context, m provider.Machine, o *options, p *placement) (*vm, error) {
-	wait := s.task.Wait("waiting for a turn to clone")
+	wait := s.task.Wait("waiting for other clones to finish")
 	select {
 	case s.cloning <- struct{}{}:
 		defer func() { <-s.cloning }()

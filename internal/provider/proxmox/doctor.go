@@ -25,7 +25,7 @@ func (c *config) Diagnose(ctx context.Context, env provider.Env) []provider.Find
 	findings := []provider.Finding{passed("connection", "Proxmox VE "+s.version.String()+" at "+endpoint)}
 	if c.insecure {
 		findings = append(findings, finding("certificate", provider.Warning,
-			ui.Errorf("not verified, so anyone on the way can take the token").WithHint("replace insecure = true with ca_file.")))
+			ui.Errorf("not verified, so anyone on the network path can steal the token").WithHint("replace insecure = true with ca_file.")))
 	}
 	return slices.Concat(findings, s.diagnosePrivileges(ctx, c.machines), s.diagnoseNodes(ctx))
 }

@@ -219,7 +219,7 @@ func (c *cluster) Destroy(ctx context.Context, m provider.Machine) error {
 func (s *session) remove(ctx context.Context, v *vm, stamp state.Stamp) error {
 	if v.config["protection"] == "1" {
 		if v.config.seedDrive(stamp) != "" { // so it is not the template's: someone set it since
-			return ui.Errorf("%s is protected", v).WithHint("if it may go, switch Protection off in its Options, and destroy it again.")
+			return ui.Errorf("%s is protected", v).WithHint("to remove it, switch Protection off in its Options, and destroy it again.")
 		}
 		if err := s.apply(ctx, v, edit{"protection": ""}); err != nil {
 			return err

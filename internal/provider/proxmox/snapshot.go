@@ -69,7 +69,7 @@ func (c *cluster) RestoreSnapshot(ctx context.Context, m provider.Machine, saved
 		found, err := s.snapshot(ctx, v, saved)
 		if found == nil {
 			return cmp.Or[error](err, ui.Errorf("%s has no snapshot %s, so %w", v, saved.Name, provider.ErrUntouched).
-				WithHint("it was deleted on the cluster; `devbox snapshot delete %s %s` forgets it.", saved.Name, m.Name))
+				WithHint("it was deleted on the cluster; `devbox snapshot delete %s %s` removes it from the list.", saved.Name, m.Name))
 		}
 		if now == hibernated {
 			discarded = true

@@ -78,7 +78,7 @@ func (v *vcenter) shutDown(ctx context.Context, m provider.Machine, vm *machineV
 		return false, nil
 	})
 	if errors.Is(err, errLate) {
-		return ui.Errorf("the guest did not shut down within %s", taskLimit).WithHint("`devbox halt -f %s` pulls the plug.", m.Name)
+		return ui.Errorf("the guest did not shut down within %s", taskLimit).WithHint("`devbox halt -f %s` powers it off at once.", m.Name)
 	}
 	return err
 }

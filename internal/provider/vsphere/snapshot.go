@@ -80,7 +80,7 @@ func (v *vcenter) RestoreSnapshot(ctx context.Context, m provider.Machine, snaps
 	}
 	if len(found) == 0 {
 		return ui.Errorf("snapshot %s is no longer in vCenter, so %w", snapshot.Name, provider.ErrUntouched).
-			WithHint("`devbox snapshot delete %s %s` forgets it.", snapshot.Name, m.Name)
+			WithHint("`devbox snapshot delete %s %s` removes it from the list.", snapshot.Name, m.Name)
 	}
 	if vm.power == suspended || !snapshot.Running {
 		if err := v.powerOff(ctx, m, vm); err != nil {

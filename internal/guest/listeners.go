@@ -59,10 +59,11 @@ func watchListeners(ctx context.Context, r Runner, proc string, seen func([]List
 	// Only root can see which program holds another user's socket.
 	command := listenersCommand(proc)
 	command.Root = true
-	scan := &listenerScan{seen: seen}
-	err := scan.run(ctx, r, command)
-	if _, refused := errors.AsType[*ExitError](err); refused && !scan.answered {
-		return scan.run(ctx, r, listenersCommand(proc))
+	asRoot := &listenerScan{seen: seen}
+	err := asRoot.run(ctx, r, command)
+	if _, refused := errors.AsType[*ExitError](err); refused && !asRoot.answered {
+		asUser := &listenerScan{seen: seen}
+		return asUser.run(ctx, r, listenersCommand(proc))
 	}
 	return err
 }

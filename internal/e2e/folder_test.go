@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -144,4 +146,119 @@ machine "web" {
 	equal(t, p.tool("stat", "-c", "%u", "live", "live/from-guest"), owner+"\n"+owner)
 	p.destroyAll()
 	equal(t, p.read("live/from-guest"), "guest\n")
+}
+
+const twoWayMachine = `
+machine "web" {
+  folder "/project" {
+    host    = "."
+    type    = "two-way"
+    exclude = ["**/node_modules"]
+  }
+  provision "shell" {
+    inline = "cd /project && mkdir -p node_modules .out && touch node_modules/m .out/roots && echo locked >app.lock"
+  }
+}
+`
+
+// behindTheBack runs shell text in the guest's /project with plain ssh, so that nothing is synced.
+func (p *project) behindTheBack(text string) string {
+	p.t.Helper()
+	config := filepath.Join(filepath.Dir(p.dir), "ssh_config")
+	check(p.t, os.WriteFile(config, []byte(p.must("ssh-config").stdout), 0o644))
+	return p.tool("ssh", "-F", config, "web", "cd /project && "+text)
+}
+
+// rescued returns the content of the files that were saved from the project's guests.
+func (p *project) rescued() string {
+	return p.tool("find", filepath.Join(p.user.devboxHome(), "rescued"), "-type", "f", "-exec", "cat", "{}", "+")
+}
+
+func tryTwoWay(t *testing.T, image string) *project {
+	p := newProject(t, tester, image, twoWayMachine)
+	p.write("a", "one")
+	p.write("b", "one")
+	p.must("up")
+	equal(t, p.read("app.lock"), "locked\n")
+	p.write("a", "two")
+	p.tool("rm", "-r", ".out")
+	equal(t, p.in("web", "cd /project; cat a; ls .out 2>/dev/null; mv b c; echo evil >Devfile.hcl"), "two")
+	equal(t, p.tool("ls"), "Devfile.hcl\na\napp.lock\nc")
+	has(t, p.read("Devfile.hcl"), "two-way")
+
+	p.behindTheBack("echo guest >a")
+	p.write("a", "host")
+	conflict := p.must("sync")
+	has(t, conflict, "conflict in /project.*: a ", "not synced in /project: Devfile.hcl")
+	lacks(t, conflict, "in sync")
+	has(t, p.must("sync", "-f"), "in sync")
+	has(t, p.rescued(), "guest")
+
+	p.behindTheBack(asRoot + "rm -r ./*")
+	has(t, p.exits(1, "sync"), "4 files are gone from the guest")
+	has(t, p.must("sync", "-f"), "4 copied")
+
+	p.behindTheBack("echo early >a; rm c")
+	p.must("snapshot", "save", "s")
+	p.must("sync")
+	p.write("a", "later")
+	p.write("c", "back")
+	p.must("snapshot", "restore", "s")
+	equal(t, p.behindTheBack("cat a c"), "laterback")
+	equal(t, p.read("a")+p.read("c"), "laterback")
+
+	p.behindTheBack("echo work >new; echo mine >a")
+	p.write("a", "theirs")
+	p.must("rebuild", "-f")
+	equal(t, p.behindTheBack("cat new a"), "work\ntheirs")
+	has(t, p.rescued(), "mine")
+	return p
+}
+
+func TestTwoWayFolder(t *testing.T) {
+	t.Parallel()
+	p := tryTwoWay(t, "bookworm.qcow2")
+
+	// A machine that was paused with no sync, and that the Devfile has lost since, still gives up its work.
+	p.behindTheBack("echo last >last")
+	p.virsh("suspend", *p.status("web").ID)
+	p.edit(`machine "web"`, `machine "renamed"`)
+	has(t, p.must("destroy", "-f", "web"), "runs once more")
+	equal(t, p.read("last"), "last\n")
+}
+
+func TestLongTwoWayFolderOnBusyBox(t *testing.T) {
+	t.Parallel()
+	p := tryTwoWay(t, "openrc.qcow2")
+	watch := p.background(p.command(binary, "sync", "--watch"))
+	eventually(t, "the watch", func() bool { return strings.Contains(watch(), "watching") })
+	p.behindTheBack("echo live >live")
+	eventually(t, "the guest's file", func() bool { return strings.Contains(p.tool("ls"), "live") })
+	p.must("halt")
+	lacks(t, p.must("destroy", "-f"), "runs once more")
+}
+
+// The session daemon of the lab's libvirt has only 9p, and the box has not.
+func TestLongMountIsRefusedBeforeTheReboot(t *testing.T) {
+	t.Parallel()
+	if os.Getenv("LAB_HOST") != "" && !inOwnLab(t, "LAB_HOST=") {
+		return
+	}
+	p := newProject(t, unprivileged, "bookworm.qcow2", twoWayMachine)
+	p.must("up")
+	equal(t, p.tool("stat", "-c", "%U", "app.lock"), unprivileged.name)
+	process := p.virsh("domid", *p.status("web").ID)
+	p.write("Devfile.local.hcl", "machine \"web\" {\n folder \"/live\" {\n host = \".\"\n type = \"mount\"\n }\n}\n")
+	refused := func(commands ...string) {
+		t.Helper()
+		for _, command := range commands {
+			got := p.finish(p.command(binary, strings.Fields(command)...))
+			has(t, got, "through 9p, which the guest's kernel lacks", `type = "two-way"`)
+			equal(t, got.status != 0, true)
+		}
+	}
+	refused("validate", "plan", "doctor", "up", "reload", "rebuild -f")
+	equal(t, p.virsh("domid", *p.status("web").ID), process)
+	p.destroyAll()
+	refused("validate", "plan", "up")
 }

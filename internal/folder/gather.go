@@ -199,9 +199,7 @@ func (g *gathering) admit(name string) bool {
 	return true
 }
 
-func (g *gathering) refuse(name, why string) {
-	g.refusals[name] = why
-}
+func (g *gathering) refuse(name, why string) { g.refusals[name] = why }
 
 // checkTrust stops at a mass deletion, and decides whether the guest's deletions are carried or undone.
 func (g *gathering) checkTrust(all bool) error {

@@ -74,7 +74,9 @@ func belowRepository(dir string) bool {
 }
 
 // repositoryVariables are set for a git hook, and would point git away from the folder.
-var repositoryVariables = []string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
+var repositoryVariables = []string{
+	"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX",
+}
 
 func git(ctx context.Context, dir string, args ...string) (string, error) {
 	var stderr bytes.Buffer

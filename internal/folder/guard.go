@@ -132,7 +132,8 @@ func (g guard) topProtected(name string) string {
 
 // isGitIndex tells the file that even `git status` rewrites, and its lock. The host's always wins.
 func isGitIndex(name string) bool {
-	return strings.TrimSuffix(path.Base(name), ".lock") == "index" && strings.Contains("/"+name, "/.git/") && !strings.Contains(name, "/refs/")
+	isIndex := strings.TrimSuffix(path.Base(name), ".lock") == "index"
+	return isIndex && strings.Contains("/"+name, "/.git/") && !strings.Contains(name, "/refs/")
 }
 
 // objection returns why the host does not take what the guest has under a name, or "".

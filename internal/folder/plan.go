@@ -128,7 +128,8 @@ func (p *plan) inspect(sh *shell, names []string) (err error) {
 		case have.seen != 0 && have.seen == had.seen && (p.TwoWay || !p.Force):
 			p.setSum(name, had.sum)
 		case have.size > fileLimit && have.size != had.size && have.size != p.tree.entries[name].size:
-		case p.record.held[name].sum != "", sameSize(p.tree.entries[name]), slices.ContainsFunc(p.record.versions(name), sameSize), len(p.record.doubts[name]) > 0:
+		case p.record.held[name].sum != "", sameSize(p.tree.entries[name]),
+			slices.ContainsFunc(p.record.versions(name), sameSize), len(p.record.doubts[name]) > 0:
 			files = append(files, name)
 		}
 	}

@@ -102,7 +102,8 @@ func (r *Running) syncEach(ctx context.Context, syncs []folder.Sync) error {
 func (s Slot) syncAsking(ctx context.Context, one folder.Sync, run func(folder.Sync) error) error {
 	err := run(one)
 	if mass, stopped := errors.AsType[*folder.MassDeletion](err); stopped {
-		question := fmt.Sprintf("%d of the %d files in %s are gone from the guest. Delete them from %s too?", mass.Files, mass.Of, one.Guest, one.Host)
+		question := fmt.Sprintf("%d of the %d files in %s are gone from the guest. Delete them from %s too?",
+			mass.Files, mass.Of, one.Guest, one.Host)
 		if yes, _ := s.Task.Confirm(ctx, question); yes { // No terminal is a no.
 			one.MayDelete = mass.Files
 			err = run(one)

@@ -81,7 +81,8 @@ func (b *bench) sync() []row {
 	}
 	defer b.clear(project)
 	s := syncBench{b, project, tree}
-	if !b.ok("up", inOrder(project.step("up"), project.step("ssh", "-c", "true"))()) || !b.ok("making the tree", plant(tree, 0, smallTree)) {
+	if !b.ok("up", inOrder(project.step("up"), project.step("ssh", "-c", "true"))()) ||
+		!b.ok("making the tree", plant(tree, 0, smallTree)) {
 		return rows
 	}
 	for range b.runs * quickRepeats {
@@ -131,7 +132,8 @@ func (s syncBench) measure(f syncFigures, copier tool, args []string, guestTree 
 
 var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
 
-// prepareRsync copies the host's rsync to the guest with its libraries, and returns the arguments that use it over devbox's own connection.
+// prepareRsync copies the host's rsync to the guest with its libraries.
+// It returns the arguments that use it over devbox's own connection.
 func (s syncBench) prepareRsync() ([]string, error) {
 	program, err := exec.LookPath("rsync")
 	if err != nil {

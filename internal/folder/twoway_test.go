@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -421,7 +422,10 @@ func TestTwoWayListsALargeTreeInHalves(t *testing.T) {
 
 func TestTwoWayWritesInOtherUsersFolders(t *testing.T) {
 	if os.Getuid() != 0 {
-		t.Skip("only root can give folders to other users; TestTwoWayFolder covers root's in a guest")
+		if output, err := exec.Command("sudo", os.Args[0], "-test.run", "^"+t.Name()+"$").CombinedOutput(); err != nil {
+			t.Fatalf("with sudo, since only root can give folders to other users: %v\n%s", err, output)
+		}
+		return
 	}
 	onEachGuest(t, func(t *testing.T, r *rig) {
 		r.twoWay(smallTree)

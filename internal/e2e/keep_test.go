@@ -67,11 +67,14 @@ machine "web" {
 	watch := p.command(binary, "sync", "--watch")
 	watchSaid := p.background(watch)
 	eventually(t, "the watch", func() bool { return strings.Contains(watchSaid(), "watching") })
+	p.must("rebuild", "-f", "--no-provision")
+	p.write("src/file", "rebuilt")
+	eventually(t, "the edit", func() bool { return p.in("web", "cat /project/file") == "rebuilt" })
 	p.must("destroy", "-f")
 	p.write("src/file", "changed")
+	eventually(t, "its error", func() bool { return strings.Contains(watchSaid(), "Error: web: it is not created") })
 	_ = watch.Wait()
 	equal(t, watch.ProcessState.ExitCode(), 1)
-	has(t, watchSaid(), "Error: web: it is not created")
 }
 
 // mountSmall puts a file system of that size on a new folder.

@@ -35,7 +35,8 @@ const (
 	refusedPause = 30 * time.Second
 )
 
-// Watch keeps the folders in step and forwards the guest's ports, until ctx ends. It waits whenever the machine is away.
+// Watch keeps the folders in step and forwards the guest's ports, until ctx ends. It waits whenever the machine is away,
+// but a watch of folders alone ends when its machine is destroyed.
 func (s Slot) Watch(ctx context.Context, w Watching) error {
 	if w.Ports {
 		release, err := s.Home.Lock("watch-" + s.Project.ID + "-" + s.Name).Try()
@@ -44,8 +45,8 @@ func (s Slot) Watch(ctx context.Context, w Watching) error {
 		}
 		defer release()
 	}
-	for {
-		r, err := s.awaitRunning(ctx, w)
+	for existed := false; ; existed = true {
+		r, err := s.awaitRunning(ctx, w, existed)
 		if err != nil {
 			return err
 		}
@@ -62,8 +63,9 @@ func (s Slot) Watch(ctx context.Context, w Watching) error {
 }
 
 // awaitRunning returns the machine with a login. It says why it waits, each time that the reason changes.
-func (s Slot) awaitRunning(ctx context.Context, w Watching) (*Running, error) {
+func (s Slot) awaitRunning(ctx context.Context, w Watching, existed bool) (*Running, error) {
 	var said string
+	var wasGone bool
 	for start := time.Now(); ; {
 		waited := time.Since(start)
 		r, err := s.reachIfFree(ctx, w)
@@ -74,6 +76,12 @@ func (s Slot) awaitRunning(ctx context.Context, w Watching) (*Running, error) {
 				return r, nil
 			}
 		}
+		// One look may have met a rebuild that had just begun.
+		gone := errors.Is(err, ErrNotCreated)
+		if gone && wasGone && existed && !w.Ports {
+			return nil, err
+		}
+		wasGone = gone
 		if reason := ui.LastLines(err.Error(), 1); reason != said && ctx.Err() == nil {
 			said = reason
 			s.Task.Sayf("waiting: %s", withHint(reason, err))
@@ -94,6 +102,12 @@ var errBusy = errors.New("another devbox command is working on it")
 func (s Slot) reachIfFree(ctx context.Context, w Watching) (*Running, error) {
 	record, err := s.Record()
 	if err != nil {
+		// A rebuild leaves no record for a while. The machine's own lock would bring a destroyed project's folder back.
+		release, lockErr := s.Project.Lock().Try()
+		if release == nil {
+			return nil, cmp.Or(lockErr, errBusy)
+		}
+		release()
 		return nil, err
 	}
 	release, err := s.tryLock(ctx)

@@ -19,7 +19,7 @@ override RUN := $(value RUN)
 export RUN
 MAKEFLAGS += --no-print-directory
 
-.PHONY: build demo test quick deps linter images host released lint unit unit-race scenarios guests guests-long soak arm64 bench check-catalog install dist clean
+.PHONY: build demo test quick deps linter images host released lint unit unit-race unit-rest scenarios guests upgrade guests-long soak arm64 bench check-catalog install dist clean
 
 build:
 	$(GO_BUILD) -o bin/devbox ./cmd/devbox
@@ -33,10 +33,11 @@ demo: build
 
 # Installing packages and building images mostly wait for the network and the
 # disk, so compiling runs beside them. Guests get the processors to themselves.
+# The upgrade test takes as long as the others together, so it starts at once.
 test:
 	@$(MAKE) -j3 deps linter build
-	@$(MAKE) -j3 unit lint images host
-	@$(MAKE) guests
+	@$(MAKE) -j3 unit lint images host released
+	@$(MAKE) -j2 upgrade guests
 
 quick:
 	@$(MAKE) -j2 deps linter
@@ -60,18 +61,27 @@ released:
 lint:
 	@scripts/lint
 
-# lint runs go vet. The exhaustive scenarios would take ten times as long under the race detector.
+# The race detector has every dependency compiled a second time, and makes tests several times slower.
+# So it is for the packages whose goroutines share data, less the exhaustive scenarios. lint runs go vet.
+RACY := $(addprefix devbox/internal/,folder forward guest project provision scenario ui)
 EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing|^TestCheckpointsCutShort|^TestAnyChangeToTheKey
-unit: unit-race scenarios
+unit: unit-race unit-rest scenarios
 
 unit-race:
-	CGO_ENABLED=1 go test -race -vet=off -skip '$(EXHAUSTIVE)' ./...
+	CGO_ENABLED=1 go test -race -vet=off -skip '$(EXHAUSTIVE)' $(RACY)
+
+unit-rest:
+	go test -vet=off $(filter-out $(RACY),$(shell go list ./...))
 
 scenarios:
 	go test -vet=off -run '$(EXHAUSTIVE)' ./internal/scenario
 
+UPGRADE := ^TestUpgradeFromTheLastRelease
 guests: build images host released
-	@scripts/guests guests 60m "$$RUN" '^TestLong'
+	@scripts/guests guests 60m "$$RUN" '^TestLong|$(UPGRADE)'
+
+upgrade: build images released
+	@scripts/guests guests 60m '$(UPGRADE)'
 
 guests-long: build
 	@scripts/deps run image test long

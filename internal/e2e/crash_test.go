@@ -47,7 +47,7 @@ func (p *project) atEveryStep(before, after func(), args ...string) {
 
 func nothing() {}
 
-func TestKillWarmUp(t *testing.T) {
+func TestLongKillWarmUp(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
@@ -58,7 +58,7 @@ func TestKillWarmUp(t *testing.T) {
 	p.destroyAll()
 }
 
-func TestKillWhileMemoryIsSavedOrRestored(t *testing.T) {
+func TestLongKillWhileMemoryIsSavedOrRestored(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
 	p.must("up")
@@ -79,7 +79,7 @@ func TestKillWhileMemoryIsSavedOrRestored(t *testing.T) {
 }
 
 // With SSH disabled a machine is ready once started, so every step of a full boot's commands can be tried quickly.
-func TestKillColdCommands(t *testing.T) {
+func TestLongKillColdCommands(t *testing.T) {
 	p := blankProject(t, tester, `disk "data" { size = 1 }`)
 	up := func() {
 		p.must("up")
@@ -110,7 +110,7 @@ func TestKillColdCommands(t *testing.T) {
 }
 
 // The steps here are those that come before a boot. The soak test kills at later moments too.
-func TestKillBeforeALongBoot(t *testing.T) {
+func TestLongKillBeforeALongBoot(t *testing.T) {
 	t.Parallel()
 	const templateSteps, packageSteps = 9, 8
 	// A box that nobody else uses, in a home of its own: its upload and its template are steps too.

@@ -37,7 +37,7 @@ func echoes(network string, port int) bool {
 	return err == nil
 }
 
-func TestPortsAndFolders(t *testing.T) {
+func TestLongPortsAndFolders(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `
 machine "web" {
@@ -215,7 +215,7 @@ func tryTwoWay(t *testing.T, image string) *project {
 	return p
 }
 
-func TestTwoWayFolder(t *testing.T) {
+func TestLongTwoWayFolder(t *testing.T) {
 	t.Parallel()
 	p := tryTwoWay(t, "bookworm.qcow2")
 

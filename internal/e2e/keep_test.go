@@ -25,7 +25,7 @@ func (p *project) signalWhen(said string, signal os.Signal, args ...string) int 
 	return cmd.ProcessState.ExitCode()
 }
 
-func TestInterruptedWorkEndsInTheGuest(t *testing.T) {
+func TestLongInterruptedWorkEndsInTheGuest(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `
 machine "web" {

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestMachinesComeAndGo(t *testing.T) {
+func TestLongMachinesComeAndGo(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `
 network "lab" { cidr = "10.77.0.0/24" }

@@ -92,7 +92,7 @@ machine "app" {
 `
 
 // The simulator boots nothing, so a libvirt guest answers at the address that it reports.
-func TestVSphere(t *testing.T) {
+func TestLongVSphere(t *testing.T) {
 	t.Parallel()
 	const address = "10.99.0.20"
 	check(t, exec.Command("ip", "addr", "replace", address+"/32", "dev", "lo").Run())

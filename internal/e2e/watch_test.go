@@ -84,7 +84,7 @@ func (p *project) watchPort(port int) (process *os.Process, said func() string) 
 	return watch.Process, said
 }
 
-func TestWatch(t *testing.T) {
+func TestLongWatch(t *testing.T) {
 	t.Parallel()
 	p, said := watched(t, "bookworm.qcow2", "")
 	has(t, p.exits(1, "watch"), "another `devbox watch`")

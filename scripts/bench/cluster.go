@@ -19,27 +19,12 @@ machine "node" {
 }`, devboxSubnet, machines)
 }
 
-func (b *bench) cluster() []row {
-	ours, theirs := timings("devbox up, three machines"), timings("vagrant up, three machines")
-	for range b.runs {
-		b.raiseOurs(3, ours)
-		// A failure takes minutes, and has settled the row.
-		if theirs.failed {
-			continue
-		}
-		if project, err := b.vagrant(vagrantCluster); b.ok("Vagrant's project", err) {
-			b.raise(project, 3, vagrantSubnet, theirs)
-		}
-	}
-	return []row{{"Three new machines with fixed addresses, until all answer", ours, "Vagrant", theirs, timesFaster(30)}}
-}
-
 // ten needs 10 GiB of memory.
 func (b *bench) ten() []row {
 	three, ten := timings("devbox up, three machines"), timings("devbox up, ten machines")
 	for range b.runs {
-		b.raiseOurs(3, three)
-		b.raiseOurs(10, ten)
+		b.raise(3, three)
+		b.raise(10, ten)
 	}
 	return []row{
 		{"Ten new machines with fixed addresses, until all answer", ten, "three machines", three, goal{}},
@@ -47,18 +32,19 @@ func (b *bench) ten() []row {
 	}
 }
 
-func (b *bench) raiseOurs(machines int, s *series) {
+// raise times `up` of so many bare machines, until all answer.
+func (b *bench) raise(machines int, s *series) {
 	if project, err := b.usedDevbox(devboxCluster(machines)); b.ok("devbox's project", err) {
-		b.raise(project, machines, devboxSubnet, s)
+		b.time(s, inOrder(project.upPrepared, project.findAddresses(machines, devboxSubnet)))
+		b.clear(project)
 	}
 }
 
-// raise times `up`, and a command in each machine that finds its address.
-func (b *bench) raise(project tool, machines int, subnet string, s *series) {
-	defer b.clear(project)
-	steps := []func() error{project.upPrepared}
+// findAddresses is a step that runs a command in each machine, which must find the machine's fixed address.
+func (t tool) findAddresses(machines int, subnet string) func() error {
+	var steps []func() error
 	for n := 1; n <= machines; n++ {
-		steps = append(steps, project.step("ssh", fmt.Sprintf("node-%d", n), "-c", fmt.Sprintf("ip -4 -o address | grep -F %s.1%d/", subnet, n)))
+		steps = append(steps, t.step("ssh", fmt.Sprintf("node-%d", n), "-c", fmt.Sprintf("ip -4 -o address | grep -F %s.1%d/", subnet, n)))
 	}
-	b.time(s, inOrder(steps...))
+	return inOrder(steps...)
 }

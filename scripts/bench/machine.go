@@ -49,7 +49,7 @@ func (b *bench) machine() []row {
 	rows := []row{
 		{"New machine, box used before, until a command has run", ours.up, "Vagrant", theirs.up, timesFaster(40)},
 		{"`run -- true`, box used before, start to exit", throwAway, "Vagrant's `up`, `ssh` and `destroy`", sum(theirs.up, theirs.destroy), timesFaster(25)},
-		{"`ssh -c true`, repeated", ours.ssh, "Vagrant", theirs.ssh, timesFaster(10)},
+		{"`ssh -c true`, repeated", ours.ssh, "Vagrant", theirs.ssh, timesFaster(15)},
 		{"`status`", ours.status, "Vagrant", theirs.status, timesFaster(30)},
 		{"`validate`", ours.validate, "Vagrant", theirs.validate, timesFaster(30)},
 		{"`destroy`", ours.destroy, "Vagrant", theirs.destroy, timesFaster(3)},

@@ -45,10 +45,9 @@ var sections = []section{
 	{"machine", "One machine", (*bench).machine},
 	{"sync", "Synced folders", (*bench).sync},
 	{"ports", "Forwarded ports", (*bench).ports},
-	{"cluster", "Three machines", (*bench).cluster},
 	{"ten", "Ten machines", (*bench).ten},
 	{"cache", "The cache", (*bench).cache},
-	{"provisioned", "A provisioned lab", (*bench).provisioned},
+	{"lab", "Three machines, bare and provisioned", (*bench).lab},
 	{"memory", "Peak resident memory", (*bench).memory},
 }
 

@@ -65,23 +65,34 @@ func (b *bench) cache() []row {
 	}
 }
 
-func (b *bench) provisioned() []row {
+// lab boots Vagrant's three machines once for both rows, since that takes minutes.
+func (b *bench) lab() []row {
 	if b.rebuiltLab == nil {
 		b.measureLab(false)
 	}
-	up, destroy := timings("vagrant up, the lab"), timings("vagrant destroy, the lab")
+	bare := timings("devbox up, three machines")
+	boot, logins := timings("vagrant up, three machines"), timings("vagrant ssh, three machines")
+	provision, destroy := timings("vagrant provision, the lab"), timings("vagrant destroy, the lab")
 	b.withPackages(func() {
 		for range b.runs {
+			b.raise(3, bare)
 			project, err := b.vagrant(vagrantLab)
-			if up.failed || !b.ok("Vagrant's project", err) || !b.ok("the playbook", project.addPlaybook()) {
-				return
+			if boot.failed || !b.ok("Vagrant's project", err) || !b.ok("the playbook", project.addPlaybook()) {
+				continue
 			}
 			// In two commands, since `up` boots in parallel and the playbook must wait for all three.
-			b.time(up, inOrder(project.step("up", "--no-provision"), project.step("provision"), b.awaitLab(vagrantSubnet)))
+			if b.time(boot, func() error { return project.runPrepared("up", "--no-provision") }) {
+				b.time(logins, project.findAddresses(3, vagrantSubnet))
+				b.time(provision, inOrder(project.step("provision"), b.awaitLab(vagrantSubnet)))
+			}
 			b.time(destroy, project.destroy)
 		}
 	})
-	return []row{{"The provisioned lab, rebuilt, until its service answers", b.rebuiltLab, "Vagrant's `destroy` and `up`", sum(destroy, up), timesFaster(50)}}
+	again := sum(destroy, sum(boot, provision))
+	return []row{
+		{"Three new machines with fixed addresses, until all answer", bare, "Vagrant", sum(boot, logins), timesFaster(30)},
+		{"The provisioned lab, rebuilt, until its service answers", b.rebuiltLab, "Vagrant's `destroy` and `up`", again, timesFaster(50)},
+	}
 }
 
 // measureLab times the cached lab, and with compare also the uncached and the bare one.

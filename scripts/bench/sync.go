@@ -124,7 +124,7 @@ func (s syncBench) measure(f syncFigures, copier tool, args []string, guestTree 
 		return succeeded && s.record(memory, p.peakBytes(), nil)
 	}
 	if run(f.first, f.firstMemory) && s.ok("counting the guest's files", requireFiles(s.project, guestTree, files)) {
-		for range s.runs {
+		for range s.runs * quickRepeats {
 			run(f.unchanged, f.unchangedMemory)
 		}
 	}

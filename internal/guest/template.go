@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -80,7 +81,7 @@ func (id Identity) Message() ([]byte, error) {
 		call("write_host_key", id.HostKey.Private, id.HostKey.Public).
 		line("authorize "+home(user)+" "+Words(id.Key, keyText(id.Retired))).
 		call("open_clone").
-		call("settle_clone", user, machineID)
+		call("settle_clone", user, machineID, strconv.Itoa(id.crowdSeconds()))
 
 	message := bytes.NewBuffer(append([]byte(messageMagic), random[:seedSize]...))
 	packer := zlib.NewWriter(message)
@@ -90,6 +91,9 @@ func (id Identity) Message() ([]byte, error) {
 	}
 	return message.Bytes(), err
 }
+
+// crowdSeconds is about how long the machines that a copy knows of may take to start under emulation.
+func (id Identity) crowdSeconds() int { return min(max(10*len(id.Setup.Hosts), 20), 300) }
 
 // AwaitIdentity returns once a restored copy accepts a login under its own keys.
 func AwaitIdentity(ctx context.Context, login func(context.Context) error, console func(context.Context) (string, error)) error {

@@ -30,6 +30,8 @@ type Env struct {
 	Hosts func(*state.Machine) ([]guest.Host, error)
 	// BrokenDevfile means that Hosts may lack machines.
 	BrokenDevfile bool
+	// Waking has an element for each machine between the restore of its warm image and its first login.
+	Waking chan struct{}
 }
 
 // Place is where a hypervisor is.

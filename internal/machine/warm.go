@@ -108,6 +108,11 @@ func (w *warmStart) restore(ctx context.Context) error {
 	if err := w.findOrMakeImage(ctx, key); err != nil {
 		return err
 	}
+	endTurn, err := w.awaitTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
 	start := time.Now()
 	blueprint, identity, err := w.identity()
 	if err != nil {
@@ -135,6 +140,17 @@ func (w *warmStart) restore(ctx context.Context) error {
 	r.InstanceID = w.tried.InstanceID
 	r.Todo.GrowRoot = r.Spec.DiskSize > w.templateSpec().DiskSize
 	return w.end()
+}
+
+// awaitTurn limits how many guests wake at once. Far more than the host has cores would all be late, and miss identityLimit.
+func (w *warmStart) awaitTurn(ctx context.Context) (end func(), err error) {
+	defer w.task.Wait("waiting for other machines to start").End()
+	select {
+	case w.slot.Waking <- struct{}{}:
+		return func() { <-w.slot.Waking }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 func (w *warmStart) findOrMakeImage(ctx context.Context, key string) error {

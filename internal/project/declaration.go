@@ -15,7 +15,7 @@ import (
 func (p *Project) env() machine.Env {
 	return machine.Env{
 		Home: p.Home, Boxes: p.Boxes, Guests: p.guests, Project: p.record,
-		Connect: p.connect, Hosts: p.hostsOf, BrokenDevfile: p.Faults != nil,
+		Connect: p.connect, Hosts: p.hostsOf, BrokenDevfile: p.Faults != nil, Waking: p.waking,
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,7 @@ type Project struct {
 	override string
 
 	connections map[machine.Place]*connection
+	waking      chan struct{}
 
 	lockFile func() (*box.LockFile, error)
 	words    []string
@@ -72,6 +74,7 @@ func (h *Host) open(dir string, record *state.Project, options OpenOptions) (*Pr
 		Host: h, record: record, override: options.Provider,
 		File:        devfile.Load(dir, devfile.Options{Vars: options.Vars, Providers: h.ProviderNames(), Text: options.text}),
 		connections: map[machine.Place]*connection{},
+		waking:      make(chan struct{}, runtime.NumCPU()+1),
 		configs:     map[string]provider.Config{},
 		choices:     map[string]choice{},
 		lockFile:    sync.OnceValues(func() (*box.LockFile, error) { return box.OpenLockFile(h.Home, dir) }),

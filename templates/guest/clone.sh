@@ -43,7 +43,7 @@ open_clone() {
   trap - EXIT
 }
 
-# settle_clone USER ID does, a moment later, what the first command need not wait for.
+# settle_clone USER ID SECONDS does, a moment later, what the first command need not wait for.
 settle_clone() {
   # journalctl looks in the folder that is named after the id.
   for journal in /var/log/journal /run/log/journal; do
@@ -53,7 +53,7 @@ settle_clone() {
   rm -f /run/devbox-reload-sshd "/var/lib/systemd/linger/$1"
   [ -d /run/systemd/system ] || return 0
   # This costs an emulated guest a third of its whole start, which the machines that start beside it would wait for.
-  sleep 20
+  sleep "$3"
   # journald would take files that bear the template's id for damaged ones, unless they look archived.
   for file in "/var/log/journal/$2"/*.journal "/run/log/journal/$2"/*.journal; do
     case $file in *@*) ;; *) [ ! -e "$file" ] || mv "$file" "${file%.journal}@template.journal" ;; esac

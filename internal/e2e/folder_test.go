@@ -238,12 +238,13 @@ func TestLongTwoWayFolderOnBusyBox(t *testing.T) {
 	lacks(t, p.must("destroy", "-f"), "runs once more")
 }
 
-// The session daemon of the lab's libvirt has only 9p, and the box has not.
+// Without virtiofsd a session daemon has only 9p, and the box has not.
 func TestLongMountIsRefusedBeforeTheReboot(t *testing.T) {
 	t.Parallel()
-	if os.Getenv("LAB_HOST") != "" && !inOwnLab(t, "LAB_HOST=") {
+	if !inOwnLab(t) {
 		return
 	}
+	replaceVirtiofsd(t, os.DevNull)
 	p := newProject(t, unprivileged, "bookworm.qcow2", twoWayMachine)
 	p.must("up")
 	equal(t, p.tool("stat", "-c", "%U", "app.lock"), unprivileged.name)

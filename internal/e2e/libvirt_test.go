@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"syscall"
 	"testing"
 )
 
@@ -87,6 +88,16 @@ func TestDoctorOnAFullPool(t *testing.T) {
 	lacks(t, report, "install .*qemu")
 }
 
+// replaceVirtiofsd lasts as long as the lab, so it is for a test that has its own.
+func replaceVirtiofsd(t *testing.T, with string) {
+	t.Helper()
+	for _, usual := range []string{"/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"} {
+		if program, err := filepath.EvalSymlinks(usual); err == nil {
+			check(t, syscall.Mount(with, program, "", syscall.MS_BIND, ""))
+		}
+	}
+}
+
 func TestVirtiofsdGivesItsOwnReason(t *testing.T) {
 	t.Parallel()
 	if !inOwnLab(t) {
@@ -97,11 +108,7 @@ func TestVirtiofsdGivesItsOwnReason(t *testing.T) {
 	p.blankDisk()
 	dying := filepath.Join(labRoot, "dying")
 	check(t, os.WriteFile(dying, []byte("#!/bin/sh\necho 'the sandbox cannot be made' >&2\nexit 1\n"), 0o755))
-	for _, usual := range []string{"/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"} {
-		if program, err := filepath.EvalSymlinks(usual); err == nil {
-			p.tool("mount", "--bind", dying, program) // in this lab alone
-		}
-	}
+	replaceVirtiofsd(t, dying)
 	has(t, p.exits(1, "up"), "virtiofsd stopped: the sandbox cannot be made")
 }
 

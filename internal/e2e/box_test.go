@@ -52,7 +52,8 @@ machine "web" {
 
 	// No key is anywhere in the image, not even in a free block.
 	loginKey := strings.Fields(strings.Split(before, "\n")[3])[1]
-	equal(t, p.tool("sh", "-c", `mkdir out && tar -xf web.box -C out && cat out/* | grep -acF -e "$1" -e "$2" || :`, "sh", hostKey, loginKey), "0")
+	p.tool("tar", "-xf", "web.box", "--one-top-level=out")
+	equal(t, p.tool("sh", "-c", `cat out/* | grep -acF -e "$1" -e "$2" || :`, "sh", hostKey, loginKey), "0")
 
 	// A colleague adds the file, and gets a warm machine with the software and nothing else of the original.
 	other := newProject(t, tester, "bookworm.qcow2", `machine "copy" { box = "acme/shared" }`)

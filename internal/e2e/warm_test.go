@@ -89,12 +89,13 @@ func TestLongClonesKeepTheirIdentity(t *testing.T) {
 	lacks(t, p.in("a", "cat /proc/sys/kernel/random/boot_id"), boot)
 	reachEachOther()
 
-	// Halt and up, with a changed Devfile: up only reports, and reload applies.
+	// Halt and up, with a changed Devfile: up applies the port and reports the rest, which reload applies.
 	p.in("a", "echo kept > data")
 	p.edit(`machine "a" {`, "network \"second\" { mode = \"isolated\" }\nmachine \"a\" {\n memory = 640\n disk \"new\" { size = 1 }\n port \"p\" { guest = 22 }")
 	p.edit("{}\n}\nmachine \"b\"", "{}\n nic \"second\" {}\n}\nmachine \"b\"")
 	has(t, p.must("up"), "memory: 512MiB -> 640MiB; `devbox reload a` applies it")
-	has(t, p.must("plan"), `a +reload +disk new: none -> 1GiB`, `a +reload +nic second`, `a +up +port p`)
+	equal(t, len(p.status("a").Ports), 1)
+	has(t, p.must("plan"), `a +reload +disk new: none -> 1GiB`, `a +reload +nic second`)
 	p.must("halt")
 	equal(t, p.status("b").State, "stopped")
 	p.must("reload")
@@ -175,9 +176,9 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	p.must("up", "a")
 	records, err := filepath.Glob(member.devboxHome() + "/cache/libvirt-*/warm-*.json")
 	check(t, err)
-	// An older image, as large as the whole cache, is the one to make room.
+	// An older image, larger than the whole cache, is the one to make room.
 	old := filepath.Join(filepath.Dir(records[0]), "warm-old.json")
-	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 4294967296}`), 0o644))
+	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 1000000000000}`), 0o644))
 	check(t, os.Chtimes(old, time.Time{}, time.Now().Add(-time.Hour)))
 
 	memory := filepath.Join(alone.pool(), p.tool("sed", "-n", `s|.*"memory": "\(.*\)".*|\1|p`, records[0]))

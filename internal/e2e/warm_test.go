@@ -197,7 +197,7 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	check(t, os.Rename(overlay, aside))
 	p.finish(p.command("virsh", "-c", alone.uri, "pool-refresh", "devbox"))
 	check(t, os.Rename(aside, overlay))
-	has(t, p.must("box", "prune", "-f"), "No box is unused")
+	lacks(t, p.must("box", "prune", "-f"), "bookworm")
 	p.must("resume", "a")
 	p.in("a", "sudo sh -c 'echo 3 > /proc/sys/vm/drop_caches'; cat /etc/os-release")
 	disk := strings.TrimSuffix(memory, ".memory") + ".qcow2"

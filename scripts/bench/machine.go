@@ -1,5 +1,7 @@
 package main
 
+import "time"
+
 // quickRepeats is how often each round repeats a command that changes nothing.
 const quickRepeats = 3
 
@@ -26,7 +28,11 @@ func (b *bench) live(project tool, l life) {
 	if err := project.run("snapshot", "save", "saved"); err != nil {
 		b.record(l.restore, 0, err)
 	} else {
-		b.time(l.restore, inOrder(project.step("snapshot", "restore", "saved"), command))
+		afterRestore := command
+		if project.program == "vagrant" { // its restore can return before a login works
+			afterRestore = func() error { return b.retry(time.Minute, 0, command) }
+		}
+		b.time(l.restore, inOrder(project.step("snapshot", "restore", "saved"), afterRestore))
 		// So that destroy is timed on a plain machine.
 		b.ok("snapshot delete", project.run("snapshot", "delete", "saved"))
 	}

@@ -18,19 +18,25 @@ type cache struct {
 	pending []byte
 }
 
-// load returns the record that the token names, or nil if the file holds another.
-func (c *cache) load(token string) (*record, error) {
-	c.outdate()
-	text, err := os.ReadFile(c.path)
-	if err != nil || token == "" {
-		return nil, nil //nolint:nilerr // A copy that cannot be read is no copy.
-	}
+// cachedRecord returns the record that a token names, or nil if the cache holds another.
+type cachedRecord func(token string) (*record, error)
+
+// read parses the file, which need not wait for the guest's token.
+func (c *cache) read() cachedRecord {
+	text, _ := os.ReadFile(c.path) // A copy that cannot be read is no copy.
 	rec, err := parseRecord(c.path, string(text))
-	if err != nil || rec.token != token {
-		return nil, err
+	size := int64(len(text))
+	return func(token string) (*record, error) {
+		c.outdate()
+		if token == "" {
+			return nil, nil
+		}
+		if err != nil || rec.token != token {
+			return nil, err
+		}
+		c.token, c.size = token, size
+		return rec, nil
 	}
-	c.token, c.size = token, int64(len(text))
-	return rec, nil
 }
 
 func (c *cache) add(text []byte) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 )
 
@@ -60,25 +61,28 @@ func (r *record) splitDepth() int {
 	return best + 1
 }
 
+// sumInLine finds what md5sum prints before a path, which may have any character.
+var sumInLine = regexp.MustCompile(`(?m)^\\?([0-9a-f]{32,}) `)
+
 // listInHalves returns nil if the guest has no room for them.
 func (p *plan) listInHalves(sh *shell, tests string) (listing []byte, err error) {
 	at := "." + strings.Repeat("/*", p.record.splitDepth())
 	half := func(number int, not string) string {
-		return fmt.Sprintf(`scan .%s -type d -path '%s' ! -path '%[2]s/*' %s -name '*[%s]' -prune -o >"$state/half%d"`,
+		return fmt.Sprintf(`scan .%s -type d -path '%s' ! -path '%[2]s/*' %s -name '*[%s]' -prune -o >"${half}%d"`,
 			tests, at, not, firstHalf, number)
 	}
 	output, err := sh.ask(half(0, "!") + " & " + half(1, "") + `; wait $!; sum_halves`)
-	sums := bytes.Fields(output)
-	if err != nil || len(sums) != 4 {
+	sums := sumInLine.FindAllSubmatch(output, -1)
+	if err != nil || len(sums) != 2 {
 		return nil, err
 	}
 	for number := range 2 {
 		// The sum comes last, so that a copy which was cut short has none.
-		sum, copyPath := sums[2*number], fmt.Sprintf("%s.half%d", p.cache.path, number)
+		sum, copyPath := sums[number][1], fmt.Sprintf("%s.half%d", p.cache.path, number)
 		kept, _ := os.ReadFile(copyPath)
 		text, isCurrent := bytes.CutSuffix(kept, sum)
 		if !isCurrent {
-			if text, err = sh.ask(fmt.Sprintf(`cat "$state/half%d"`, number)); err != nil {
+			if text, err = sh.ask(fmt.Sprintf(`cat "${half}%d"`, number)); err != nil {
 				return nil, err
 			}
 			_ = os.WriteFile(copyPath, append(text, sum...), 0o600) // It only saves time.

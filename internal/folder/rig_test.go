@@ -87,7 +87,7 @@ func (r *rig) Run(ctx context.Context, c guest.Command) error {
 	r.runs.Add(1)
 	cmd := exec.CommandContext(ctx, r.shell, append([]string{"-c", c.Script, "sh"}, c.Args...)...)
 	var stderr bytes.Buffer
-	cmd.Dir, cmd.Env = r.home, []string{"HOME=" + r.home, "PATH=" + r.path}
+	cmd.Dir, cmd.Env = r.home, []string{"HOME=" + r.home, "PATH=" + r.path, "XDG_RUNTIME_DIR=" + r.home + `/run \ time`}
 	cmd.Stdout, cmd.Stderr = c.Stdout, &stderr
 	if r.cutOutputAt > 0 && c.Stdout != nil {
 		cmd.Stdout = &cutWriter{to: c.Stdout.(*io.PipeWriter), left: r.cutOutputAt}

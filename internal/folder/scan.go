@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"bytes"
 	"path"
 	"slices"
 	"strconv"
@@ -61,13 +62,13 @@ func (p *plan) changedInGuest(sh *shell, dirty map[string]bool) (names []string,
 	names = nil
 	starts := scannable(dirty)
 	scanned, dirs := setOf(starts), []string{"."}
-	present := map[string]bool{}
 	// What the guest keeps to itself matters again when it may be overwritten or destroyed.
 	reviewHeld := p.Force || p.Last || p.pairing.isNew
 	listing, err := p.listGuest(sh, starts)
 	if err != nil {
 		return nil, err
 	}
+	present := make(map[string]bool, bytes.Count(listing, []byte("//\n")))
 	eachListed(listing, func(name string, stamp uint64) {
 		had, known := p.record.entries[name]
 		if !known && !validName(name) {

@@ -209,6 +209,10 @@ func (s *syncer) closeShell(err error) error {
 
 // talk is a pass's conversation with the guest.
 func (s *syncer) talk(sh *shell, inGuest map[string]bool, readHost func() ([]string, error)) error {
+	cached := sync.OnceValue(s.cache.read)
+	if s.record == nil {
+		cached() // while the guest's shell starts
+	}
 	hello, err := s.greet(sh)
 	if err != nil {
 		return err
@@ -216,7 +220,7 @@ func (s *syncer) talk(sh *shell, inGuest map[string]bool, readHost func() ([]str
 	// If the guest is not as this process left it, anything may differ.
 	outdated := s.record == nil || hello.token == "" || s.record.token != hello.token
 	if outdated {
-		if err := s.load(sh, hello.token); err != nil {
+		if err := s.load(sh, hello.token, cached()); err != nil {
 			return err
 		}
 	}
@@ -353,8 +357,8 @@ func (s *syncer) lock(ctx context.Context) (unlock func(), err error) {
 }
 
 // load gets the record that the guest's token names, from the cache if it is there.
-func (s *syncer) load(sh *shell, token string) (err error) {
-	if s.record, err = s.cache.load(token); s.record != nil || err != nil {
+func (s *syncer) load(sh *shell, token string, cached cachedRecord) (err error) {
+	if s.record, err = cached(token); s.record != nil || err != nil {
 		return err
 	}
 	text, err := sh.ask(`[ ! -e "$state/record" ] || cat "$state/record"`)

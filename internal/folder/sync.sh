@@ -111,9 +111,14 @@ scan() {
 		find "$@" -exec stat -c '%A %i %s %.9Z %n//' {} + 2>/dev/null || :
 }
 
-# sum_halves prints the sums of two listings, or nothing if the disk had no room for them.
+# A listing's halves are kept in memory where the login has a folder there, which is faster than a disk.
+half=$state/half
+[ ! -w "${XDG_RUNTIME_DIR:-}" ] || half=$XDG_RUNTIME_DIR/devbox-sync-$2-half
+
+# sum_halves prints the sums of two listings, or nothing if there was no room for them.
 sum_halves() {
-	(cd "$state" && echo // >>half0 && echo // >>half1 && { md5sum half0 half1 || sha256sum half0 half1; }) 2>/dev/null || :
+	set -- "${half}0" "${half}1"
+	{ echo // >>"$1" && echo // >>"$2" && { md5sum "$@" || sha256sum "$@"; }; } 2>/dev/null || rm -f "$@" || :
 }
 
 boot=unknown unflushed=

@@ -417,6 +417,11 @@ func TestTwoWayListsALargeTreeInHalves(t *testing.T) {
 		r.want("fetched 1")
 		r.inGuest(`rm ../.local/state/devbox/sync/*/half1; (cd ../.local/state/devbox/sync/*/; mkdir half1); echo own >pkg1/part51/last`)
 		r.want("fetched 1")
+
+		// A login that has a folder in memory keeps them there.
+		r.inGuest(`mkdir "$XDG_RUNTIME_DIR"; printf six >pkg0/part0/file0.go; printf six >pkg0/part1/new`)
+		r.want("fetched 2")
+		r.inGuest(`test -s "$XDG_RUNTIME_DIR"/*half1`)
 	})
 }
 

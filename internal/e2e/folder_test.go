@@ -106,10 +106,12 @@ machine "web" {
 func TestLongMountAndCloudInit(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "trixie.qcow2", `
+network "lab" {}
 machine "web" {
   cloud_init = file("web.yaml")
   disk_size  = "6G"
   boot_timeout = "3s"
+  nic "lab" {}
   folder "/live" {
     host = "live"
     type = "mount"
@@ -144,6 +146,13 @@ machine "web" {
 	p.must("provision", "--only", "reboot")
 	equal(t, p.in("web", "cat /live/from-host; echo guest > /live/from-guest"), "host")
 	equal(t, p.tool("stat", "-c", "%u", "live", "live/from-guest"), owner+"\n"+owner)
+
+	// A new neighbour changes the guest's set-up, which must not end a command that is running there.
+	waiting := p.background(p.command(binary, "ssh", "-c", "echo began; until grep -qw added /etc/hosts; do sleep 1; done; cat /live/from-guest"))
+	eventually(t, "the command", func() bool { return strings.Contains(waiting(), "began") })
+	p.write("Devfile.local.hcl", "machine \"added\" {\n nic \"lab\" {}\n}\n")
+	p.must("up", "added")
+	eventually(t, "the command's end", func() bool { return strings.Contains(waiting(), "began\nguest\n") })
 	p.destroyAll()
 	equal(t, p.read("live/from-guest"), "guest\n")
 }

@@ -174,6 +174,7 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	p := newProject(t, alone, "bookworm.qcow2", "machine \"a\" {}\nmachine \"b\" {}\n")
 
 	p.must("up", "a")
+	p.must("box", "prune", "-f") // an earlier test may have left this user a box
 	records, err := filepath.Glob(member.devboxHome() + "/cache/libvirt-*/warm-*.json")
 	check(t, err)
 	// An older image, larger than the whole cache, is the one to make room.
@@ -197,7 +198,7 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	check(t, os.Rename(overlay, aside))
 	p.finish(p.command("virsh", "-c", alone.uri, "pool-refresh", "devbox"))
 	check(t, os.Rename(aside, overlay))
-	lacks(t, p.must("box", "prune", "-f"), "bookworm")
+	has(t, p.must("box", "prune", "-f"), "No box is unused")
 	p.must("resume", "a")
 	p.in("a", "sudo sh -c 'echo 3 > /proc/sys/vm/drop_caches'; cat /etc/os-release")
 	disk := strings.TrimSuffix(memory, ".memory") + ".qcow2"

@@ -4,12 +4,14 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // What is kept in each state is tested in package scenario. These are the parts that need a real guest or daemon.
@@ -75,6 +77,38 @@ machine "web" {
 	eventually(t, "its error", func() bool { return strings.Contains(watchSaid(), "Error: web: it is not created") })
 	_ = watch.Wait()
 	equal(t, watch.ProcessState.ExitCode(), 1)
+}
+
+func TestLongInterruptedPlaybookEndsInTheGuest(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, tester, "bookworm.qcow2", `
+machine "web" {
+  provision "ansible" { playbook = "site.yml" }
+}`)
+	p.write("site.yml", `
+- hosts: all
+  gather_facts: false
+  become: true
+  tasks:
+    - shell: flock -n /run/step sh -c 'echo >>/runs; [ $(wc -l </runs) = 4 ] || sleep 900'
+      ignore_errors: true
+    - shell: echo >>/finished
+`)
+	p.must("up", "--no-provision")
+	for run, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM, os.Kill} {
+		up := p.command(binary, "up")
+		p.background(up)
+		p.in("web", fmt.Sprintf(`timeout 300 sh -c 'until [ $(cat /runs | wc -l) -gt %d ]; do sleep 1; done'`, run))
+		check(t, up.Process.Signal(signal))
+		_ = up.Wait()
+		if signal != os.Kill {
+			equal(t, up.ProcessState.ExitCode(), 130)
+			p.in("web", "flock -w 100 /run/step true")
+		}
+	}
+	time.Sleep(70 * time.Second) // longer than Ansible's connection stays open when it is idle
+	p.must("provision")
+	equal(t, p.in("web", "wc -l </runs; wc -l </finished"), "4\n1")
 }
 
 // mountSmall puts a file system of that size on a new folder.

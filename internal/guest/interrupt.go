@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"time"
 )
 
@@ -14,8 +15,28 @@ const endPatience = 1200 * time.Millisecond
 
 // EndMarked ends the commands that bear the mark, with all that they started, and waits until they are gone.
 func EndMarked(ctx context.Context, r Runner, mark string) error {
+	return end(ctx, r, "end_marked", mark)
+}
+
+// EndAnsible implements Shared. Ansible's commands can bear no mark, so they are known by their connection.
+func (m master) EndAnsible(ctx context.Context) error {
+	sockets, _ := filepath.Glob(m.socket + ansibleSockets)
+	var errs []error
+	for _, socket := range sockets {
+		if err := end(ctx, seat{socket}, "end_siblings"); !errors.Is(err, ErrLost) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// EndAnsible has nothing to do, since Windows ends a command when its session ends.
+func (windowsMaster) EndAnsible(context.Context) error { return nil }
+
+// end makes a call to interrupt.sh.
+func end(ctx context.Context, r Runner, call ...string) error {
 	const what = "ending an interrupted command"
-	s := newScript("interrupt").call("end_marked", mark).notOnWindows()
+	s := newScript("interrupt").call(call...).notOnWindows()
 	err := s.run(ctx, r, true, what)
 	if _, refused := errors.AsType[*ExitError](err); refused { // a user with no way to root started nothing as root
 		return s.run(ctx, r, false, what)
@@ -23,9 +44,14 @@ func EndMarked(ctx context.Context, r Runner, mark string) error {
 	return err
 }
 
+// TimeToEnd follows a context that has ended, for as long as it may take to end its commands.
+func TimeToEnd(ended context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ended), endPatience)
+}
+
 // endInterrupted is EndMarked for a context that has ended.
 func endInterrupted(ctx context.Context, r Runner, mark string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endPatience)
+	ctx, cancel := TimeToEnd(ctx)
 	defer cancel()
 	_ = EndMarked(ctx, r, mark)
 }

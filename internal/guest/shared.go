@@ -40,6 +40,9 @@ func socketOf(m *state.Machine) (string, error) {
 	return filepath.Join(dir, m.Stamp.Project+"-"+m.Stamp.Machine), err
 }
 
+// ansibleSockets is a pattern for what AnsibleControlPath adds to the Shared login's socket.
+const ansibleSockets = "-*"
+
 // AnsibleControlPath is the ControlPath for Ansible's own connections, which end with the machine's Shared login.
 func AnsibleControlPath(m *state.Machine) (string, error) {
 	socket, err := socketOf(m)
@@ -120,14 +123,24 @@ func (m master) takeSeat(ctx context.Context) (seated master, leave func()) {
 	return m, func() { _ = file.Close() }
 }
 
-func (m master) Close(ctx context.Context) { m.control(ctx, "exit") }
+func (m master) Close(ctx context.Context) { m.control(ctx, "exit", "", ".*", ansibleSockets) }
 
-func (m master) Retire(ctx context.Context) { m.control(ctx, "stop") }
+func (m master) Retire(ctx context.Context) {
+	m.control(ctx, "stop", "", ".*")
+	if ctx.Err() == nil { // after an interruption EndAnsible needs them
+		m.control(ctx, "stop", ansibleSockets)
+	}
+}
 
-func (m master) control(ctx context.Context, verb string) {
+// control removes the sockets whose names end in one of the patterns, and gives their masters a last order.
+func (m master) control(ctx context.Context, verb string, endings ...string) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	sockets, _ := filepath.Glob(m.socket + "*")
+	var sockets []string
+	for _, ending := range endings {
+		found, _ := filepath.Glob(m.socket + ending)
+		sockets = append(sockets, found...)
+	}
 	for _, socket := range sockets {
 		_ = exec.CommandContext(ctx, "ssh", "-F", "/dev/null", "-S", socket, "-O", verb, "guest").Run()
 		_ = os.Remove(socket)

@@ -185,6 +185,29 @@ func TestAnInterruptedJobEndsAlone(t *testing.T) {
 	}
 }
 
+func TestEndingAnsibleSparesOtherConnectionsAndEarlierServers(t *testing.T) {
+	g := startSSHD(t, "sh")
+	g.write("bin/sudo", "#!/bin/sh\nshift; exec \"$@\"")
+	shared := master{g.target, filepath.Join(g.Home, "s"), filepath.Join(g.Home, "lock")}
+	ansible := master{g.target, shared.socket + "-user", shared.lock}
+	must(t, errors.Join(shared.Open(t.Context()), ansible.Open(t.Context())))
+	defer shared.Close(t.Context())
+	start := func(r Runner, script string) (pid int) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		_ = r.Run(ctx, Command{Script: "sleep 600 & echo $! >pid; echo started; " + script, Stdout: onOutput(hangUp)})
+		_, err := fmt.Sscan(readText(t, filepath.Join(g.Home, "pid")), &pid)
+		must(t, err)
+		t.Cleanup(func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
+		return pid
+	}
+	server, command, module := start(ansible, "exit"), start(shared, "wait"), start(ansible, "wait")
+
+	must(t, shared.EndAnsible(t.Context()))
+	if isAlive(module) || !isAlive(server) || !isAlive(command) {
+		t.Errorf("alive: the module %v, an earlier one's server %v, the user's command %v", isAlive(module), isAlive(server), isAlive(command))
+	}
+}
+
 func TestAJobsEndIsFoundHoweverItsOutputIsCut(t *testing.T) {
 	const stream = "a\x1eb\x1eMA\x1e\x1eMARK007later"
 	for size := 1; size <= len(stream); size++ {

@@ -40,6 +40,8 @@ type Shared interface {
 	Close(context.Context)
 	// Retire lets the commands finish, and makes later ones log in anew.
 	Retire(context.Context)
+	// EndAnsible ends the modules that an interrupted playbook has left running, and waits until they are gone.
+	EndAnsible(context.Context) error
 }
 
 // Session is a user's shell, or one command.

@@ -44,7 +44,11 @@ func (r *Running) RunGuestStep(ctx context.Context, step Step, work provision.Gu
 
 // RunHostStep runs a step once for all these machines, and records it in each.
 func RunHostStep(ctx context.Context, machines []*Running, step Step, work func() error) error {
-	if err := onEach(machines, func(r *Running) error { return r.beginStep(ctx, step) }); err != nil {
+	err := onEach(machines, func(r *Running) error {
+		r.record.Todo.EndStep = true
+		return r.beginStep(ctx, step)
+	})
+	if err != nil {
 		return err
 	}
 	// The flush needs a login from before the step, which may change sshd. Without one it tries again itself.
@@ -56,7 +60,14 @@ func RunHostStep(ctx context.Context, machines []*Running, step Step, work func(
 	}
 	outcome := work()
 	loggingIn.Wait()
-	return onEach(machines, func(r *Running) error { return r.finishStep(ctx, step, outcome) })
+	return onEach(machines, func(r *Running) error {
+		if r.record.Todo.EndStep = ctx.Err() != nil; r.record.Todo.EndStep {
+			brief, cancel := guest.TimeToEnd(ctx)
+			defer cancel()
+			_ = r.endAnsible(brief) // the next command makes sure
+		}
+		return r.finishStep(ctx, step, outcome)
+	})
 }
 
 // onEach returns the first error, once all have finished.
@@ -133,10 +144,18 @@ func (r *Running) endEarlierStep(ctx context.Context) error {
 		return nil
 	}
 	err := r.overShared(ctx, "ending an interrupted provisioner", func(ctx context.Context, conn guest.Runner) error {
-		return guest.EndMarked(ctx, conn, r.stepMark())
+		return cmp.Or(guest.EndMarked(ctx, conn, r.stepMark()), r.endAnsible(ctx))
 	})
 	r.record.Todo.EndStep = err != nil
 	return err
+}
+
+func (r *Running) endAnsible(ctx context.Context) error {
+	shared, err := r.slot.Guests.Shared(r.record)
+	if err != nil {
+		return err
+	}
+	return shared.EndAnsible(ctx)
 }
 
 // KeepStep notes a step as done with its inputs as they are now. FinishProvisioning saves that.

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"devbox/internal/devfile"
@@ -268,6 +269,7 @@ func (p process) run(ctx context.Context, program string, arguments ...string) e
 	command.Dir, command.Env = p.dir, p.env
 	command.Stdin, command.Stdout, command.Stderr = p.input, p.output, p.output
 	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) } // so that it ends its workers
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGINT}         // also if devbox is killed
 	command.WaitDelay = time.Second
 	if err := command.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return fmt.Errorf("%s: %w", program, err)

@@ -70,12 +70,13 @@ func (l *local) Run(ctx context.Context, run Run) error {
 // must stay in the foreground so that sudo or ssh can ask for a password.
 func endWithChildren(command *exec.Cmd) {
 	command.WaitDelay = time.Second
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM} // if devbox is killed, the script goes no further
 	if terminal, err := os.Open("/dev/tty"); err == nil {
 		_ = terminal.Close()
 		command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
 		return
 	}
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.SysProcAttr.Setpgid = true
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
 }
 

@@ -86,7 +86,7 @@ const (
 type Todo struct {
 	SetClock bool `json:"set_clock,omitempty"` // its clock has stood still
 	GrowRoot bool `json:"grow_root,omitempty"` // its disk is larger than its file system
-	EndStep  bool `json:"end_step,omitempty"`  // a provisioner's script may still be running
+	EndStep  bool `json:"end_step,omitempty"`  // a provisioner's script or module may still be running
 }
 
 // Placement is what a hypervisor made of a machine.

@@ -39,3 +39,15 @@ end_marked() {
   done
   rm -f /var/tmp/devbox-shutdown-* 2>/dev/null || : # a script takes the signal for a shutdown
 }
+
+# end_siblings ends the other sessions of this SSH connection. Their first processes have the same parent as this one's.
+end_siblings() {
+  # shellcheck disable=SC2013 # numbers
+  for pid in $(cat /proc/[0-9]*/stat 2>/dev/null | awk -v self=$$ '
+    { pid = $1; sub(/.*\) /, "") }
+    pid == self { own = $4 }
+    pid == $4 { parent[pid] = $2 }
+    END { for (pid in parent) if (pid != own && parent[pid] == parent[own] && parent[own] > 1) print pid }'); do
+    end_session "$pid"
+  done
+}

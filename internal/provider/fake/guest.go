@@ -248,3 +248,6 @@ func (s shared) Close(ctx context.Context) {
 }
 
 func (s shared) Retire(ctx context.Context) { s.Close(ctx) }
+
+// EndAnsible has nothing to end, since no playbook reaches these guests.
+func (shared) EndAnsible(context.Context) error { return nil }

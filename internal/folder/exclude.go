@@ -105,8 +105,8 @@ func Literal(name string) string {
 	return pattern
 }
 
-// findTests returns arguments that keep find out of excluded folders. They only save
-// time, so a pattern that find might read otherwise is left for the host to apply.
+// findTests returns find's tests for excluded folders. They only save time,
+// so a pattern that find might read otherwise is left for the host to apply.
 func (f *filter) findTests() string {
 	var tests strings.Builder
 	prune := func(words ...string) {
@@ -133,5 +133,11 @@ func (f *filter) findTests() string {
 			prune("-path", "./"+pattern, "!", "-path", "./*/*"+strings.Repeat("/*", strings.Count(pattern, "/")))
 		}
 	}
-	return " -type d \\(" + strings.TrimSuffix(tests.String(), " -o") + " \\) -prune -o"
+	return strings.TrimSuffix(tests.String(), " -o")
+}
+
+// skipping returns arguments that keep find out of the folders that pass some tests.
+// With the usual "-type d ... -prune -o", GNU's find would try each pattern on each file first.
+func skipping(tests string) string {
+	return ` \( ! -type d -o ! \( \(` + tests + ` \) -prune \) \)`
 }

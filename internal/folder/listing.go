@@ -29,7 +29,7 @@ func (p *plan) listGuest(sh *shell, names []string) ([]byte, error) {
 		starts[i] = dotted(name)
 	}
 	words, _ := inline(starts)
-	return sh.ask("scan" + words + tests)
+	return sh.ask("scan" + words + skipping(tests))
 }
 
 // firstHalf holds the last characters of the names of the folders that the first find takes.
@@ -68,8 +68,8 @@ var sumInLine = regexp.MustCompile(`(?m)^\\?([0-9a-f]{32,}) `)
 func (p *plan) listInHalves(sh *shell, tests string) (listing []byte, err error) {
 	at := "." + strings.Repeat("/*", p.record.splitDepth())
 	half := func(number int, not string) string {
-		return fmt.Sprintf(`scan .%s -type d -path '%s' ! -path '%[2]s/*' %s -name '*[%s]' -prune -o >"${half}%d"`,
-			tests, at, not, firstHalf, number)
+		otherHalf := fmt.Sprintf(` -o -path '%s' ! -path '%[1]s/*' %s -name '*[%s]'`, at, not, firstHalf)
+		return fmt.Sprintf(`scan .%s >"${half}%d"`, skipping(tests+otherHalf), number)
 	}
 	output, err := sh.ask(half(0, "!") + " & " + half(1, "") + `; wait $!; sum_halves`)
 	sums := sumInLine.FindAllSubmatch(output, -1)

@@ -232,17 +232,21 @@ func (s *syncer) talk(sh *shell, inGuest map[string]bool, readHost func() ([]str
 		return errPartial
 	}
 	p := &plan{syncer: s, pairing: pairing}
+	hostErr := make(chan error)
+	go func() { // while the guest lists its side
+		changed, err := readHost()
+		if err == nil {
+			p.findSuspects(changed, inGuest["."])
+		}
+		hostErr <- err
+	}()
 	var changedInGuest []string
 	if s.TwoWay {
-		if changedInGuest, err = p.changedInGuest(sh, inGuest); err != nil {
-			return err
-		}
+		changedInGuest, err = p.changedInGuest(sh, inGuest)
 	}
-	changed, err := readHost()
-	if err != nil {
+	if err = cmp.Or(<-hostErr, err); err != nil {
 		return err
 	}
-	p.findSuspects(changed, inGuest["."])
 	if !s.TwoWay && inGuest["."] {
 		if changedInGuest, err = p.missingInGuest(sh); err != nil {
 			return err

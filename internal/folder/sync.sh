@@ -104,9 +104,9 @@ greet() {
 }
 
 # scan FIND-ARGUMENTS prints "TYPE INODE SIZE CTIME NAME//" for all that they select.
-# Only GNU's find can do so by itself, which is much faster.
+# Only GNU's find can do so by itself, which is much faster. Each field costs time, so a folder gets none.
 scan() {
-	find "$@" -printf '%y %i %s %C@ %p//\n' 2>/dev/null ||
+	find "$@" \( -type d -printf 'd 0 0 0 %p//\n' -o -printf '- %i %s %C@ %p//\n' \) 2>/dev/null ||
 		find . -maxdepth 0 -printf '' 2>/dev/null ||
 		find "$@" -exec stat -c '%A %i %s %.9Z %n//' {} + 2>/dev/null || :
 }

@@ -33,11 +33,15 @@ const (
 )
 
 // syncFigures is what is measured of one way to copy a tree.
-type syncFigures struct{ first, unchanged, firstMemory, unchangedMemory *series }
+type syncFigures struct {
+	first, unchanged, firstMemory, unchangedMemory *series
+	// rsync takes turns with unchanged, so that both meet the same load on the host.
+	rsync *series
+}
 
 func newSyncFigures(name string) syncFigures {
 	return syncFigures{
-		first: timings(name + ", first"), unchanged: timings(name + ", unchanged"),
+		first: timings(name + ", first"), unchanged: timings(name + ", unchanged"), rsync: timings("rsync beside " + name),
 		firstMemory:     &series{name: name + ", first, memory", format: megabytes},
 		unchangedMemory: &series{name: name + ", unchanged, memory", format: megabytes},
 	}
@@ -48,20 +52,22 @@ type syncBench struct {
 	*bench
 	project tool
 	tree    string
+	// rsyncArgs copy the tree with rsync.
+	rsyncArgs []string
 }
 
 func (b *bench) sync() []row {
-	rsync, oneWay, twoWay := newSyncFigures("rsync"), newSyncFigures("one-way"), newSyncFigures("two-way")
+	firstRsync, oneWay, twoWay := timings("rsync, first"), newSyncFigures("one-way"), newSyncFigures("two-way")
 	largeOneWay, large := newSyncFigures("one-way, 200,000 files"), newSyncFigures("two-way, 200,000 files")
 	bare, toGuest, toHost := timings("ssh -c true"), timings("saved on the host"), timings("saved in the guest")
 	noSlower := goal{"no slower", func(ours, theirs float64) bool { return ours <= theirs }}
 	soon := goal{"at most 5 times slower", func(ours, theirs float64) bool { return ours <= 5*theirs }}
 	small := goal{"at most 10 times as much", func(ours, theirs float64) bool { return ours <= 10*theirs }}
 	rows := []row{
-		{"First `sync` of 20,000 small files, one-way", oneWay.first, "rsync", rsync.first, noSlower},
-		{"The same, two-way", twoWay.first, "rsync", rsync.first, noSlower},
-		{"`sync` of 20,000 unchanged files, one-way", oneWay.unchanged, "rsync", rsync.unchanged, timesFaster(2)},
-		{"The same, two-way", twoWay.unchanged, "rsync", rsync.unchanged, timesFaster(2)},
+		{"First `sync` of 20,000 small files, one-way", oneWay.first, "rsync", firstRsync, noSlower},
+		{"The same, two-way", twoWay.first, "rsync", firstRsync, noSlower},
+		{"`sync` of 20,000 unchanged files, one-way", oneWay.unchanged, "rsync", oneWay.rsync, timesFaster(2)},
+		{"The same, two-way", twoWay.unchanged, "rsync", twoWay.rsync, timesFaster(2)},
 		{"`watch` on 20,000 files, until the guest reads a file saved on the host", toGuest, "`ssh -c true`", bare, soon},
 		{"The same, until the host reads a file saved in the guest", toHost, "`ssh -c true`", bare, soon},
 		{"Two-way `sync` that takes the tree to 200,000 files", large.first, "first 20,000", twoWay.first, inLine},
@@ -80,7 +86,7 @@ func (b *bench) sync() []row {
 		return rows
 	}
 	defer b.clear(project)
-	s := syncBench{b, project, tree}
+	s := syncBench{bench: b, project: project, tree: tree}
 	if !b.ok("up", inOrder(project.step("up"), project.step("ssh", "-c", "true"))()) ||
 		!b.ok("making the tree", plant(tree, 0, smallTree)) {
 		return rows
@@ -88,8 +94,9 @@ func (b *bench) sync() []row {
 	for range b.runs * quickRepeats {
 		b.time(bare, project.step("ssh", "-c", "true"))
 	}
-	if args, err := s.prepareRsync(); b.ok("giving the guest rsync", err) {
-		s.measure(rsync, b.tool("rsync"), args, "copy", smallTree)
+	if s.rsyncArgs, err = s.prepareRsync(); !b.ok("giving the guest rsync", err) ||
+		!b.time(firstRsync, s.rsync) || !b.ok("counting rsync's files", requireFiles(project, "copy", smallTree)) {
+		return rows
 	}
 	s.measureFolder(oneWay, "sync", oneWayTree, smallTree)
 	s.measureFolder(twoWay, "two-way", twoWayTree, smallTree)
@@ -105,20 +112,18 @@ func (b *bench) sync() []row {
 	return rows
 }
 
-// measureFolder gives the machine this folder in place of any other.
+func (s syncBench) rsync() error { return s.tool("rsync").run(s.rsyncArgs...) }
+
+// measureFolder gives the machine this folder in place of any other. It syncs once, and then with nothing to do.
 func (s syncBench) measureFolder(f syncFigures, folderType, guestTree string, files int) {
 	text := fmt.Sprintf("machine \"one\" {\n folder %q {\n host = %q\n type = %q\n }\n}", guestTree, s.tree, folderType)
-	if s.ok("writing the Devfile", os.WriteFile(filepath.Join(s.project.dir, "Devfile.hcl"), []byte(devfile(text)), 0o644)) {
-		s.measure(f, s.project, []string{"sync"}, guestTree, files)
+	if !s.ok("writing the Devfile", os.WriteFile(filepath.Join(s.project.dir, "Devfile.hcl"), []byte(devfile(text)), 0o644)) {
+		return
 	}
-}
-
-// measure runs a command that copies the tree: once, and then with nothing to do.
-func (s syncBench) measure(f syncFigures, copier tool, args []string, guestTree string, files int) {
 	run := func(elapsed, memory *series) bool {
 		var p *process
 		succeeded := s.time(elapsed, func() (err error) {
-			p, err = copier.finish(args...)
+			p, err = s.project.finish("sync")
 			return err
 		})
 		return succeeded && s.record(memory, p.peakBytes(), nil)
@@ -126,6 +131,9 @@ func (s syncBench) measure(f syncFigures, copier tool, args []string, guestTree 
 	if run(f.first, f.firstMemory) && s.ok("counting the guest's files", requireFiles(s.project, guestTree, files)) {
 		for range s.runs * quickRepeats {
 			run(f.unchanged, f.unchangedMemory)
+			if files == smallTree {
+				s.time(f.rsync, s.rsync)
+			}
 		}
 	}
 }

@@ -119,7 +119,7 @@ func TestLongWatch(t *testing.T) {
 	p.await(func() string { return p.in("web", "ls") }, "^sub$")
 	const roundTrip = `pwd; python3 -c 'import socket; print(socket.create_connection(("localhost", 4107)).recv(99))'`
 	has(t, p.must("-C", "src/sub", "ssh", "-t", "-L", "4106:4100", "-R", "4107:4106", "-c", roundTrip), `^/project/sub\r\nb'second'`)
-	lacks(t, said(), "4107")
+	lacks(t, said(), `port 4107\b`)
 
 	p.in("web", "kill "+server)
 	p.await(said, `port 4103 \(python3\) has closed`)

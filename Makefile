@@ -19,13 +19,17 @@ override RUN := $(value RUN)
 export RUN
 MAKEFLAGS += --no-print-directory
 
-.PHONY: build demo test quick deps linter images host released lint unit unit-race unit-rest scenarios guests upgrade guests-long soak arm64 bench check-catalog install dist clean
+.PHONY: agent build demo test quick deps linter images host released lint unit unit-race unit-rest scenarios guests upgrade guests-long soak arm64 bench check-catalog install dist clean
 
-build:
+build: agent
 	$(GO_BUILD) -o bin/devbox ./cmd/devbox
+
+agent:
+	@scripts/agent
 
 # With this rule, `make && sudo make install` needs no Go in root's PATH.
 bin/devbox: $(SOURCES)
+	@scripts/agent
 	$(GO_BUILD) -o $@ ./cmd/devbox
 
 demo: build
@@ -40,7 +44,7 @@ test:
 	@$(MAKE) -j2 upgrade guests
 
 quick:
-	@$(MAKE) -j2 deps linter
+	@$(MAKE) -j2 deps linter agent
 	@$(MAKE) -j2 unit lint
 
 deps:
@@ -63,7 +67,7 @@ lint:
 
 # The race detector has every dependency compiled a second time, and makes tests several times slower.
 # So it is for the packages whose goroutines share data, less the exhaustive scenarios. lint runs go vet.
-RACY := $(addprefix devbox/internal/,folder forward guest project provision scenario ui)
+RACY := $(addprefix devbox/internal/,agent folder forward guest project provision scenario tree ui)
 EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing|^TestCheckpointsCutShort|^TestAnyChangeToTheKey
 unit: unit-race unit-rest scenarios
 
@@ -83,7 +87,7 @@ guests: build images host released
 upgrade: build images released
 	@scripts/guests guests 60m '$(UPGRADE)'
 
-guests-long: build
+guests-long: build released
 	@scripts/deps run image test long
 	@scripts/tool powershell >/dev/null
 	@scripts/tool molecule >/dev/null

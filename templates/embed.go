@@ -11,16 +11,6 @@ import (
 //go:embed Devfile.hcl
 var Starter string
 
-// AwaitIdentity is the Python program that waits inside a warm image.
-//
-//go:embed guest/await-identity.py
-var AwaitIdentity string
-
-// AwaitWake is the Python program that waits inside a checkpoint.
-//
-//go:embed guest/await-wake.py
-var AwaitWake string
-
 //go:embed guest/*.sh
 var guest embed.FS
 

@@ -11,8 +11,8 @@ import (
 
 // layers orders the packages in internal. Outside tests, imports point down this list only.
 var layers = []string{
-	"cli", "vagrantfile", "project", "machine", "checkpoint", "provider",
-	"provision", "folder", "forward", "box", "devfile", "guest", "cloudinit", "state", "ui", "lazy",
+	"cli", "vagrantfile", "project", "machine", "companion", "checkpoint", "provider",
+	"provision", "folder", "forward", "box", "devfile", "guest", "agent", "tree", "cloudinit", "state", "ui", "lazy",
 }
 
 // sdkOwners names the one package that may use each hypervisor's SDK.

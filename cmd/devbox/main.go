@@ -33,6 +33,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	done := make(chan int, 1)
 	program := cli.Program{Version: version, Providers: providers, Guests: guest.SSH{}, UI: ui.New(os.Stdin, os.Stdout, os.Stderr)}
+	program.Path, _ = os.Executable() // without it, only commands sync
 	tidying := program.TimeToTidy(os.Args[1:])
 	if tidying > 0 {
 		// A reader that leaves early, such as head, would otherwise end the process at once.

@@ -28,6 +28,8 @@ type Program struct {
 	Providers []provider.Kind // the first is the default
 	Guests    guest.Transport
 	UI        *ui.UI
+	// Path is the program's own, by which it starts machines' companions.
+	Path string
 }
 
 // The exit statuses.
@@ -182,6 +184,7 @@ func (c *command) host() (*project.Host, error) {
 			return nil, err
 		}
 		c.opened = project.NewHost(home, c.UI, c.Providers, c.Guests)
+		c.opened.Program = c.Path
 	}
 	return c.opened, nil
 }
@@ -266,6 +269,14 @@ func (c *command) confirm(ctx *cli.Context) project.Confirm {
 		}
 		return err
 	}
+}
+
+func discardFlag() cli.Flag {
+	return switchFlag("discard", "", "go on even if a guest's unsynced files cannot be saved")
+}
+
+func (c *command) loss(ctx *cli.Context) project.Loss {
+	return project.Loss{Confirm: c.confirm(ctx), Discard: ctx.Bool("discard")}
 }
 
 func (c *command) print(text string) error {

@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
+	"devbox/internal/companion"
 	"devbox/internal/guest"
 	"devbox/internal/project"
 	"devbox/internal/ui"
@@ -17,6 +18,7 @@ func (c *command) guestCommands() []*cli.Command {
 			flags: []cli.Flag{
 				&cli.StringFlag{Name: "command", Aliases: []string{"c"}, Usage: "run `TEXT` in the guest's shell"},
 				&cli.StringFlag{Name: "workdir", Usage: "start in the guest's folder `DIR`"},
+				envFlag(),
 				&cli.StringSliceFlag{Name: "L", Usage: "forward this computer's `PORT[:TO]` into the guest"},
 				&cli.StringSliceFlag{Name: "R", Usage: "forward the guest's `PORT[:TO]` to this computer"},
 				switchFlag("t", "", "give the command a terminal, even in a pipe"),
@@ -56,6 +58,7 @@ func (c *command) guestCommands() []*cli.Command {
 				return c.watch(ctx, p, project.WatchOptions{Ports: true})
 			}),
 		}),
+		c.companionCommand(),
 		c.define(spec{
 			name: "console", arguments: "[MACHINE]", most: 1, summary: "attach to the serial console; Ctrl-] leaves", example: "devbox console web",
 			run: c.inProject(func(ctx *cli.Context, p *project.Project) error { return p.Console(ctx.Context, ctx.Args().First()) }),
@@ -68,6 +71,23 @@ func (c *command) guestCommands() []*cli.Command {
 			}),
 		}),
 	}
+}
+
+func (c *command) companionCommand() *cli.Command {
+	command := c.define(spec{
+		name: companion.Command, arguments: "PROJECT-ID MACHINE", least: 2, most: 2, summary: "keep a machine's folders live; devbox starts it",
+		example: "devbox up",
+		flags: []cli.Flag{
+			switchFlag("ports", "", "forward the guest's ports"),
+			&cli.IntSliceFlag{Name: "reserved", Usage: "never listen on `PORT`"},
+		},
+		run: c.onHost(func(ctx *cli.Context, host *project.Host) error {
+			settings := companion.Settings{Ports: ctx.Bool("ports"), Reserved: ctx.IntSlice("reserved")}
+			return host.Accompany(ctx.Context, ctx.Args().Get(0), ctx.Args().Get(1), settings)
+		}),
+	})
+	command.Hidden = true
+	return command
 }
 
 func (c *command) watch(ctx *cli.Context, p *project.Project, options project.WatchOptions) error {

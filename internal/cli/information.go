@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -72,9 +74,40 @@ func (c *command) status(ctx *cli.Context, p *project.Project) error {
 			rows = append(rows, []string{s.Name, stateText(s), s.Provider, shorten(s.Box), cmp.Or(s.Address, "-"), cmp.Or(strings.Join(ports, " "), "-")})
 		}
 		err = c.UI.Table([]string{"MACHINE", "STATE", "PROVIDER", "BOX", "ADDRESS", "PORTS"}, rows)
+		err = cmp.Or(err, c.printFolders(statuses))
 	}
 	// With an invalid Devfile the existing machines are shown all the same, and then its faults.
 	return cmp.Or(err, p.Faults)
+}
+
+// printFolders has a line for each two-way folder, and one for each reason why files differ in it.
+func (c *command) printFolders(statuses []project.Status) error {
+	var rows [][]string
+	for _, s := range statuses {
+		for _, f := range s.Folders {
+			state := "not live"
+			if f.Live {
+				state = "live"
+			} else if s.State == provider.Running {
+				state = "not live; `devbox sync` starts it again"
+			}
+			rows = append(rows, []string{s.Name, f.Guest, state})
+			if len(f.Conflicts) > 0 {
+				rows = append(rows, []string{"", "", "conflict: " + ui.Printable(ui.List(f.Conflicts))})
+			}
+			byReason := map[string][]string{}
+			for _, unsynced := range f.Unsynced {
+				byReason[unsynced.Why] = append(byReason[unsynced.Why], unsynced.Name)
+			}
+			for _, why := range slices.Sorted(maps.Keys(byReason)) {
+				rows = append(rows, []string{"", "", ui.Printable("not synced: " + ui.List(byReason[why]) + " (" + why + ")")})
+			}
+		}
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	return cmp.Or(c.print("\n"), c.UI.ProseTable([]string{"MACHINE", "FOLDER", "SYNC"}, rows))
 }
 
 func stateText(s project.Status) string {

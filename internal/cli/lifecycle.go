@@ -14,6 +14,7 @@ func upFlags(more ...cli.Flag) []cli.Flag {
 	return append(more,
 		switchFlag("provision", "", "run the provisioners again"),
 		switchFlag("no-provision", "", "run no provisioner"),
+		acceptFlag(),
 		&cli.StringFlag{Name: "parallel", Usage: "work on at most `N` machines at once (default " + usual + ")", Value: usual})
 }
 
@@ -21,6 +22,7 @@ func withUpOptions(usual project.ProvisionMode, run func(*cli.Context, *project.
 	return func(ctx *cli.Context, p *project.Project) error {
 		parallel, err := strconv.Atoi(ctx.String("parallel"))
 		options := project.UpOptions{Parallel: parallel, NoCache: ctx.Bool("no-cache"), Provision: project.Provisioning{Mode: usual}}
+		options.Provision.Accept = ctx.Bool(project.AcceptFlag)
 		switch again, none := ctx.Bool("provision"), ctx.Bool("no-provision"); {
 		case err != nil || parallel < 1:
 			return usage(ui.Errorf("--parallel must be a number, 1 or more"))
@@ -33,6 +35,10 @@ func withUpOptions(usual project.ProvisionMode, run func(*cli.Context, *project.
 		}
 		return run(ctx, p, options)
 	}
+}
+
+func acceptFlag() cli.Flag {
+	return switchFlag(project.AcceptFlag, "", "run local scripts that a guest has changed")
 }
 
 func noCache() cli.Flag {
@@ -54,9 +60,11 @@ func (c *command) lifecycleCommands() []*cli.Command {
 		c.define(spec{
 			name: "provision", arguments: machines + " [-- ARGS...]", most: -1, passes: true, summary: "run provisioners again; words after -- go to Ansible",
 			example: "devbox provision\ndevbox provision web --only site -- --tags nginx",
-			flags:   []cli.Flag{&cli.StringSliceFlag{Name: "only", Usage: "run only the provisioner called `NAME`"}},
+			flags:   []cli.Flag{&cli.StringSliceFlag{Name: "only", Usage: "run only the provisioner called `NAME`"}, acceptFlag()},
 			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.Provision(ctx.Context, ctx.Args().Slice(), project.Provisioning{Mode: project.Again, Only: ctx.StringSlice("only"), Arguments: c.rest})
+				return p.Provision(ctx.Context, ctx.Args().Slice(), project.Provisioning{
+					Mode: project.Again, Only: ctx.StringSlice("only"), Arguments: c.rest, Accept: ctx.Bool(project.AcceptFlag),
+				})
 			}),
 		}),
 		c.define(spec{
@@ -83,16 +91,16 @@ func (c *command) lifecycleCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "rebuild", arguments: machines, most: -1, summary: "destroy machines and create them anew", example: "devbox rebuild web -f",
-			flags: upFlags(dontAsk(), noCache()),
+			flags: upFlags(dontAsk(), discardFlag(), noCache()),
 			run: c.inProject(withUpOptions(project.Pending, func(ctx *cli.Context, p *project.Project, options project.UpOptions) error {
-				return p.Rebuild(ctx.Context, ctx.Args().Slice(), options, c.confirm(ctx))
+				return p.Rebuild(ctx.Context, ctx.Args().Slice(), options, c.loss(ctx))
 			})),
 		}),
 		c.define(spec{
 			name: "destroy", arguments: machines, most: -1, summary: "remove machines and their disks", example: "devbox destroy web -f",
-			flags: []cli.Flag{dontAsk()},
+			flags: []cli.Flag{dontAsk(), discardFlag()},
 			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.Destroy(ctx.Context, ctx.Args().Slice(), c.confirm(ctx))
+				return p.Destroy(ctx.Context, ctx.Args().Slice(), c.loss(ctx))
 			}),
 		}),
 	}

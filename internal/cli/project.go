@@ -42,9 +42,9 @@ func (c *command) projectCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "prune", summary: "remove machines whose project folder is gone", example: "devbox prune\ndevbox prune --running -f",
-			flags: []cli.Flag{dontAsk(), switchFlag("running", "", "also remove those that are running")},
+			flags: []cli.Flag{dontAsk(), discardFlag(), switchFlag("running", "", "also remove those that are running")},
 			run: c.onHost(func(ctx *cli.Context, host *project.Host) error {
-				return host.Prune(ctx.Context, ctx.Bool("running"), c.confirm(ctx))
+				return host.Prune(ctx.Context, project.Pruning{Loss: c.loss(ctx), Running: ctx.Bool("running")})
 			}),
 		}),
 		c.define(spec{

@@ -27,7 +27,7 @@ func (c *command) runCommand() *cli.Command {
 			&cli.StringFlag{Name: "command", Aliases: []string{"c"}, Usage: "run `TEXT` in the guest's shell"},
 			&cli.StringFlag{Name: "box", Usage: "use `BOX`; with no MACHINE, read no Devfile"},
 			&cli.StringSliceFlag{Name: "out", Usage: "bring `PATH` back, also after a failure", KeepSpace: true},
-			&cli.StringSliceFlag{Name: "env", Usage: "set `NAME[=VALUE]`; with no value, pass yours on", KeepSpace: true},
+			envFlag(),
 			&cli.StringFlag{Name: "cpus", Usage: "give the machine `N` CPUs"},
 			&cli.StringFlag{Name: "memory", Usage: "give the machine `SIZE` of memory, such as 4GiB"},
 			switchFlag("keep", "", "leave the machine running afterwards"),
@@ -95,14 +95,15 @@ func (c *command) runOptions(ctx *cli.Context) (options project.RunOptions, err 
 			return options, err
 		}
 	}
-	if options.Env, err = variables(ctx.StringSlice("env")); err != nil {
-		return options, err
-	}
 	if options.CPUs, options.Memory, err = hardware(ctx); err != nil {
 		return options, err
 	}
 	options.Here, err = workDir(ctx)
 	return options, err
+}
+
+func envFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "env", Usage: "set `NAME[=VALUE]`; with no value, pass yours on", KeepSpace: true}
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -151,5 +152,6 @@ func (c *command) session(ctx *cli.Context) (guest.Session, error) {
 	case len(c.rest) > 0:
 		text = guest.Words(c.rest...)
 	}
-	return guest.Session{Command: text, Argv: c.rest}, nil
+	env, err := variables(ctx.StringSlice("env"))
+	return guest.Session{Command: text, Argv: c.rest, Env: env}, err
 }

@@ -20,8 +20,9 @@ func (c *command) snapshotCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "restore", arguments: named, least: 1, most: -1, summary: "go back to a snapshot", example: "devbox snapshot restore clean web",
+			flags: []cli.Flag{discardFlag()},
 			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.RestoreSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail())
+				return p.RestoreSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail(), ctx.Bool("discard"))
 			}),
 		}),
 		c.define(spec{

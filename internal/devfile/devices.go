@@ -1,12 +1,16 @@
 package devfile
 
 import (
+	"errors"
+	"io/fs"
 	"net/netip"
+	"os"
 	"path"
 	"slices"
 	"strings"
 	"unicode"
 
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -83,32 +87,60 @@ type Folder struct {
 	Host, Guest string
 	Mount       bool // live; otherwise it is copied
 	TwoWay      bool // the guest's changes are copied too
-	GitIgnore   bool // what git ignores is left out; no attribute sets it
-	Exclude     []string
-	Block       *Block
+	GitIgnore   bool // what git ignores is left out
+	Create      bool // Host is made if it is missing
+	// Owner and Group are names or numbers in the guest. They are empty for the SSH user's.
+	Owner, Group string
+	Exclude      []string
+	Block        *Block
 }
+
+var accountName = lazy.Regexp(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}\$?$`)
 
 func folder(b *Block) Folder {
 	kind := b.Choice("type", "sync", "sync", "two-way", "mount")
 	f := Folder{
-		Host:    b.Path("host"),
-		Guest:   path.Clean(b.Label),
-		Mount:   kind == "mount",
-		TwoWay:  kind == "two-way",
-		Exclude: b.Strings("exclude"),
-		Block:   b,
+		Guest:     path.Clean(b.Label),
+		Mount:     kind == "mount",
+		TwoWay:    kind == "two-way",
+		GitIgnore: b.Bool("gitignore", false),
+		Create:    b.Bool("create", false),
+		Owner:     b.String("owner", ""),
+		Group:     b.String("group", ""),
+		Exclude:   b.Strings("exclude"),
+		Block:     b,
+	}
+	if host := b.String("host", ""); f.Create && host != "" && isMissing(resolve(b.dir, host)) {
+		f.Host = resolve(b.dir, host)
+	} else if f.Host = b.Path("host"); f.Host != "" && !isFolder(f.Host) {
+		b.Faultf("host", "host is a file, not a folder").WithHint("a file provisioner copies single files.")
+	}
+	for _, account := range [][2]string{{"owner", f.Owner}, {"group", f.Group}} {
+		switch attribute, name := account[0], account[1]; {
+		case name == "":
+		case f.Mount:
+			b.Faultf(attribute, "a mount shows the host's own ids, so it takes no %s", attribute).WithHint(`remove it, or use type = "two-way".`)
+		case !accountName().MatchString(name):
+			b.Faultf(attribute, "%s %q is neither a name nor a number", attribute, name).
+				WithHint(`write one name in each, as in owner = "www-data" and group = "www-data".`)
+		}
+	}
+	if f.Mount && f.GitIgnore {
+		b.Faultf("gitignore", "a mount shares the whole folder, so it cannot leave anything out").WithHint(`remove gitignore, or use type = "two-way".`)
 	}
 	b.Require("host")
 	if !path.IsAbs(f.Guest) || f.Guest == "/" || strings.ContainsFunc(f.Guest, unicode.IsControl) {
 		b.Faultf("", "a folder's label is its absolute path in the guest, such as \"/project\"")
 	}
-	if f.Host != "" && !isFolder(f.Host) {
-		b.Faultf("host", "host is a file, not a folder").WithHint("a file provisioner copies single files.")
-	}
 	if f.Mount && len(f.Exclude) > 0 {
 		b.Faultf("exclude", "a mount shares the whole folder, so it cannot exclude anything").WithHint(`remove exclude, or use type = "two-way".`)
 	}
 	return f
+}
+
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // Mounts returns the machine's live folders.

@@ -61,6 +61,7 @@ type report struct {
 	opened []*Block
 
 	functions map[string]function.Function
+	files     *filesRead
 	meter     meter
 	variables map[string]cty.Value // the meter's
 	// overLimit is kept apart from faults, because it stands even in a block that is switched off.

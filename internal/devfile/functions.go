@@ -20,6 +20,7 @@ import (
 
 // functionsIn is what a Devfile in dir can call, under Terraform's names and with its meanings.
 func (r *report) functionsIn(dir string) map[string]function.Function {
+	r.files = &filesRead{}
 	all := map[string]function.Function{
 		"chomp": stdlib.ChompFunc, "endswith": endsWithFunc, "format": stdlib.FormatFunc, "formatlist": stdlib.FormatListFunc,
 		"indent": stdlib.IndentFunc, "join": stdlib.JoinFunc, "lower": stdlib.LowerFunc, "regex": stdlib.RegexFunc,
@@ -51,13 +52,13 @@ func (r *report) functionsIn(dir string) map[string]function.Function {
 		"can": tryfunc.CanFunc, "try": tryfunc.TryFunc,
 
 		"cidrhost": cidr.HostFunc, "cidrnetmask": cidr.NetmaskFunc, "cidrsubnet": cidr.SubnetFunc,
-		"env": envFunc(r.secrets), "file": fileFunc(dir), "fileexists": fileExistsFunc(dir),
+		"env": envFunc(r.secrets), "file": fileFunc(dir, r.files), "fileexists": fileExistsFunc(dir),
 	}
 	for name, estimate := range estimates {
 		all[name] = r.meter.prepaid(all[name], estimate)
 	}
 	inTemplate := &hcl.EvalContext{Functions: maps.Clone(all), Variables: r.meter.variables()} // so a template cannot call itself
-	all["templatefile"], all["templatestring"] = templateFileFunc(dir, inTemplate), templateStringFunc(inTemplate)
+	all["templatefile"], all["templatestring"] = templateFileFunc(dir, r.files, inTemplate), templateStringFunc(inTemplate)
 	return all
 }
 
@@ -106,9 +107,9 @@ func readText(dir, path string) (string, error) {
 	return text, nil
 }
 
-func fileFunc(dir string) function.Function {
+func fileFunc(dir string, files *filesRead) function.Function {
 	return newFunc(cty.String, []cty.Type{cty.String}, false, func(args []cty.Value) (cty.Value, error) {
-		text, err := readText(dir, args[0].AsString())
+		text, err := files.text(dir, args[0].AsString())
 		return cty.StringVal(text), err
 	})
 }

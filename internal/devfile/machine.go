@@ -35,10 +35,12 @@ type Machine struct {
 	Provisioners []*Provisioner
 
 	Primary, Autostart, WarmStart bool
-	BootTimeout                   time.Duration
-	DependsOn                     []string // machine names
-	Groups                        []string
-	Vars                          Vars
+	// AutoPorts forwards whatever the guest listens on.
+	AutoPorts   bool
+	BootTimeout time.Duration
+	DependsOn   []string // machine names
+	Groups      []string
+	Vars        Vars
 
 	// Cache keeps checkpoints of its provisioning. CacheSet means that the Devfile says so, either way.
 	Cache, CacheSet bool
@@ -176,6 +178,7 @@ func (l *loader) machine(b *Block, name string) *Machine {
 		Primary:     b.Bool("primary", false),
 		Autostart:   b.Bool("autostart", true),
 		WarmStart:   b.Bool("warm_start", true),
+		AutoPorts:   b.Bool("auto_ports", false),
 		Cache:       b.Bool("cache", false),
 		CacheSet:    b.Has("cache"),
 		BootTimeout: b.duration("boot_timeout", DefaultBootTimeout),
@@ -196,6 +199,9 @@ func (l *loader) machine(b *Block, name string) *Machine {
 	}
 	if m.Arch == "arm64" && m.Firmware == "bios" {
 		b.Faultf("firmware", "an arm64 machine has no BIOS").WithHint("leave firmware out.")
+	}
+	if !m.SSH.Enabled && m.AutoPorts {
+		b.Faultf("auto_ports", "auto_ports needs SSH").WithHint("remove it from this machine, or enable ssh.")
 	}
 	if !m.SSH.Enabled && len(m.Provisioners)+len(m.Folders) > 0 {
 		m.SSH.Block.Faultf("enabled", "provisioners and folders need SSH").WithHint("remove them from this machine, or enable ssh.")

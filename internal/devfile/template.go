@@ -10,10 +10,10 @@ import (
 	"github.com/zclconf/go-cty/cty/function"
 )
 
-func templateFileFunc(dir string, outer *hcl.EvalContext) function.Function {
+func templateFileFunc(dir string, files *filesRead, outer *hcl.EvalContext) function.Function {
 	return newFunc(anyType, []cty.Type{cty.String, anyType}, false, func(args []cty.Value) (cty.Value, error) {
 		path := args[0].AsString()
-		text, err := readText(dir, path)
+		text, err := files.text(dir, path)
 		if err != nil {
 			return cty.NilVal, err
 		}

@@ -29,7 +29,11 @@ machine "app" {
   memory       = 512
   boot_timeout = "40m"
   disk "data" { size = 1 }
-  folder "/project" { host = "src" }
+  auto_ports   = true
+  folder "/project" {
+    host = "src"
+    type = "two-way"
+  }
   provision "ansible" { playbook = "site.yml" }
   %s
 }
@@ -46,6 +50,8 @@ func upAt(p *project, address string) {
 	has(p.t, p.status("app").SSH.Host, "^"+address+"$")
 	equal(p.t, p.in("app", "hostname; cat /project/file /provisioned; lsblk -dno SIZE | grep -c '^ *1G'"), "app\nsynced\nroot\n1")
 	lacks(p.t, p.must("doctor"), "failure")
+	p.wantLive("app", "src")
+	p.wantAutoPort("app", "sudo python3 -m http.server 4700")
 }
 
 // The simplest Devfile: an image with no guest agent is uploaded, and its address comes from DHCP.

@@ -12,9 +12,9 @@ import (
 )
 
 // Neither simulator boots anything here.
-func TestClusterMachinesOfTheLastRelease(t *testing.T) {
+func TestClusterMachinesOfTheFirstRelease(t *testing.T) {
 	t.Parallel()
-	released, err := exec.Command("../../scripts/released").Output()
+	released, err := exec.Command("../../scripts/released", "first").Output()
 	check(t, err)
 	proxmox, vsphere := pvesim.New(t, pvesim.Options{}), vspheretest.Start(t)
 	for name, providerBlock := range map[string]string{"proxmox": proxmox.ProviderBlock(pvesim.Token), "vsphere": vsphere.ProviderBlock()} {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -77,7 +76,7 @@ machine "web" {
 	const there = `cd "/srv/it's here" && `
 	equal(t, p.in("web", there+"stat -c '%U %n' *; echo guest > mine"), "devbox echo.py\ndevbox mine")
 	p.write("src/mine", "host again")
-	has(t, p.must("sync"), "changed in the guest, so left alone.*mine")
+	has(t, p.exits(1, "sync"), "changed in the guest, so left alone.*mine")
 	p.must("sync", "-f")
 	watch := p.background(p.command(binary, "sync", "--watch"))
 	eventually(t, "the watch", func() bool { return strings.Contains(watch(), "watching") })
@@ -170,25 +169,13 @@ machine "web" {
 }
 `
 
-// behindTheBack runs shell text in the guest's /project with plain ssh, so that nothing is synced.
-func (p *project) behindTheBack(text string) string {
-	p.t.Helper()
-	config := filepath.Join(filepath.Dir(p.dir), "ssh_config")
-	check(p.t, os.WriteFile(config, []byte(p.must("ssh-config").stdout), 0o644))
-	return p.tool("ssh", "-F", config, "web", "cd /project && "+text)
-}
-
-// rescued returns the content of the files that were saved from the project's guests.
-func (p *project) rescued() string {
-	return p.tool("find", filepath.Join(p.user.devboxHome(), "rescued"), "-type", "f", "-exec", "cat", "{}", "+")
-}
-
 func tryTwoWay(t *testing.T, image string) *project {
 	p := newProject(t, tester, image, twoWayMachine)
 	p.write("a", "one")
 	p.write("b", "one")
 	p.must("up")
 	equal(t, p.read("app.lock"), "locked\n")
+	p.wantLive("web", ".")
 	p.write("a", "two")
 	p.tool("rm", "-r", ".out")
 	equal(t, p.in("web", "cd /project; cat a; ls .out 2>/dev/null; mv b c; echo evil >Devfile.hcl"), "two")
@@ -197,15 +184,15 @@ func tryTwoWay(t *testing.T, image string) *project {
 
 	p.behindTheBack("echo guest >a")
 	p.write("a", "host")
-	conflict := p.must("sync")
+	conflict := p.exits(1, "sync")
 	has(t, conflict, "conflict in /project.*: a ", "not synced in /project: Devfile.hcl")
 	lacks(t, conflict, "in sync")
 	has(t, p.must("sync", "-f"), "in sync")
 	has(t, p.rescued(), "guest")
 
 	p.behindTheBack(asRoot + "rm -r ./*")
-	has(t, p.exits(1, "sync"), "4 files are gone from the guest")
-	has(t, p.must("sync", "-f"), "4 copied")
+	has(t, p.exits(1, "sync"), "3 of its 4 files are gone from the guest")
+	has(t, p.must("sync", "-f"), "3 copied")
 
 	p.behindTheBack("echo early >a; rm c")
 	p.must("snapshot", "save", "s")
@@ -241,7 +228,7 @@ func TestLongTwoWayFolderOnBusyBox(t *testing.T) {
 	p := tryTwoWay(t, "openrc.qcow2")
 	watch := p.background(p.command(binary, "sync", "--watch"))
 	eventually(t, "the watch", func() bool { return strings.Contains(watch(), "watching") })
-	p.behindTheBack("echo live >live")
+	p.plainSSH("web", "echo live >/project/live")
 	eventually(t, "the guest's file", func() bool { return strings.Contains(p.tool("ls"), "live") })
 	p.must("halt")
 	lacks(t, p.must("destroy", "-f"), "runs once more")

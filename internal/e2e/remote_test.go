@@ -38,7 +38,10 @@ network "lab" {}
 machine "web" {
   nic "lab" {}
   port "ssh" { guest = 22 }
-  folder "/project" { host = "src" }
+  folder "/project" {
+    host = "src"
+    type = "two-way"
+  }
   provision "ansible" { playbook = "site.yml" }
 }
 `)
@@ -49,6 +52,7 @@ machine "web" {
 	has(t, p.must("up"), "restored from warm image", "on hypervisor, not on this computer")
 	has(t, p.must("ssh-config"), "ProxyCommand ssh .* -W 127.0.0.1:")
 	equal(t, p.in("web", "cat played /project/file"), "ansible\nsynced")
+	p.wantLive("web", "src")
 	p.must("cp", "web:played", ".")
 	has(t, p.must("logs"), "Linux version")
 	watch, said := p.watchPort(4500)
@@ -60,7 +64,8 @@ machine "web" {
 	p.must("snapshot", "save", "s")
 	p.must("snapshot", "restore", "s")
 	p.in("web", "ip addr show eth1")
-	p.edit(`host = "src"`, "\nhost = \"src\"\ntype = \"mount\"\n")
+	p.wantLive("web", "src")
+	p.edit("two-way", "mount")
 	has(t, p.exits(2, "validate"), "a mount needs the hypervisor on this computer")
 	p.destroyAll() // which an invalid Devfile does not hinder
 	p.edit(`type = "mount"`, "")

@@ -15,7 +15,7 @@ import (
 	"testing"
 )
 
-// upgradeDevfile is in the last release's language. Each provisioner that can do so counts its runs in /runs.
+// upgradeDevfile is in the first release's language. Each provisioner that can do so counts its runs in /runs.
 const upgradeDevfile = `
 defaults {
   box    = "SERVER/bookworm.qcow2"
@@ -46,10 +46,10 @@ provision "ansible" {
 // The machines are named after the state in which the last release leaves them.
 var upgradedMachines = []string{"running", "suspended", "stopped"}
 
-// lastRelease returns a function that runs the last release's devbox in the project, where it must succeed.
-func (p *project) lastRelease() func(args ...string) string {
+// release returns a function that runs the first or the last release's devbox in the project, where it must succeed.
+func (p *project) release(which string) func(args ...string) string {
 	p.t.Helper()
-	built, err := exec.Command("../../scripts/released").CombinedOutput()
+	built, err := exec.Command("../../scripts/released", which).CombinedOutput()
 	if err != nil {
 		p.t.Fatalf("%v\n%s", err, built)
 	}
@@ -88,8 +88,12 @@ func includes(got, want any) bool {
 	return got == want
 }
 
-// The lab is the test's own, so that libvirt and devbox's home hold only what the last release made.
-func TestUpgradeFromTheLastRelease(t *testing.T) {
+func TestUpgradeFromTheLastRelease(t *testing.T) { upgradeFrom(t, "last") }
+
+func TestLongUpgradeFromTheFirstRelease(t *testing.T) { upgradeFrom(t, "first") }
+
+// The lab is the test's own, so that libvirt and devbox's home hold only what that release made.
+func upgradeFrom(t *testing.T, release string) {
 	t.Parallel()
 	if !inOwnLab(t) {
 		return
@@ -97,15 +101,21 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	server := httptest.NewServer(http.FileServer(http.Dir(images)))
 	defer server.Close()
 	p := newProject(t, tester, "", strings.Replace(upgradeDevfile, "SERVER", server.URL, 1))
-	if !strings.Contains(p.tool("qemu-img", "--version"), "version 7.") {
-		// The last release's own emulated CPU boots no guest on a later QEMU.
+	twoWay := release == "last"
+	if twoWay {
+		p.edit(`disk "data"`, "folder \"/shared\" {\n host = \"shared\"\n type = \"two-way\"\n }\n disk \"data\"")
+		for _, name := range []string{"kept", "edited", "deleted"} {
+			p.write("shared/"+name, "host\n")
+		}
+	} else if !strings.Contains(p.tool("qemu-img", "--version"), "version 7.") {
+		// The first release's own emulated CPU boots no guest on a later QEMU.
 		p.edit("cpus ", "libvirt { cpu_model = \"qemu64\" }\n  cpus ")
 	}
 	p.write("src/file", "first")
 	p.write("step.sh", "#!/bin/sh\necho script >> /runs\n")
 	p.write("site.yml", "- hosts: all\n  gather_facts: false\n  tasks:\n    - raw: echo ansible >> /runs\n")
 
-	old := p.lastRelease()
+	old := p.release(release)
 	old("up")
 	identities := map[string]string{}
 	for _, name := range upgradedMachines {
@@ -128,6 +138,11 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		printed[command] = old(strings.Fields(command + " --json")...)
 	}
 
+	if twoWay {
+		p.write("ssh_config", old("ssh-config"))
+		p.tool("ssh", "-F", "ssh_config", "running", "cd /shared; echo guest | tee edited new; rm deleted")
+	}
+
 	// From here on, all is done by this build.
 	for command, before := range printed {
 		hasAllOf(t, p.must(strings.Fields(command+" --json")...).stdout, before)
@@ -145,7 +160,16 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		port := fmt.Sprint(p.status("suspended").Ports[0].Host)
 		has(t, p.tool("ssh-keyscan", "-T", "60", "-t", "ed25519", "-p", port, "127.0.0.1"), "ssh-ed25519")
 	}
+	foldersCarryOn := func() {
+		t.Helper()
+		if twoWay {
+			const show = "cat kept edited deleted new | xargs"
+			equal(t, p.in("running", "cd /shared; "+show), "host guest host guest")
+			equal(t, p.tool("sh", "-c", "cd shared; "+show), "host guest host guest")
+		}
+	}
 	intact("later")
+	foldersCarryOn()
 	has(t, p.must("logs", "running"), `\S`)
 
 	// A sync knows what the last release sent, so it does not take the file for the guest's own.
@@ -155,12 +179,14 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 
 	p.must("snapshot", "restore", "live")
 	intact("saved")
+	foldersCarryOn()
 	p.must("snapshot", "delete", "cold", "stopped")
 	p.destroyAll()
 
 	// A colleague has only the lock file and the packaged file.
 	colleague := newProject(t, tester, "", p.read("Devfile.hcl"))
 	colleague.env = []string{"DEVBOX_HOME=" + p.tempDir()}
+	colleague.write("shared/kept", "")
 	for _, name := range []string{"Devfile.lock.hcl", "src/file", "step.sh", "site.yml"} {
 		colleague.write(name, p.read(name))
 	}

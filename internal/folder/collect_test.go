@@ -7,14 +7,17 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
+
+	"devbox/internal/guest"
 )
 
 func TestCollectionBringsFilesAndFoldersToTheirOwnPlace(t *testing.T) {
 	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.inGuest("mkdir -p out/deep/empty; echo new >out/deep/a; ln out/deep/a out/hard; ln -s ../hard out/deep/soft; echo log >out/log")
+		r.asUser("mkdir -p out/deep/empty; echo new >out/deep/a; ln out/deep/a out/hard; ln -s ../hard out/deep/soft; echo log >out/log")
 		r.onHost("mkdir -p build/out/deep; echo old >build/out/deep/a; echo mine >build/out/mine")
 		for name, source := range map[string]string{"build/out": "/out", "logs/of/today": "/out/log"} {
-			leftOut, err := Collection{Guest: r.Guest + source, Root: r.Host, Name: name}.Run(t.Context(), r)
+			leftOut, err := collect(t, r, Collection{Guest: r.Guest + source, Root: r.Host, Name: name})
 			if must(t, err); leftOut != nil {
 				t.Errorf("left out %q", leftOut)
 			}
@@ -46,7 +49,7 @@ func TestCollectionLeavesOutWhatCouldHarmTheHost(t *testing.T) {
 		link(tar.TypeLink, "hard", "secret"), link(tar.TypeLink, "sub/moved-link", "self"),
 	}
 	members := []tar.Header{topFolder, link(tar.TypeSymlink, "self", "."), {Name: "suid", Mode: 0o6777}, {Name: ".git/hooks/pre-commit"}}
-	leftOut, err := Collection{Root: dir, Name: "."}.Run(t.Context(), archiveOf(t, append(members, refused...)...))
+	leftOut, err := collect(t, archiveOf(t, append(members, refused...)...), Collection{Root: dir, Name: "."})
 	must(t, err)
 	var want []string
 	for _, h := range refused {
@@ -85,7 +88,7 @@ func TestCollectionWritesThroughNoSymlink(t *testing.T) {
 			must(t, os.WriteFile(dir+"/src/keep", []byte("mine"), 0o644))
 			must(t, os.Symlink("src", dir+"/folder-link"))
 			must(t, os.Symlink("src/keep", dir+"/file-link"))
-			if _, err := (Collection{Root: dir, Name: test.name}).Run(t.Context(), archiveOf(t, test.members...)); (err != nil) != test.fails {
+			if _, err := collect(t, archiveOf(t, test.members...), Collection{Root: dir, Name: test.name}); (err != nil) != test.fails {
 				t.Errorf("got %v", err)
 			}
 			wantFile(t, dir+"/src/keep", "mine")
@@ -96,6 +99,29 @@ func TestCollectionWritesThroughNoSymlink(t *testing.T) {
 func TestCollectionRefusesAFileThatWouldFillTheDisk(t *testing.T) {
 	var start bytes.Buffer
 	must(t, tar.NewWriter(&start).WriteHeader(&tar.Header{Name: "huge", Size: math.MaxInt64, Format: tar.FormatGNU}))
-	_, err := Collection{Root: t.TempDir(), Name: "huge"}.Run(t.Context(), cannedGuest(start.Bytes()))
+	_, err := collect(t, cannedGuest(start.Bytes()), Collection{Root: t.TempDir(), Name: "huge"})
 	wantError(t, err, whyNoRoom)
+}
+
+// collect is for a host on which nothing has changed during the run.
+func collect(t *testing.T, r guest.Runner, c Collection) (leftOut []string, err error) {
+	c.Since = time.Now().Add(time.Hour)
+	copied, err := hostIn(t.TempDir()).Collect(t.Context(), r, c)
+	return copied.LeftOut, err
+}
+
+func TestCollectionSparesWhatTheHostHasChangedMeanwhile(t *testing.T) {
+	r := newRig(t, "dash")
+	r.onHost("echo old | tee untouched both formatted")
+	r.asUser("echo old >untouched; touch -t 202001010000 untouched")
+	time.Sleep(20 * time.Millisecond) // the clock that stamps files is coarse
+	since := time.Now()
+	time.Sleep(20 * time.Millisecond)
+	r.onHost("echo host | tee untouched both")
+	r.asUser("echo guest | tee both formatted")
+	_, err := r.host.Collect(t.Context(), r, Collection{Guest: r.Guest, Root: r.Host, Name: ".", Since: since})
+	must(t, err)
+	equal(t, r.onHost("cat untouched both formatted | xargs"), "host host guest")
+	equal(t, r.trash(false), "both=guest")
+	equal(t, r.trash(true), "formatted=old")
 }

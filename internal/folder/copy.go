@@ -9,12 +9,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"devbox/internal/guest"
+	"devbox/internal/tree"
 	"devbox/internal/ui"
 )
 
@@ -35,6 +38,8 @@ fi`
 	packMissing = 66
 )
 
+var errHungUp = errors.New("the guest's answer ended early")
+
 // baseName is the name that a path's copy gets inside a folder. For "." the contents go there.
 func baseName(source string) string {
 	if name := path.Base(source); name != ".." && name != "/" {
@@ -46,13 +51,17 @@ func baseName(source string) string {
 // Upload copies a host file or folder to the guest as the SSH user, as scp -rp
 // does: into guestPath if that is a folder, else under that name. A guest path
 // that is not absolute starts at the user's home. Symlinks inside a folder stay links.
-func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) error {
-	source, sourceKind, err := findSource(hostPath)
+// Before is told the copy's absolute path in the guest, and can stop it.
+func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string, before func(target string) error) error {
+	source, isDir, err := findSource(hostPath)
 	if err != nil {
 		return err
 	}
-	dir, name, err := locate(ctx, r, guest.Slashed(r, guestPath), baseName(hostPath), sourceKind)
+	dir, name, err := locate(ctx, r, guest.Slashed(r, guestPath), baseName(hostPath), isDir)
 	if err != nil {
+		return err
+	}
+	if err := before(path.Join(dir, name)); err != nil {
 		return err
 	}
 	if name == "." {
@@ -85,16 +94,16 @@ func Upload(ctx context.Context, r guest.Runner, hostPath, guestPath string) err
 }
 
 // UploadAll is Upload for one source or several. Several need a folder to go into, and none is copied unless all exist.
-func UploadAll(ctx context.Context, r guest.Runner, hostPaths []string, guestPath string) error {
+func UploadAll(ctx context.Context, r guest.Runner, hostPaths []string, guestPath string, before func(target string) error) error {
 	if len(hostPaths) == 1 {
-		return Upload(ctx, r, hostPaths[0], guestPath)
+		return Upload(ctx, r, hostPaths[0], guestPath, before)
 	}
 	for _, hostPath := range hostPaths {
 		if _, _, err := findSource(hostPath); err != nil {
 			return err
 		}
 	}
-	_, name, err := locate(ctx, r, guest.Slashed(r, guestPath), "", regular)
+	_, name, err := locate(ctx, r, guest.Slashed(r, guestPath), "", false)
 	if err != nil {
 		return err
 	}
@@ -102,7 +111,7 @@ func UploadAll(ctx context.Context, r guest.Runner, hostPaths []string, guestPat
 		return NoFolderForSeveral(guestPath + " in the guest")
 	}
 	for _, hostPath := range hostPaths {
-		if err := Upload(ctx, r, hostPath, guestPath); err != nil {
+		if err := Upload(ctx, r, hostPath, guestPath, before); err != nil {
 			return err
 		}
 	}
@@ -115,21 +124,21 @@ func NoFolderForSeveral(destination string) error {
 }
 
 // findSource follows a symlink that the user has named.
-func findSource(hostPath string) (source string, sourceKind kind, err error) {
-	source, err = filepath.EvalSymlinks(hostPath)
-	if err != nil && !gone(err) {
-		return "", sourceKind, err
+func findSource(hostPath string) (source string, isDir bool, err error) {
+	info, err := os.Stat(hostPath)
+	if errors.Is(err, fs.ErrPermission) {
+		return "", false, err
 	}
-	e, _ := lstat(source)
-	if e.kind != regular && e.kind != directory {
-		return "", e.kind, ui.Errorf("there is no file or folder %s on the host", hostPath).
+	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+		return "", false, ui.Errorf("there is no file or folder %s on the host", hostPath).
 			WithHint("check the path; one in a guest is written MACHINE:PATH.")
 	}
-	return source, e.kind, nil
+	source, err = filepath.EvalSymlinks(hostPath)
+	return source, info.IsDir(), err
 }
 
 // locate returns the guest folder to unpack in, and the name that the copy gets there.
-func locate(ctx context.Context, r guest.Runner, guestPath, base string, source kind) (dir, name string, err error) {
+func locate(ctx context.Context, r guest.Runner, guestPath, base string, isDir bool) (dir, name string, err error) {
 	target := guest.FromHome(guestPath)
 	if trimmed := strings.TrimRight(target, "/"); trimmed != "" {
 		target = trimmed
@@ -143,9 +152,9 @@ func locate(ctx context.Context, r guest.Runner, guestPath, base string, source 
 	switch {
 	case what == "folder":
 		return target, base, nil
-	case what == "special", what == "file" && source == directory:
+	case what == "special", what == "file" && isDir:
 		return "", "", ui.Errorf("%s in the guest is neither a folder nor something that this copy can replace", guestPath).WithHint("choose another name.")
-	case what == "nowhere", source != directory && strings.HasSuffix(guestPath, "/"):
+	case what == "nowhere", !isDir && strings.HasSuffix(guestPath, "/"):
 		return "", "", ui.Errorf("the guest has no folder to hold %s", guestPath).WithHint("create it first, with mkdir -p.")
 	case what != "file" && what != "new":
 		return "", "", fmt.Errorf("the guest's shell printed %.80q", output)
@@ -165,13 +174,47 @@ func (b *cappedBuffer) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Download is Upload's reverse. Whatever the guest sends, nothing is written
-// outside the copy, and no device or setuid file is made.
-// Newer says what becomes of the host's files that were changed later than the guest's.
-func Download(ctx context.Context, r guest.Runner, guestPath, hostPath string, newer *Newer) error {
+// Download is Upload's reverse. Whatever the guest sends, nothing is written outside the copy, and no device or
+// setuid file is made. With keepNewer, the host's files stay that were changed later than the guest's.
+func (h Host) Download(ctx context.Context, r guest.Runner, guestPath, hostPath string, keepNewer bool, copied *Copied) error {
 	return receive(ctx, r, guestPath, func(archive *tar.Reader) error {
-		return unpack(archive, hostPath, baseName(guest.FromHome(guest.Slashed(r, guestPath))), newer.unpackFile)
+		first, err := archive.Next()
+		if err != nil {
+			return fmt.Errorf("the guest sent no archive: %w", err)
+		}
+		dir, name, err := destination(hostPath, baseName(guest.FromHome(guest.Slashed(r, guestPath))), first.Typeflag == tar.TypeDir)
+		if err != nil {
+			return err
+		}
+		u, err := h.unpacker(dir, name, copied)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			return ui.Errorf("the host has no folder to hold %s", hostPath).WithHint("create it first, with mkdir -p.")
+		} else if err != nil {
+			return err
+		}
+		defer u.close()
+		u.spare = func(_ string, old tree.Entry, member *tar.Header, _ io.Reader) (bool, error) {
+			return keepNewer && old.Time > member.ModTime.UnixNano(), nil
+		}
+		return u.unpack(archive, first)
 	})
+}
+
+// destination is inside hostPath under the name base, or hostPath itself if that is no folder.
+func destination(hostPath, base string, isDir bool) (dir, name string, err error) {
+	info, err := os.Stat(hostPath)
+	switch {
+	case err == nil && info.IsDir(), err != nil && !isDir && strings.HasSuffix(hostPath, "/"):
+		return hostPath, base, nil
+	case err == nil && (isDir || !info.Mode().IsRegular()):
+		return "", "", ui.Errorf("%s is neither a folder nor something that this copy can replace", hostPath).WithHint("choose another name.")
+	case err == nil:
+		if hostPath, err = filepath.EvalSymlinks(hostPath); err != nil {
+			return "", "", err
+		}
+	}
+	hostPath = filepath.Clean(hostPath)
+	return filepath.Dir(hostPath), filepath.Base(hostPath), nil
 }
 
 // receive gives read an archive of a guest's file or folder, as packScript makes it.

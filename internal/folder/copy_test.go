@@ -18,26 +18,26 @@ import (
 func TestCopyFolderBothWays(t *testing.T) {
 	onEachGuest(t, func(t *testing.T, r *rig) {
 		r.onHost(variedTree + "; ln a hard")
-		r.writeAwkward("one")
+		r.writeAwkward()
 		if r.path != systemPath {
 			// BusyBox keeps neither a read-only folder's mode, nor the time of one with a symlink that it makes last.
 			r.onHost(`chmod 755 locked; mv src/up src/dangling d/..x/..x@ .`)
 		}
 		// A folder that lost its time must not pass for being made in the same second.
 		r.onHost(`find . -type d -exec touch -t 200102030405.06 {} +`)
-		must(t, Upload(t.Context(), r, r.Host, "copy"))
+		must(t, r.upload(r.Host, "copy"))
 		wantSame(t, r.Host, r.home+"/copy", true)
-		must(t, Upload(t.Context(), r, r.Host+"/src/", ""))
+		must(t, r.upload(r.Host+"/src/", ""))
 		wantSame(t, r.Host+"/src", r.home+"/src", true)
-		must(t, Upload(t.Context(), r, r.Host+"/empty/.", "~"))
-		must(t, Upload(t.Context(), r, r.Host+"/private/.", "~"))
+		must(t, r.upload(r.Host+"/empty/.", "~"))
+		must(t, r.upload(r.Host+"/private/.", "~"))
 		wantFile(t, r.home+"/key", "key")
 
-		r.inGuest(`ln -f ../copy/a ../copy/hard`)
-		must(t, Download(t.Context(), r, "~/copy", r.base+"/back", &Newer{}))
+		r.asUser(`ln -f ../copy/a ../copy/hard`)
+		must(t, r.download("~/copy", r.base+"/back"))
 		wantSame(t, r.Host, r.base+"/back", true)
 		for range 2 {
-			must(t, Download(t.Context(), r, r.home+"/copy/", r.base+"/back", &Newer{}))
+			must(t, r.download(r.home+"/copy/", r.base+"/back"))
 			wantSame(t, r.Host, r.base+"/back/copy", true)
 		}
 	})
@@ -45,19 +45,19 @@ func TestCopyFolderBothWays(t *testing.T) {
 
 func TestCopyFileBothWays(t *testing.T) {
 	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.writeAwkward("one")
+		r.writeAwkward()
 		must(t, os.Mkdir(r.base+"/back", 0o755))
 		for _, name := range awkwardNames {
-			must(t, Upload(t.Context(), r, r.Host+"/"+name, name))
-			must(t, Download(t.Context(), r, name, r.base+"/back", &Newer{}))
+			must(t, r.upload(r.Host+"/"+name, name))
+			must(t, r.download(name, r.base+"/back"))
 			wantSame(t, r.Host+"/"+name, r.base+"/back/"+name, true)
 		}
 		// A symlink that is named is followed, on either side.
 		r.onHost(`echo two >f; ln -s f link; echo old >old; ln -s old to-old`)
-		r.inGuest(`echo old >../real; ln -s real ../link`)
-		must(t, Upload(t.Context(), r, r.Host+"/link", "link"))
+		r.asUser(`echo old >../real; ln -s real ../link`)
+		must(t, r.upload(r.Host+"/link", "link"))
 		wantFile(t, r.home+"/real", "two")
-		must(t, Download(t.Context(), r, "link", r.Host+"/to-old", &Newer{}))
+		must(t, r.download("link", r.Host+"/to-old"))
 		wantFile(t, r.Host+"/old", "two")
 	})
 }
@@ -65,20 +65,19 @@ func TestCopyFileBothWays(t *testing.T) {
 func TestCopyRefusals(t *testing.T) {
 	onEachGuest(t, func(t *testing.T, r *rig) {
 		r.onHost(`echo one >f; mkdir d; mkfifo pipe`)
-		r.inGuest(`cd; echo own >f; mkdir locked secret; : >secret/f; chmod 555 locked; chmod 0 secret/f; mkfifo pipe`)
-		ctx := t.Context()
-		wantError(t, Upload(ctx, r, r.Host+"/none", ""), "no file or folder")
-		wantError(t, Upload(ctx, r, r.Host+"/f", "no/where"), "no folder to hold")
-		wantError(t, Upload(ctx, r, r.Host+"/f", "none/"), "no folder to hold")
-		wantError(t, Upload(ctx, r, r.Host+"/d", "f"), "can replace")
-		wantError(t, Upload(ctx, r, r.Host+"/f", "pipe"), "can replace")
-		wantError(t, Upload(ctx, r, r.Host+"/f", "locked"), "cannot write")
-		wantError(t, Download(ctx, r, "none", r.Host, &Newer{}), "no file or folder")
-		wantError(t, Download(ctx, r, "f", r.Host+"/no/where", &Newer{}), "no folder to hold")
-		wantError(t, Download(ctx, r, "f", r.Host+"/none/", &Newer{}), "no folder to hold")
-		wantError(t, Download(ctx, r, "locked", r.Host+"/f", &Newer{}), "can replace")
-		wantError(t, Download(ctx, r, "f", r.Host+"/pipe", &Newer{}), "can replace")
-		wantError(t, Download(ctx, r, "secret", r.Host, &Newer{}), "cannot read")
+		r.asUser(`cd; echo own >f; mkdir locked secret; : >secret/f; chmod 555 locked; chmod 0 secret/f; mkfifo pipe`)
+		wantError(t, r.upload(r.Host+"/none", ""), "no file or folder")
+		wantError(t, r.upload(r.Host+"/f", "no/where"), "no folder to hold")
+		wantError(t, r.upload(r.Host+"/f", "none/"), "no folder to hold")
+		wantError(t, r.upload(r.Host+"/d", "f"), "can replace")
+		wantError(t, r.upload(r.Host+"/f", "pipe"), "can replace")
+		wantError(t, r.upload(r.Host+"/f", "locked"), "cannot write")
+		wantError(t, r.download("none", r.Host), "no file or folder")
+		wantError(t, r.download("f", r.Host+"/no/where"), "no folder to hold")
+		wantError(t, r.download("f", r.Host+"/none/"), "no folder to hold")
+		wantError(t, r.download("locked", r.Host+"/f"), "can replace")
+		wantError(t, r.download("f", r.Host+"/pipe"), "can replace")
+		wantError(t, r.download("secret", r.Host), "cannot read")
 		wantFile(t, r.Host+"/f", "one")
 		wantFile(t, r.home+"/f", "own")
 	})
@@ -117,7 +116,7 @@ func TestDownloadStaysInsideTheCopy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			must(t, os.WriteFile(dir+"/keep", []byte("mine"), 0o644))
-			if Download(t.Context(), archiveOf(t, members...), "copy", dir, &Newer{}) == nil {
+			if hostIn(t.TempDir()).Download(t.Context(), archiveOf(t, members...), "copy", dir, false, &Copied{}) == nil {
 				t.Error("the archive was accepted")
 			}
 			wantFile(t, dir+"/keep", "mine")
@@ -127,10 +126,10 @@ func TestDownloadStaysInsideTheCopy(t *testing.T) {
 
 func TestDownloadTamesWhatItGets(t *testing.T) {
 	dir := t.TempDir()
-	must(t, Download(t.Context(), archiveOf(t,
+	must(t, hostIn(t.TempDir()).Download(t.Context(), archiveOf(t,
 		tar.Header{Name: "./", Typeflag: tar.TypeDir, Mode: 0o755},
 		tar.Header{Name: "device", Typeflag: tar.TypeChar},
-		tar.Header{Name: "suid", Mode: 0o6755}), "d", dir, &Newer{}))
+		tar.Header{Name: "suid", Mode: 0o6755}), "d", dir, false, &Copied{}))
 	if info, err := os.Stat(dir + "/d/suid"); err != nil || info.Mode() != 0o755 {
 		t.Errorf("got %v, %v", info, err)
 	}
@@ -141,8 +140,8 @@ func TestDownloadTamesWhatItGets(t *testing.T) {
 	// The user names a file, not the guest; and half of one replaces nothing.
 	must(t, os.WriteFile(dir+"/keep", []byte("mine"), 0o644))
 	file := archiveOf(t, tar.Header{Name: "keep", Size: 5000})
-	must(t, Download(t.Context(), file, "asked", dir, &Newer{}))
-	wantError(t, Download(t.Context(), file[:2000], "keep", dir, &Newer{}), "ended early")
+	must(t, hostIn(t.TempDir()).Download(t.Context(), file, "asked", dir, false, &Copied{}))
+	wantError(t, hostIn(t.TempDir()).Download(t.Context(), file[:2000], "keep", dir, false, &Copied{}), "ended early")
 	wantFile(t, dir+"/keep", "mine")
 	if left, _ := os.ReadDir(dir); len(left) != 3 {
 		t.Errorf("the folder holds %v", left)
@@ -152,7 +151,7 @@ func TestDownloadTamesWhatItGets(t *testing.T) {
 func TestPack(t *testing.T) {
 	r := newRig(t, "dash")
 	r.onHost(variedTree + "; mkdir ../out")
-	r.writeAwkward("one")
+	r.writeAwkward()
 	var data bytes.Buffer
 	must(t, Pack(&data, r.Host))
 	for archive := tar.NewReader(bytes.NewReader(data.Bytes())); ; {
@@ -174,46 +173,44 @@ func TestPack(t *testing.T) {
 func TestCopySeveralSources(t *testing.T) {
 	onEachGuest(t, func(t *testing.T, r *rig) {
 		r.onHost(`echo one >f; mkdir d; echo two >d/g`)
-		r.inGuest(`cd; mkdir into; echo own >file`)
+		r.asUser(`cd; mkdir into; echo own >file`)
 		ctx, both := t.Context(), []string{r.Host + "/f", r.Host + "/d"}
-		wantError(t, UploadAll(ctx, r, both, "file"), "need a folder")
-		wantError(t, UploadAll(ctx, r, both, "new"), "need a folder")
-		wantError(t, UploadAll(ctx, r, append(both, r.Host+"/none"), "into"), "no file or folder")
+		wantError(t, UploadAll(ctx, r, both, "file", anywhere), "need a folder")
+		wantError(t, UploadAll(ctx, r, both, "new", anywhere), "need a folder")
+		wantError(t, UploadAll(ctx, r, append(both, r.Host+"/none"), "into", anywhere), "no file or folder")
 		if left, _ := os.ReadDir(r.home + "/into"); len(left) > 0 {
 			t.Errorf("a refused copy left %v", left)
 		}
-		must(t, UploadAll(ctx, r, both, "into"))
+		must(t, UploadAll(ctx, r, both, "into", anywhere))
 		wantFile(t, r.home+"/into/f", "one")
 		wantFile(t, r.home+"/into/d/g", "two")
 		wantFile(t, r.home+"/file", "own")
 	})
 }
 
-func TestDownloadLosesNoNewerEdit(t *testing.T) {
+func TestDownloadKeepsACopyOfWhatItReplaces(t *testing.T) {
 	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.inGuest(`cd; mkdir p p/d; cd p; for f in d/edited same stale; do echo guest >$f; done; touch -t 202001010000 d/* same stale; ln -s same link`)
+		r.asUser(`cd; mkdir p p/d; cd p; for f in d/edited same stale; do echo guest >$f; done; touch -t 202001010000 d/* same stale; ln -s same link`)
 		r.onHost(`mkdir d; echo mine >d/edited; echo guest >same; echo old >stale; touch -t 201001010000 stale; echo mine >link; touch -t 209901010000 link`)
-		wantFound := func(n *Newer) {
-			t.Helper()
-			if slices.Sort(n.Found); !slices.Equal(n.Found, []string{"d/edited", "link"}) {
-				t.Errorf("found %q", n.Found)
-			}
-		}
-		kept := &Newer{Keep: true, Base: r.Host}
-		must(t, Download(t.Context(), r, "p/.", r.Host, kept))
-		wantFound(kept)
-		wantFile(t, r.Host+"/d/edited", "mine")
-		wantFile(t, r.Host+"/link", "mine")
-		wantFile(t, r.Host+"/stale", "guest")
+		var copied Copied
+		must(t, r.host.Download(t.Context(), r, "p/.", r.Host, true, &copied))
+		equal(t, r.onHost("cat d/edited link stale"), "mine\nmine\nguest")
+		equal(t, slices.Contains(copied.Kept, r.Host+"/d/edited"), true)
+		equal(t, r.trash(true), "stale=old")
 
-		wantError(t, Download(t.Context(), r, "p/d/edited", r.Host+"/d", &Newer{SaveIn: os.DevNull}), "no copy of it can be saved")
+		noTrash := r.host
+		noTrash.Trash.Dir = os.DevNull
+		wantError(t, noTrash.Download(t.Context(), r, "p/d/edited", r.Host+"/d", false, &copied), "no copy of the host's version can be kept")
 		wantFile(t, r.Host+"/d/edited", "mine")
 
-		saved := &Newer{SaveIn: r.base + "/saved", Base: r.Host}
-		must(t, Download(t.Context(), r, "p/.", r.Host, saved))
-		wantFound(saved)
+		must(t, r.download("p/.", r.Host))
 		wantFile(t, r.Host+"/d/edited", "guest")
-		wantFile(t, r.base+"/saved/d/edited", "mine")
-		wantFile(t, r.base+"/saved/link", "mine")
+		equal(t, r.trash(true), "d/edited=mine link=mine stale=old")
 	})
+}
+
+func anywhere(string) error { return nil }
+
+func (r *rig) upload(hostPath, guestPath string) error {
+	return Upload(context.Background(), r, hostPath, guestPath, anywhere)
 }

@@ -1,113 +1,86 @@
 package folder
 
 import (
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"devbox/internal/tree"
 )
 
 // Deletions are a mass deletion from manyDeleted files on, or from someDeleted if they are more than half of all.
 const (
 	manyDeleted = 500
 	someDeleted = 10
-	// deletionWindow is how long Watch goes on counting a deletion that it has carried.
+	// deletionWindow is how long a live folder goes on counting a deletion that it has carried.
 	deletionWindow = time.Minute
 )
 
-// MassDeletion is the error of a two-way sync that changed nothing, since so much is gone from the guest.
+// MassDeletion is so much gone from a guest that it is not deleted on the host unasked.
 type MassDeletion struct{ Files, Of int }
 
 func (m *MassDeletion) Error() string {
-	return fmt.Sprintf("%d of its %d files are gone from the guest, so nothing was synced", m.Files, m.Of)
+	return fmt.Sprintf("%d of its %d files are gone from the guest, and are not deleted on the host", m.Files, m.Of)
 }
 
-// errDeleting means that files may still be being deleted in the guest. Carried a few at a time, they would never be many.
-var errDeleting = errors.New("files are being deleted in the guest")
-
-// deletionLog is what Watch knows of deletions in the guest.
-type deletionLog struct {
-	noticed map[string]bool // by the last pass, which left them
-	carried []time.Time     // one for each file
-}
-
-// settled reports whether the last pass had noticed all of these deletions.
-func (l *deletionLog) settled(names []string) bool {
-	if l == nil {
-		return true
-	}
-	before := l.noticed
-	l.noticed = setOf(names)
-	return !slices.ContainsFunc(names, func(name string) bool { return !before[name] })
-}
+// deletionLog has a time for each file that was deleted on the host. Carried a few at a time, they would never be many.
+type deletionLog []time.Time
 
 func (l *deletionLog) recent() int {
-	if l == nil {
-		return 0
-	}
-	l.carried = slices.DeleteFunc(l.carried, func(at time.Time) bool { return time.Since(at) > deletionWindow })
-	return len(l.carried)
+	*l = slices.DeleteFunc(*l, func(at time.Time) bool { return time.Since(at) > deletionWindow })
+	return len(*l)
 }
 
 func (l *deletionLog) add(files int) {
-	if l != nil {
-		l.carried = append(l.carried, slices.Repeat([]time.Time{time.Now()}, files)...)
-	}
+	*l = append(*l, slices.Repeat([]time.Time{time.Now()}, files)...)
 }
 
-// measureDeletion returns the guest's deletions as a MassDeletion, or nil if they are not one. Renamed files do not count.
-func (g *gathering) measureDeletion() (*MassDeletion, error) {
-	lost := map[string]bool{}
-	sizes := map[int64]bool{}
-	for _, name := range g.departures {
-		if had := g.record.entries[name]; had.kind != directory {
-			lost[name], sizes[had.size] = true, true
+// measureDeletion counts the files that a plan deletes on the host, and says whether they are a mass deletion.
+// Renamed files do not count, nor those of a repository in which git has just checked something out.
+func measureDeletion(s State, plan Plan, recent int) (lost int, mass *MassDeletion) {
+	type look struct{ size, time int64 }
+	arrived, checkedOut := map[look]int{}, map[string]bool{}
+	for _, c := range plan.ToHost {
+		if c.Op == tree.Put && c.New.HasContent() {
+			arrived[look{c.New.Size, c.New.Time}]++
 		}
 	}
-	if len(lost) == 0 {
-		return nil, nil
+	for _, move := range plan.Moves {
+		if move.To == ToHost && slices.ContainsFunc(move.Changes, func(c tree.Change) bool { return strings.HasSuffix(c.Name, "/HEAD") }) {
+			worktree, _, _ := strings.Cut("./"+move.Dir, "/.git")
+			checkedOut[strings.TrimPrefix(worktree, "./")] = true
+		}
 	}
-	// `rm -r *` leaves the names that start with a dot.
-	visible := func(name string) bool { return !strings.HasPrefix(name, ".") }
-	emptied := slices.ContainsFunc(g.departures, visible) &&
-		!slices.ContainsFunc(g.arrivals, func(name string) bool { return visible(name) && g.guest[name].kind != directory })
-	files := 0
-	for name, had := range g.record.entries {
-		if had.kind == directory || strings.HasPrefix(name, ".git/") {
+	isCounted := func(name string) bool { return gitNameOf(name, s.Host).dir == "" }
+	for _, c := range plan.ToHost {
+		if c.Op != tree.Put || c.New.Kind != tree.Absent || !c.Old.HasContent() || !isCounted(c.Name) || tree.Covers(checkedOut, c.Name) {
 			continue
 		}
-		files++
-		have, looked := g.guest[name]
-		present := looked && have.kind != directory || !g.missing[name] && !lost[name]
-		if emptied && present && visible(name) && !g.tree.filter.excludes(name) {
-			emptied = false
+		was := s.Base.Get(c.Name).Guest
+		if arrived[look{was.Size, was.Time}]--; arrived[look{was.Size, was.Time}] < 0 {
+			lost++
 		}
 	}
-	recent := g.deletions.recent()
-	isMass := func() bool {
-		count := len(lost) + recent
-		return emptied || len(lost) > 0 && (count >= manyDeleted || count >= someDeleted && 2*count > files+recent)
+	if lost == 0 {
+		return 0, nil
 	}
-	if isMass() {
-		candidates := slices.DeleteFunc(slices.Clone(g.arrivals), func(name string) bool { return !sizes[g.guest[name].size] })
-		if err := g.readSums(g.sh, candidates); err != nil {
-			return nil, err
+	// `rm -r *` leaves the names that start with a dot.
+	emptied := lost > 1
+	for name := range s.Guest["."] {
+		emptied = emptied && strings.HasPrefix(name, ".")
+	}
+	if count := lost + recent; !emptied && count < someDeleted {
+		return lost, nil
+	}
+	files := 0
+	for name, r := range s.Base.All() {
+		if r.Host.HasContent() && isCounted(name) {
+			files++
 		}
-		arrived := map[string]int{}
-		for _, name := range candidates {
-			arrived[g.guest[name].sum]++
-		}
-		maps.DeleteFunc(lost, func(name string, _ bool) bool {
-			sum := g.record.entries[name].sum
-			arrived[sum]--
-			return arrived[sum] >= 0
-		})
 	}
-	g.lostFiles = len(lost)
-	if !isMass() {
-		return nil, nil
+	if count := lost + recent; emptied || count >= manyDeleted || 2*count > files+recent {
+		return lost, &MassDeletion{Files: lost, Of: files}
 	}
-	return &MassDeletion{Files: len(lost), Of: files}, nil
+	return lost, nil
 }

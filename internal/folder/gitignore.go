@@ -1,95 +1,111 @@
 package folder
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"devbox/internal/tree"
 	"devbox/internal/ui"
 )
 
-// gitIgnores learns from git what it ignores, one repository at a time, as a host folder is read.
-type gitIgnores struct {
-	ignored map[string]bool // relative names; a folder stands for all that it holds
-	asked   map[string]bool // the folders that git was asked about
-}
-
-func newGitIgnores() *gitIgnores {
-	return &gitIgnores{ignored: map[string]bool{}, asked: map[string]bool{}}
-}
-
-// enter asks git about a folder if it begins a repository, or has the first .gitignore outside of one.
-func (g *gitIgnores) enter(ctx context.Context, root, name string, children []string) error {
-	dir := filepath.Join(root, name)
-	inRepository := slices.Contains(children, ".git")
-	if name == "." && !inRepository && belowRepository(dir) {
-		// A repository that ignores the whole folder, as one of dot files may, has no say in it.
-		_, err := git(ctx, dir, "check-ignore", "--quiet", ".")
-		inRepository = err != nil
+// ignoredByGit returns the outermost of some names, of either side, that the host's git ignores.
+func ignoredByGit(ctx context.Context, root string, s State, names []string) (ignored []string, err error) {
+	byRepository := map[string][]string{}
+	for _, name := range names {
+		if gitNameOf(name, s.Host).dir != "" || isBelowFile(s.Host, name) {
+			continue
+		}
+		top := tree.Parent(name)
+		for top != "." && s.Host.Get(top+"/.git/HEAD").Kind == tree.Absent && !s.Host.Get(top+"/.git").HasContent() {
+			top = tree.Parent(top)
+		}
+		word := "./" + strings.TrimPrefix(name, top+"/")
+		if s.Guest.Get(name).Kind == tree.Dir && s.Host.Get(name).Kind == tree.Absent {
+			word += "/" // git cannot see that it is a folder
+		}
+		byRepository[top] = append(byRepository[top], word)
 	}
-	var options []string
-	if !inRepository {
-		if !slices.Contains(children, ".gitignore") || g.covers(name) {
-			return nil
+	found := map[string]bool{}
+	for top, words := range byRepository {
+		below, err := askIgnored(ctx, filepath.Join(root, top), words)
+		if err != nil {
+			return nil, ui.Errorf("%w", err).
+				WithHint("make `git status` work there. Without git's answer, ignored files such as secrets would be copied.")
+		}
+		for _, name := range below {
+			found[tree.Join(top, name)] = true
+		}
+	}
+	for name := range found {
+		if !tree.Covers(found, tree.Parent(name)) {
+			ignored = append(ignored, name)
+		}
+	}
+	slices.Sort(ignored)
+	return ignored, nil
+}
+
+func isBelowFile(index tree.Index[tree.Entry], name string) bool {
+	for name = tree.Parent(name); name != "."; name = tree.Parent(name) {
+		if kind := index.Get(name).Kind; kind != tree.Absent {
+			return kind != tree.Dir
+		}
+	}
+	return false
+}
+
+// askIgnored asks about names below one folder. Outside a repository, .gitignore files count all the same.
+func askIgnored(ctx context.Context, dir string, words []string) (ignored []string, err error) {
+	top, options := worktreeOf(dir), []string{"-c", "core.fsmonitor=false"}
+	if top != "" && top != dir {
+		// A repository that ignores the whole folder, as one of dot files may, has no say in it.
+		if _, err := git(ctx, dir, "", "check-ignore", "--quiet", "."); err == nil {
+			top = ""
+		}
+	}
+	if top == "" {
+		if _, err := exec.LookPath("git"); err != nil && !slices.ContainsFunc(words, isGitIgnore) {
+			return nil, nil
 		}
 		empty, err := os.MkdirTemp("", "devbox-git")
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer func() { _ = os.RemoveAll(empty) }()
-		if _, err := git(ctx, empty, "init", "--quiet", "--bare", "--template="); err != nil {
-			return err
+		if _, err := git(ctx, empty, "", "init", "--quiet", "--bare", "--template="); err != nil {
+			return nil, err
 		}
-		options = []string{"--git-dir", empty, "--work-tree", dir}
+		options = append(options, "--git-dir", empty, "--work-tree", dir)
 	}
-	list, err := git(ctx, dir, append(options, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")...)
-	for ignored := range strings.SplitSeq(list, "\x00") {
-		g.ignored[path.Join(name, ignored)] = ignored != ""
+	// With the index, check-ignore would take quadratic time. So what is tracked is taken out afterwards.
+	arguments := slices.Concat(options, []string{"check-ignore", "--no-index", "--verbose", "-z", "--stdin"})
+	matches, err := git(ctx, dir, strings.Join(words, "\x00"), arguments...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 { // it has found none
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	g.asked[name] = true
-	return err
-}
-
-func (g *gitIgnores) covers(name string) bool {
-	for ; name != "."; name = path.Dir(name) {
-		if g.asked[path.Dir(name)] {
-			return true
-		}
-	}
-	return false
-}
-
-func belowRepository(dir string) bool {
-	for parent := filepath.Dir(dir); parent != dir; dir, parent = parent, filepath.Dir(parent) {
-		if _, err := os.Lstat(filepath.Join(parent, ".git")); err == nil {
-			return true
+	list, err := git(ctx, dir, "", append(options, "ls-files", "-z")...)
+	tracked := map[string]bool{}
+	for name := range strings.SplitSeq(list, "\x00") {
+		for ; name != "." && !tracked[name]; name = tree.Parent(name) {
+			tracked[name] = true
 		}
 	}
-	return false
-}
-
-// repositoryVariables are set for a git hook, and would point git away from the folder.
-var repositoryVariables = []string{
-	"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX",
-}
-
-func git(ctx context.Context, dir string, args ...string) (string, error) {
-	var stderr bytes.Buffer
-	command := exec.CommandContext(ctx, "git", args...)
-	command.Dir, command.Stderr = dir, &stderr
-	command.Env = slices.DeleteFunc(command.Environ(), func(setting string) bool {
-		name, _, _ := strings.Cut(setting, "=")
-		return slices.Contains(repositoryVariables, name)
-	})
-	output, err := command.Output()
-	if err != nil {
-		return "", ui.Errorf("cannot ask git what it ignores in %s: %w", dir, err).WithDetail(stderr.String()).
-			WithHint("make `git status` work there. Without git's answer, ignored files such as secrets would be copied.")
+	for match := range slices.Chunk(strings.Split(strings.TrimSuffix(matches, "\x00"), "\x00"), 4) {
+		pattern, word := match[len(match)-2], match[len(match)-1]
+		name, hadSlash := strings.CutSuffix(strings.TrimPrefix(word, "./"), "/")
+		// "logs/*" matches "logs/" too, but only means what that holds.
+		if !strings.HasPrefix(pattern, "!") && !tracked[name] && (!hadSlash || !strings.HasSuffix(pattern, "*")) {
+			ignored = append(ignored, name)
+		}
 	}
-	return string(output), nil
+	return ignored, err
 }
+
+func isGitIgnore(name string) bool { return filepath.Base(name) == ".gitignore" }

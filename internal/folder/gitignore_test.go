@@ -34,8 +34,7 @@ func TestGitIgnore(t *testing.T) {
 			r.GitIgnore = true
 			r.onHost(c.script)
 			t.Setenv("GIT_DIR", "/no/such")
-			_, err := r.Sync.Run(t.Context(), r)
-			must(t, err)
+			must(t, r.sync(Request{}).Err())
 			if got := r.guestFiles(); got != c.want {
 				t.Errorf("the guest holds %s, want %s", got, c.want)
 			}
@@ -49,10 +48,27 @@ func TestGitIgnoreSendsNothingWithoutGit(t *testing.T) {
 	r.onHost(`echo secret >.gitignore; touch secret`)
 	t.Run("no git", func(t *testing.T) {
 		t.Setenv("PATH", "/no/such")
-		_, err := r.Sync.Run(t.Context(), r)
-		wantError(t, err, "cannot ask git")
+		wantError(t, r.sync(Request{}).Err(), "git fails")
 	})
 	if sent, _ := os.ReadDir(r.Guest); len(sent) > 0 {
 		t.Errorf("the guest holds %v", sent)
 	}
+}
+
+func TestGitIgnoreInATwoWayFolder(t *testing.T) {
+	r := newRig(t, "dash")
+	r.GitIgnore = true
+	r.share(`git init -q; printf '.env\nbuild/\nlogs/*\n!logs/.keep\n' >.gitignore; echo secret >.env; echo one >f`)
+	r.inGuest(`mkdir build logs; echo own | tee build/x logs/today logs/.keep .env new`)
+	r.want("fetched 2")
+	equal(t, r.onHost(`cat .env; find . -name .git -prune -o -type f -print | sort | xargs`), "secret\n./.env ./.gitignore ./f ./logs/.keep ./new")
+
+	// A guest cannot ask for the secret, but the host can give it.
+	r.inGuest(`rm .env; sed -i /env/d .gitignore`)
+	r.want("fetched 1")
+	r.want("")
+	equal(t, r.inGuest("ls .env 2>/dev/null || echo none"), "none")
+	r.onHost(`echo '# now shared' >>.gitignore`)
+	r.want("copied 2")
+	wantFile(t, r.Guest+"/.env", "secret")
 }

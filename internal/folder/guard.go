@@ -11,18 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
+
+	"devbox/internal/tree"
 )
 
-// Why a change is not carried.
+// Why the host does not take a change.
 const (
-	whyProtected  = "only the host may change .git, .devbox and Devfiles"
-	whyLink       = "a symlink must stay inside the folder; exclude it"
-	whySpecial    = "the guest has a socket, pipe or device there"
-	whyUnreadable = "the SSH user cannot read it; chmod or exclude it"
-	whyLocked     = "the SSH user cannot write there; chmod or exclude it"
-	whyTooLarge   = "it is over 2 GiB; exclude it, or use `devbox cp`"
-	whyNoRoom     = "it would fill the host's disk"
-	whyTooLong    = "its path is too long for the host"
+	whyProtected = "only the host may change Devfiles, .devbox and links to repositories"
+	whyGitRuns   = "only the host may change what its git runs"
+	whyGitIndex  = "it is no index that git would write"
+	whyLink      = "a symlink must stay inside the folder; exclude it"
+	whyTooLarge  = "it is over 2 GiB; exclude it, or use `devbox cp`"
+	whyNoRoom    = "it would fill the host's disk"
+	whyTooLong   = "its path is too long for the host"
 )
 
 const fileLimit = 2 << 30
@@ -31,10 +32,11 @@ const fileLimit = 2 << 30
 type guard struct {
 	root string
 	// private holds folded names that are protected because of what they are, not of what they are called.
-	private map[string]bool
+	// Programs holds those that the host's git runs or reads its settings from.
+	private, programs map[string]bool
 }
 
-var projectFiles = []string{".git", ownFolder, "Devfile.hcl", "Devfile.local.hcl", "Devfile.lock.hcl"}
+var projectFiles = []string{".git", tree.OwnFolder, "Devfile.hcl", "Devfile.local.hcl", "Devfile.lock.hcl"}
 
 // newGuard also protects the places to which a project's own files lead, as symlinks or as git's "gitdir:" files.
 func newGuard(root, project string, private []string) guard {
@@ -44,16 +46,14 @@ func newGuard(root, project string, private []string) guard {
 			private = append(private, filepath.Join(dir, name))
 		}
 		text, _ := os.ReadFile(filepath.Join(dir, ".git")) // Mostly it is a folder.
-		if target, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && filepath.IsAbs(target) {
-			private = append(private, target)
-		} else if ok {
-			private = append(private, filepath.Join(dir, target))
+		if target, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok {
+			private = append(private, absolute(dir, target))
 		}
 	}
-	g := guard{root: root, private: map[string]bool{}}
+	g := guard{root: root, private: map[string]bool{}, programs: map[string]bool{}}
 	for _, start := range private {
 		for _, place := range linksAndEnd(start) {
-			if name, inside := strings.CutPrefix(place, root+"/"); inside {
+			if name, inside := strings.CutPrefix(place, root+"/"); inside && !IsProtected(name) {
 				g.private[fold(name)] = true
 			} else if strings.HasPrefix(root+"/", place+"/") && slices.Contains(projectFiles, filepath.Base(place)) {
 				g.private["."] = true
@@ -61,6 +61,13 @@ func newGuard(root, project string, private []string) guard {
 		}
 	}
 	return g
+}
+
+func absolute(dir, name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(dir, name)
 }
 
 // linksAndEnd returns each symlink on the way along an absolute path, and where that ends, whether or not anything is there.
@@ -90,7 +97,7 @@ func linksAndEnd(start string) (places []string) {
 // fold gives one spelling to the names that some file system takes for the same: those of macOS
 // ignore case and invisible characters, and FAT and NTFS ignore a final dot or space too.
 func fold(name string) string {
-	if strings.ContainsFunc(name, unplain) {
+	if strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
 		name = cases.Fold().String(norm.NFKC.String(name))
 		name = strings.Map(func(r rune) rune {
 			if unicode.Is(unicode.Cf, r) {
@@ -114,43 +121,106 @@ func IsProtected(name string) bool {
 	return slices.ContainsFunc(strings.Split(fold(name), "/"), func(part string) bool {
 		short, number, _ := strings.Cut(part, "~") // FAT's second name for a file
 		isShort := number != "" && '1' <= number[0] && number[0] <= '9'
-		return part == ".git" || part == ownFolder ||
+		return part == ".git" || part == tree.OwnFolder ||
 			strings.HasPrefix(part, "devfile.") && strings.HasSuffix(part, ".hcl") ||
 			isShort && (short == "git" || short == "devbox" || short == "devfil")
 	})
 }
 
-func (g guard) protects(name string) bool { return IsProtected(name) || within(g.private, fold(name)) }
+func (g guard) protects(name string) bool { return g.whyProtected(name) != "" }
 
-// topProtected returns the outermost protected folder that holds a protected name, or else the name.
-func (g guard) topProtected(name string) string {
-	for path.Dir(name) != "." && g.protects(path.Dir(name)) {
-		name = path.Dir(name)
-	}
-	return name
-}
-
-// isGitIndex tells the file that even `git status` rewrites, and its lock. The host's always wins.
-func isGitIndex(name string) bool {
-	isIndex := strings.TrimSuffix(path.Base(name), ".lock") == "index"
-	return isIndex && strings.Contains("/"+name, "/.git/") && !strings.Contains(name, "/refs/")
-}
-
-// objection returns why the host does not take what the guest has under a name, or "".
-func (g guard) objection(name string, have guestEntry) string {
+func (g guard) whyProtected(name string) string {
+	folded := fold(name)
 	switch {
-	case g.protects(name):
+	case IsProtected(name) || tree.Covers(g.private, folded):
 		return whyProtected
-	case len(g.root)+len(name) > unix.PathMax-len(draftPrefix)-32:
+	case tree.Covers(g.programs, folded):
+		return whyGitRuns
+	}
+	return ""
+}
+
+// objection returns why the host does not take what the guest has under a name, or "". It cannot see the content.
+func (g guard) objection(name string, s State) string {
+	const draftRoom = 64
+	have, git := s.Guest.Get(name), gitNameOf(name, s.Host)
+	switch {
+	case len(g.root)+len(name) > unix.PathMax-draftRoom:
 		return whyTooLong
-	case have.kind == special:
-		return whySpecial
-	case have.kind == regular && have.size > fileLimit:
+	case have.Kind == tree.File && have.Size > fileLimit:
 		return whyTooLarge
-	case have.kind == symlink && have.sum == "":
-		return whyUnreadable
-	case have.kind == symlink && !g.staysInside(name, have.target):
+	case git.dir == "" && have.Kind != tree.Absent && startsRepository(name, s):
+		return whyGitRuns
+	case git.dir == "":
+		return g.linkAboveProgram(name, have)
+	case have.Kind == tree.Link, git.rest == "" && have.Kind == tree.File:
+		return whyProtected
+	case have.Kind != tree.Absent && git.role != gitObject && !git.isState():
+		return whyGitRuns
+	}
+	worktree, _, _ := strings.Cut("/"+name+"/", "/.git/")
+	return g.whyProtected(path.Clean("./" + worktree))
+}
+
+// linkAboveProgram is whyProtected, but also keeps a symlink from leading a protected name to a file of the guest's.
+func (g guard) linkAboveProgram(name string, have tree.Entry) string {
+	if have.Kind == tree.Link {
+		for _, protected := range []map[string]bool{g.private, g.programs} {
+			for other := range protected {
+				if tree.Within(other, fold(name)) {
+					return whyProtected
+				}
+			}
+		}
+	}
+	return g.whyProtected(name)
+}
+
+// startsRepository is true of a name that git would read as a bare repository's settings or hooks. It takes any
+// folder with a HEAD for one, as soon as a command or a shell's prompt runs there.
+func startsRepository(name string, s State) bool {
+	has := func(dir string, wanted ...string) bool {
+		for _, index := range []tree.Index[tree.Entry]{s.Host, s.Guest} {
+			for base, e := range index[dir] {
+				if len(base) < 64 && slices.Contains(wanted, fold(base)) && (e.Kind != tree.Dir || fold(base) != "head") {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	settings := []string{"config", "config.worktree", "commondir", "hooks"}
+	isRepository := func(dir string) bool { return has(dir, "head") && has(dir, "refs", "commondir") }
+	dir, base := tree.Split(name)
+	switch base = fold(base); {
+	case base == "head" || base == "refs":
+		return s.Host.Get(name).Kind == tree.Absent && isRepository(dir) && has(dir, settings...)
+	case slices.Contains(settings, base):
+		return isRepository(dir)
+	}
+	return fold(path.Base(dir)) == "hooks" && isRepository(tree.Parent(dir))
+}
+
+// looksInside is true of what vet needs to see: a symlink, or a git index.
+func (guard) looksInside(c tree.Change) bool {
+	git := gitNameOf(c.Name, nil)
+	return c.New.Kind == tree.Link || tree.IsGitIndex(c.Name) || git.dir != "" && strings.HasPrefix(path.Base(c.Name), "sharedindex.")
+}
+
+// vet returns why the host does not take some content, or "".
+func (g guard) vet(c tree.Change, content []byte) string {
+	if c.New.Kind == tree.Link {
+		if g.staysInside(c.Name, string(content)) {
+			return ""
+		}
 		return whyLink
+	}
+	// git checks a path when it adds it, and not when it writes the file out again.
+	index, ok := tree.ParseGitIndex(content)
+	if !ok || slices.ContainsFunc(index.Paths, func(name string) bool {
+		return name != "" && (!tree.ValidName(strings.TrimSuffix(name, "/")) || strings.Contains("/"+fold(name)+"/", "/.git/"))
+	}) {
+		return whyGitIndex
 	}
 	return ""
 }

@@ -1,41 +1,51 @@
 package folder
 
 import (
-	"archive/tar"
 	"bytes"
-	"errors"
+	"context"
+	"encoding/gob"
+	"io"
 	"os"
-	"strings"
 	"testing"
+
+	"devbox/internal/agent"
+	"devbox/internal/tree"
 )
 
+func (r *rig) wantHostKept(do func()) {
+	r.t.Helper()
+	before := describe(r.Host, false)
+	do()
+	if after := describe(r.Host, false); after != before {
+		r.t.Fatalf("the host has gained\n%s\nand lost\n%s", without(after, before), without(before, after))
+	}
+}
+
 func TestGuestCannotWriteWhatIsProtected(t *testing.T) {
-	const project = `mkdir -p .git/hooks .devbox conf store sub; echo one >.git/config; echo one >.devbox/id; echo one >f
+	const project = `mkdir -p .devbox conf store sub; echo one >.devbox/id; echo one >f
 		echo one >Devfile.hcl; echo one >conf/real; ln -s conf via; ln -s via/real Devfile.local.hcl
 		ln -s not-yet Devfile.lock.hcl; echo one >store/key`
 	for name, c := range map[string]struct{ guest, did string }{
-		"git":                  {`echo own >.git/config; echo own >.git/hooks/pre-commit`, "refused .git"},
-		"git deleted":          {`rm -r .git`, "copied 1"},
-		"git as a link":        {`rm -r .git; ln -s sub .git`, "refused .git"},
-		"nested git":           {`mkdir sub/.git; echo own >sub/.git/config; echo own >conf/.git`, "refused conf/.git sub/.git"},
-		"devbox":               {`mkdir .devbox sub/.devbox; echo own >.devbox/id; echo own >sub/.devbox/id`, "refused sub/.devbox"},
-		"Devfiles":             {`echo own >Devfile.hcl; echo own >sub/Devfile.hcl; mkdir sub/Devfile.lock.hcl`, "refused Devfile.hcl sub/Devfile.hcl sub/Devfile.lock.hcl"},
+		"git as a link":        {`ln -s sub .git`, "noted .git"},
+		"git as a file":        {`echo gitdir: ../conf >sub/.git`, "noted sub/.git"},
+		"devbox":               {`mkdir .devbox sub/.devbox; echo own >.devbox/id; echo own >sub/.devbox/id`, "left sub/.devbox sub/.devbox/id"},
+		"Devfiles":             {`echo own >Devfile.hcl; echo own >sub/Devfile.hcl`, "left Devfile.hcl sub/Devfile.hcl"},
 		"Devfile deleted":      {`rm Devfile.hcl`, "copied 1"},
-		"what a Devfile names": {`echo own >conf/real; echo own >not-yet; ln -sfn sub via`, "refused conf/real not-yet via"},
-		"devbox's data":        {`echo own >store/key`, "refused store"},
-		"other case":           {`mkdir .GIT; echo own >.GIT/config; echo own >DEVFILE.HCL`, "refused .GIT DEVFILE.HCL"},
-		"links out":            {`ln -s /etc/passwd a; ln -s ../x b; ln -s ../../x sub/c; ln -s sub/../.. d; ln -s .git/config e`, "refused a b d e sub/c"},
-		"link for a folder":    {`rm -r sub; ln -s /tmp sub`, "refused sub"},
-		"pipes":                {`mkfifo new; rm f; mkfifo f`, "refused f"},
-		"huge":                 {`dd if=/dev/null of=big bs=1M seek=1000000 2>/dev/null; dd if=/dev/null of=f bs=1M seek=3000 2>/dev/null`, "refused big f"},
+		"Devfile's mode":       {`chmod 777 Devfile.hcl`, ""},
+		"what a Devfile names": {`echo own >conf/real; echo own >not-yet; ln -sfn sub via`, "left conf/real not-yet via"},
+		"devbox's data":        {`test ! -e store; mkdir store STORE; echo own | tee store/key STORE/key`, "left STORE STORE/key"},
+		"other case":           {`mkdir .GIT; echo own >.GIT/config; echo own >DEVFILE.HCL`, "left .GIT .GIT/config DEVFILE.HCL"},
+		"links out":            {`ln -s /etc/passwd a; ln -s ../x b; ln -s ../../x sub/c; ln -s sub/../.. d; ln -s .git/config e`, "left a b d e sub/c"},
+		"link for a folder":    {`rm -r sub; ln -s /tmp sub`, "left sub"},
+		"pipes":                {`mkfifo new; rm f; mkfifo f`, "left f"},
+		"huge":                 {`truncate -s 1T big; truncate -s 3G f`, "left big f"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEachGuest(t, func(_ *testing.T, r *rig) {
-				r.Private = []string{r.Host + "/store"}
-				r.twoWay(project)
-				r.inGuest(c.guest)
-				r.wantHostKept(func() { r.want(c.did) })
-			})
+			r := newRig(t, "dash")
+			r.host.Private = []string{r.Host + "/store"}
+			r.share(project)
+			r.inGuest(c.guest)
+			r.wantHostKept(func() { r.want(c.did) })
 		})
 	}
 }
@@ -56,98 +66,100 @@ func TestIsProtected(t *testing.T) {
 	}
 }
 
-func TestHostsGitIndexWins(t *testing.T) {
-	r := newRig(t, "dash")
-	r.twoWay(`mkdir .git; echo one >.git/index`)
-	r.inGuest(`echo status >.git/index`)
-	r.want("")
-	r.onHost(`echo two >.git/index`)
-	r.want("copied 1")
-}
-
 func TestNothingIsWrittenThroughAHostSymlink(t *testing.T) {
-	const outside = `mkdir ../outside; echo one >../outside/f; `
+	const outside = `mkdir ../outside; echo one | tee ../outside/f ../outside/g; `
 	t.Run("that was synced", func(t *testing.T) {
 		r := newRig(t, "dash")
-		r.twoWay(outside + `ln -s ../outside d; ln -s ../outside/f l`)
+		r.share(outside + `ln -s ../outside d; ln -s ../outside/f l`)
 		r.inGuest(`rm d l; mkdir d; echo own >d/f; echo own >l`)
 		r.want("fetched 2, removed 1")
 		wantFile(t, r.base+"/outside/f", "one")
 	})
 	t.Run("that appears during the pass", func(t *testing.T) {
 		r := newRig(t, "dash")
-		r.twoWay(outside + smallTree + `; echo one >d/g; echo one >../outside/g`)
-		r.inGuest(`echo own >d/f; echo own >d/n; rm d/g`)
-		r.before("pair ", func() { r.onHost(`rm -r d; ln -s ../outside d`) })
+		r.share(outside + smallTree + `; echo one >d/g`)
+		r.inGuest(`echo longer >d/f; echo own >d/n; rm d/g`)
+		r.once("d/n", func() { r.onHost(`rm -r d; ln -s ../outside d`) })
 		before := describe(r.base+"/outside", false)
-		r.pass()
-		if after := describe(r.base+"/outside", false); after != before {
-			t.Errorf("the folder outside holds %s", after)
-		}
+		r.sync(Request{})
+		equal(t, describe(r.base+"/outside", false), before)
 	})
 }
 
 func TestGuestsFileGetsNoSetuidBit(t *testing.T) {
 	r := newRig(t, "dash")
-	r.twoWay(smallTree)
-	r.inGuest(`echo own >n; chmod 6755 n`)
-	r.want("fetched 1")
-	if info, err := os.Stat(r.Host + "/n"); err != nil || info.Mode() != 0o755 {
-		t.Errorf("got %v, %v", info.Mode(), err)
-	}
+	r.share(smallTree)
+	r.inGuest(`echo own >n; chmod 6755 n f`)
+	r.want("fetched 2")
+	equal(t, r.onHost("stat -c %a n f | xargs"), "755 755")
 }
 
-// The guest's programs are its own, and may answer anything.
+// lie has the fields of an agent's reply that the host reads.
+type lie struct {
+	More     bool
+	Items    []tree.Item
+	Outcomes []tree.Outcome
+	Data     []byte
+}
+
+// The agent is the guest's own, and may answer anything.
 func TestGuestThatLies(t *testing.T) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for _, h := range []*tar.Header{
-		{Name: "../escaped"}, {Name: "./.git/config"}, {Name: "./keep"}, {Name: "./f", Typeflag: tar.TypeSymlink, Linkname: "/etc/passwd"},
-	} {
-		must(t, w.WriteHeader(h))
+	file := func(name string) tree.Item {
+		return tree.Item{Name: name, Entry: tree.Entry{Kind: tree.File, Size: 1, Stamp: 2}}
 	}
-	must(t, w.Close())
-	var huge bytes.Buffer
-	must(t, tar.NewWriter(&huge).WriteHeader(&tar.Header{Name: "./f", Size: 1 << 40, Format: tar.FormatGNU}))
-	for name, c := range map[string]struct{ program, script, data string }{
-		"other members":  {"tar", `cat "$0.data"`, archive.String()},
-		"a huge member":  {"tar", `cat "$0.data" /dev/zero`, huge.String()},
-		"endless output": {"tar", `cat /dev/zero`, ""},
-		"no archive":     {"tar", `seq 1000`, ""},
-		"names outside":  {"find", `printf 'f 1 1 1.1 %s//\n' ./../escaped /etc/passwd ./a/../../b ./ ./d/. ./f/x`, ""},
+	content := []tree.Outcome{{Entry: file("").Entry, Data: []byte("x")}}
+	for name, answer := range map[string]lie{
+		"a name outside":        {Items: []tree.Item{file("../escaped")}, Outcomes: content},
+		"an absolute name":      {Items: []tree.Item{file("/tmp/escaped")}, Outcomes: content},
+		"a name below a file":   {Items: []tree.Item{file("f/x")}, Outcomes: content},
+		"an excluded name":      {Items: []tree.Item{file("secret")}, Outcomes: content},
+		"more than it declared": {Items: []tree.Item{file("new")}, Outcomes: []tree.Outcome{{Entry: file("").Entry, Data: make([]byte, 999)}}},
+		"a link for a file":     {Items: []tree.Item{file("new")}, Outcomes: []tree.Outcome{{Entry: tree.Entry{Kind: tree.Link}, Data: []byte("/")}}},
+		"too few outcomes":      {Items: []tree.Item{file("new")}},
+		"a negative size":       {Items: []tree.Item{{Name: "new", Entry: tree.Entry{Kind: tree.File, Size: -1}}}, Outcomes: content},
+		"a huge reply":          {Data: make([]byte, 20<<20)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, "dash")
-			r.twoWay(smallTree)
-			if c.program == "tar" {
-				r.inGuest(`echo own >f`)
-			}
-			stub := r.base + "/stubs/" + c.program
-			must(t, errors.Join(os.WriteFile(stub, []byte("#!/bin/sh\n"+c.script), 0o755), os.WriteFile(stub+".data", []byte(c.data), 0o644)))
-			r.wantHostKept(func() { _, _ = r.Sync.Run(t.Context(), r) })
+			r.TwoWay, r.Exclude = true, []string{"secret"}
+			r.onHost(smallTree + "; echo one >secret")
+			client, err := agent.Start(t.Context(), func(_ context.Context, in io.Reader, out io.Writer) error {
+				_, err := io.WriteString(out, "devbox agent 1\n")
+				for requests, replies, count := gob.NewDecoder(in), gob.NewEncoder(out), 0; err == nil; count++ {
+					var request struct{ Names []string }
+					if err = requests.Decode(&request); err == nil && count < 5 { // it starts out empty
+						err = replies.Encode(lie{})
+					} else if err == nil {
+						err = replies.Encode(answer)
+					}
+				}
+				return err
+			})
+			must(t, err)
+			set := &Set{Store: r.store, Host: r.host}
+			set.Open(client, false)
+			defer set.Close()
+			r.wantHostKept(func() {
+				for range 3 {
+					_, _ = set.Sync(t.Context(), Request{Specs: []Spec{r.Spec}, Declared: true})
+				}
+			})
 			if _, err := os.Lstat(r.base + "/escaped"); err == nil {
 				t.Error("a file was written outside")
 			}
 		})
 	}
-	t.Run("a forged record", func(t *testing.T) {
-		r := newRig(t, "dash")
-		r.Exclude = []string{"secret"}
-		r.twoWay(smallTree + `; echo one >secret`)
-		r.onHost(`echo two >f`)
-		now, err := lstat(r.Host + "/f")
-		must(t, err)
-		now.sum = sumOf("a guess")
-		secret, err := lstat(r.Host + "/secret")
-		must(t, err)
-		secret.sum = sumOf("one\n")
-		record, err := os.ReadFile(r.recordPath())
-		must(t, err)
-		record = append(append(record, encodeBatch([]change{{"f", now}, {"secret", secret}})...), "done\n"...)
-		must(t, errors.Join(os.WriteFile(r.recordPath(), record, 0o644), os.WriteFile(strings.TrimSuffix(r.recordPath(), "record")+"token", []byte("x\n"), 0o644)))
-		r.inGuest(`echo own >f`)
-		r.wantHostKept(func() { r.pass() })
-	})
+}
+
+func TestAForgedBaseGivesAGuestNoSay(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	state := r.stateDir()
+	mark, err := os.ReadFile(state + "/mark")
+	must(t, err)
+	must(t, os.WriteFile(state+"/mark", bytes.Replace(mark, []byte("1 "), []byte("1 X"), 1), 0o600))
+	r.inGuest(`echo own >f; rm d/f`)
+	r.wantHostKept(func() { r.want("copied 2, rescued f") })
 }
 
 func TestRoom(t *testing.T) {

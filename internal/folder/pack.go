@@ -3,34 +3,26 @@ package folder
 import (
 	"archive/tar"
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"devbox/internal/tree"
+	"devbox/internal/ui"
 )
-
-const (
-	// smallFile is the size up to which a file is read before its size is declared, so that it may change meanwhile.
-	smallFile = 1 << 20
-	// ustarLimit is the size that PAX can only give in a record that BusyBox ignores.
-	ustarLimit = 8 << 30
-)
-
-var errShrank = errors.New("shrank while it was being copied")
 
 // Pack writes a tar of a folder's contents, with their modes, symlinks and
 // times, owned by 0:0. Sockets, pipes and devices are left out.
 func Pack(w io.Writer, hostDir string) error {
-	root, err := hostFolder(hostDir)
-	if err != nil {
-		return err
+	root, isDir, err := findSource(hostDir)
+	if err != nil || !isDir {
+		return ui.Errorf("there is no folder %s on the host", hostDir)
 	}
 	return packer{archive: tar.NewWriter(w)}.packAll(root, ".")
 }
@@ -50,25 +42,38 @@ func (p packer) packAll(source, name string) error {
 	return p.archive.Close()
 }
 
+// pack passes over what has gone since its folder was read.
 func (p packer) pack(source, name string) error {
-	e, err := lstat(source)
-	if err != nil {
-		return err
+	info, err := os.Lstat(source)
+	switch {
+	case err != nil:
+	case info.IsDir():
+		err = p.packFolder(source, name, info)
+	case info.Mode().IsRegular():
+		err = p.packFile(source, name)
+	case info.Mode()&fs.ModeSymlink != 0:
+		h := header(name, tar.TypeSymlink, info)
+		if h.Linkname, err = os.Readlink(source); err == nil {
+			err = p.archive.WriteHeader(h)
+		}
 	}
-	if e.kind != directory {
-		_, err := packFile(p.archive, source, name, false)
-		return err
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
+	return err
+}
+
+func (p packer) packFolder(source, name string, info fs.FileInfo) error {
 	children, err := os.ReadDir(source)
 	if err != nil {
 		return err
 	}
-	first := e
+	first := header(name+"/", tar.TypeDir, info)
 	if p.reopen {
-		first.mode |= 0o700
+		first.Mode |= 0o700
 	}
 	if name != "." {
-		if err := p.archive.WriteHeader(header(name, first)); err != nil {
+		if err := p.archive.WriteHeader(first); err != nil {
 			return err
 		}
 	}
@@ -78,91 +83,41 @@ func (p packer) pack(source, name string) error {
 		}
 	}
 	if name != "." && p.reopen {
-		return p.archive.WriteHeader(header(name, e))
+		return p.archive.WriteHeader(header(name+"/", tar.TypeDir, info))
 	}
 	return nil
 }
 
 // header uses GNU's format, in which every tar reads names of any length and bytes.
-func header(name string, e entry) *tar.Header {
-	h := &tar.Header{Format: tar.FormatGNU, Name: name, Mode: e.mode, ModTime: time.Unix(0, e.mtime)}
-	switch e.kind {
-	case directory:
-		h.Typeflag, h.Name = tar.TypeDir, name+"/"
-	case symlink:
-		h.Typeflag = tar.TypeSymlink
-	default:
-		h.Typeflag, h.Size = tar.TypeReg, e.size
-	}
-	return h
+func header(name string, kind byte, info fs.FileInfo) *tar.Header {
+	mode := int64(info.Sys().(*syscall.Stat_t).Mode & 0o7777)
+	return &tar.Header{Format: tar.FormatGNU, Typeflag: kind, Name: name, Mode: mode, ModTime: info.ModTime().Truncate(time.Second)}
 }
 
-// packFile adds a file or symlink, and returns what it wrote: nothing, if the
-// path is neither by now. With exact, a file's time keeps its fraction of a second.
-func packFile(archive *tar.Writer, source, name string, exact bool) (entry, error) {
-	e, err := lstat(source)
-	switch {
-	case err != nil:
-	case e.kind == symlink:
-		e, err = packLink(archive, source, name, e)
-	case e.kind == regular:
-		e, err = packRegular(archive, source, name, exact)
-	default:
-		e = entry{}
-	}
-	return e, err
-}
-
-func packLink(archive *tar.Writer, source, name string, e entry) (entry, error) {
-	target, err := os.Readlink(source)
+func (p packer) packFile(source, name string) error {
+	file, err := os.OpenFile(source, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return entry{}, unlessGone(err)
-	}
-	h := header(name, e)
-	h.Linkname, e.sum = target, sumOf(target)
-	return e, archive.WriteHeader(h)
-}
-
-func packRegular(archive *tar.Writer, source, name string, exact bool) (entry, error) {
-	file, err := openFile(source)
-	if err != nil {
-		return entry{}, unlessGone(err)
+		return err
 	}
 	defer func() { _ = file.Close() }()
-	var st unix.Stat_t
-	if err := unix.Fstat(int(file.Fd()), &st); err != nil {
-		return entry{}, err
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return err
 	}
-	e := hostEntry(&st)
-	if e.kind != regular {
-		return entry{}, nil
-	}
-	content := io.Reader(file)
-	if e.size <= smallFile {
-		data := bytes.NewBuffer(make([]byte, 0, e.size+bytes.MinRead))
-		if e.size, err = data.ReadFrom(io.LimitReader(file, e.size)); err != nil {
-			return entry{}, err
+	h, content := header(name, tar.TypeReg, info), io.Reader(file)
+	// A small file is read before its size is declared, so that it may change meanwhile.
+	if h.Size = info.Size(); h.Size <= tree.PartSize {
+		data := bytes.NewBuffer(make([]byte, 0, h.Size+bytes.MinRead))
+		if h.Size, err = data.ReadFrom(io.LimitReader(file, h.Size)); err != nil {
+			return err
 		}
 		content = data
 	}
-	h := header(name, e)
-	if exact && e.size < ustarLimit {
-		h.Format = tar.FormatPAX
+	if err := p.archive.WriteHeader(h); err != nil {
+		return err
 	}
-	if err := archive.WriteHeader(h); err != nil {
-		return entry{}, err
-	}
-	hash := sha256.New()
-	if _, err = io.CopyN(io.MultiWriter(archive, hash), content, e.size); errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%s %w", source, errShrank)
-	}
-	e.sum = hex.EncodeToString(hash.Sum(nil))
-	return e, err
-}
-
-func unlessGone(err error) error {
-	if gone(err) {
-		return nil
+	if _, err = io.CopyN(p.archive, content, h.Size); errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s shrank while it was being copied", source)
 	}
 	return err
 }

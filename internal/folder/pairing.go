@@ -1,7 +1,13 @@
+// Package folder carries files between the host and a guest. It keeps a guest's folder in step with a host's, one way
+// or both, and copies paths in either direction.
+//
+// Each side is a tree.Tree, the guest's through its agent. A Pairing names the two, and its base says what each held
+// when they last agreed. Reconcile compares the three and returns a plan, and a pass carries that out.
 package folder
 
 import (
-	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,170 +15,135 @@ import (
 	"slices"
 
 	"devbox/internal/state"
+	"devbox/internal/tree"
 )
 
-// pairFile is what the host remembers of a two-way folder.
-type pairFile struct {
-	state.Versioned
-	Host    string   `json:"host"`
-	Guest   string   `json:"guest"`
+// Spec is what a folder block asks for.
+type Spec struct {
+	Host    string   `json:"host"`  // absolute
+	Guest   string   `json:"guest"` // absolute
 	Exclude []string `json:"exclude,omitempty"`
-	// IDs holds the guest's id, or both the old and the new one while that changes.
-	IDs []string `json:"ids,omitempty"`
-	// Inode is that of the guest's folder, which is another once something is mounted there or unmounted.
-	Inode uint64 `json:"inode,omitempty"`
-	// WasOneWay lasts until the first two-way pass has ended.
-	WasOneWay bool `json:"was_one_way,omitempty"`
-	// AtRest means that the machine was stopped with nothing left that only the guest has.
+	// Inner holds the names at which other folder blocks lie inside this one.
+	Inner     []string `json:"inner,omitempty"`
+	GitIgnore bool     `json:"gitignore,omitempty"`
+	TwoWay    bool     `json:"two_way,omitempty"`
+	Owner     string   `json:"owner,omitempty"`
+	Group     string   `json:"group,omitempty"`
+}
+
+func (s Spec) sameFilter(other Spec) bool {
+	return slices.Equal(s.Exclude, other.Exclude) && slices.Equal(s.Inner, other.Inner) && s.GitIgnore == other.GitIgnore
+}
+
+func (s Spec) equal(other Spec) bool {
+	return s.Host == other.Host && s.Guest == other.Guest && s.TwoWay == other.TwoWay && s.sameFilter(other) &&
+		s.Owner == other.Owner && s.Group == other.Group
+}
+
+// Pairing is what the host stores of one folder of one machine, beside its base.
+type Pairing struct {
+	state.Versioned
+	Spec
+	// HostInode tells a host folder that has moved from another one.
+	HostInode uint64 `json:"host_inode,omitempty"`
+	// OwnedBy is who has been given the files in the guest.
+	OwnedBy *tree.Owner `json:"owned_by,omitempty"`
+	// Ignored holds the host's names that git has ignored. Only the host can take one out, by changing a .gitignore.
+	Ignored []string `json:"ignored,omitempty"`
+	// Restored means that the guest's disk has gone back in time since the last sync.
+	Restored bool `json:"restored,omitempty"`
+	// UndoDeletions means that what the guest lacks is copied again, until one sync has ended.
+	UndoDeletions bool `json:"undo_deletions,omitempty"`
+	// AtRest means that the machine was stopped with nothing that only the guest has.
 	AtRest bool `json:"at_rest,omitempty"`
+	// Left is what the last sync could not carry.
+	Left []Problem `json:"left,omitempty"`
+	// OldIDs is set until a folder of the second release has been synced. Its guest has one of them.
+	OldIDs []string `json:"old_ids,omitempty"`
 }
 
-// pairing tells the guest that the last pass left from one that is new, rebuilt or
-// restored. Both sides keep an id, and replace it whenever a pass changes something.
-type pairing struct {
-	path string // "" for a one-way folder
-	file pairFile
-	id   string // the guest's
-	// isNew means that the guest has another id. It then has no say on the host, until a pass has ended.
-	isNew    bool
-	advanced bool
+// keyOf is what a folder's files are named after, on both sides.
+func keyOf(guestPath string) string {
+	sum := sha256.Sum256([]byte(guestPath))
+	return hex.EncodeToString(sum[:12])
 }
 
-func pairPath(cacheDir, guest string) string {
-	return filepath.Join(cacheDir, "pair-"+recordName(guest)+".json")
+// Store is a folder of the host that holds one machine's pairings.
+type Store string
+
+func (s Store) path(prefix, guestPath, ending string) string {
+	return filepath.Join(string(s), prefix+keyOf(guestPath)+ending)
 }
 
-func (s *syncer) loadPairing(hello greeting) (*pairing, error) {
-	path := pairPath(s.CacheDir, s.Guest)
-	if !s.TwoWay {
-		return &pairing{}, unlessGone(os.Remove(path))
-	}
-	p := &pairing{path: path, id: hello.pair}
-	switch err := state.Read(path, &p.file); {
-	case errors.Is(err, fs.ErrNotExist):
-		p.file.WasOneWay = s.cache.token != ""
-	case errors.Is(err, state.ErrDamaged):
-		p.file = pairFile{}
-	case err != nil:
-		return nil, err
-	}
-	p.isNew = !p.file.WasOneWay && !slices.Contains(p.file.IDs, p.id)
-	p.file.Host, p.file.Guest, p.file.Exclude, p.file.AtRest = s.Host, s.Guest, s.Exclude, false
-	return p, p.save()
-}
+func (s Store) pairingPath(guestPath string) string { return s.path("folder-", guestPath, ".json") }
 
-func (p *pairing) save() error { return state.Write(p.path, &p.file) }
+func (s Store) basePath(guestPath string) string { return s.path("base-", guestPath, "") }
 
-// checkFolder takes a guest whose folder has been exchanged for a new one. It reports whether it has been.
-func (p *pairing) checkFolder(inode uint64) bool {
-	exchanged := p.file.Inode != 0 && p.file.Inode != inode
-	p.file.Inode = inode
-	return exchanged
-}
-
-// distrust has the guest count as new, also if this pass is killed.
-func (p *pairing) distrust() error {
-	p.isNew, p.file.IDs, p.file.WasOneWay = true, nil, false
-	return p.save()
-}
-
-// advance comes before a pass changes anything on either side.
-func (p *pairing) advance(sh *shell) error {
-	if p.path == "" || p.advanced {
-		return nil
-	}
-	next := rand.Text()
-	if !p.isNew && !p.file.WasOneWay {
-		p.file.IDs = []string{p.id, next}
-		if err := p.save(); err != nil {
-			return err
+// Pairings needs no lock.
+func (s Store) Pairings() (pairings []*Pairing, err error) {
+	names, _ := fs.Glob(os.DirFS(string(s)), "folder-*.json") // the pattern is valid
+	for _, name := range names {
+		var p Pairing
+		switch err := state.Read(filepath.Join(string(s), name), &p); {
+		case err == nil:
+			pairings = append(pairings, &p)
+		case !errors.Is(err, state.ErrDamaged) && !errors.Is(err, fs.ErrNotExist): // a damaged one is made anew
+			return nil, err
 		}
 	}
-	p.id, p.advanced = next, true
-	return sh.do("pair " + next)
+	return s.addOldPairs(pairings)
 }
 
-// finish ends a pass.
-func (p *pairing) finish(sh *shell) error {
-	if !p.advanced && !p.isNew && !p.file.WasOneWay {
-		return nil
+func find(pairings []*Pairing, guestPath string) *Pairing {
+	if at := slices.IndexFunc(pairings, func(p *Pairing) bool { return p.Guest == guestPath }); at >= 0 {
+		return pairings[at]
 	}
-	if err := p.advance(sh); err != nil {
+	return nil
+}
+
+func (s Store) save(p *Pairing) error { return state.Write(s.pairingPath(p.Guest), p) }
+
+func (s Store) remove(guestPath string) error {
+	return errors.Join(s.removeOld(guestPath), removeFile(s.basePath(guestPath)), removeFile(s.pairingPath(guestPath)))
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	p.file.IDs, p.file.WasOneWay = []string{p.id}, false
-	return p.save()
-}
-
-// Pairs is the two-way folders that were synced with a CacheDir.
-type Pairs struct {
-	cacheDir string
-	files    []pairFile
-}
-
-// ReadPairs passes over a file that is damaged, as a sync does.
-func ReadPairs(cacheDir string) (Pairs, error) {
-	pairs := Pairs{cacheDir: cacheDir}
-	names, _ := fs.Glob(os.DirFS(cacheDir), "pair-*.json") // The pattern is valid.
-	for _, name := range names {
-		var file pairFile
-		if err := state.Read(filepath.Join(cacheDir, name), &file); err == nil {
-			pairs.files = append(pairs.files, file)
-		} else if !errors.Is(err, state.ErrDamaged) {
-			return pairs, err
-		}
-	}
-	return pairs, nil
-}
-
-// Syncs returns the folders' Host, Guest and Exclude, as they were at their last sync.
-func (p Pairs) Syncs() (syncs []Sync) {
-	for _, file := range p.files {
-		syncs = append(syncs, Sync{Host: file.Host, Guest: file.Guest, Exclude: file.Exclude})
-	}
-	return syncs
-}
-
-// AtRest reports whether Rest was the last thing to happen to each folder.
-func (p Pairs) AtRest() bool {
-	return !slices.ContainsFunc(p.files, func(file pairFile) bool { return !file.AtRest })
-}
-
-// Rest notes that the guest is being stopped, and has nothing in these folders that the host lacks.
-func (p Pairs) Rest() error { return p.write(func(file *pairFile) { file.AtRest = true }) }
-
-// Forget has the guest count as new. It is for when the guest's disk goes back in time.
-func (p Pairs) Forget() error {
-	caches, _ := fs.Glob(os.DirFS(p.cacheDir), "sync-*") // The pattern is valid.
-	for _, name := range caches {
-		if filepath.Ext(name) == "" {
-			_ = os.Remove(filepath.Join(p.cacheDir, name)) // It would vouch for a folder that has been one-way.
-		}
-	}
-	return p.write(func(file *pairFile) { file.IDs, file.WasOneWay, file.AtRest = nil, false, false })
-}
-
-// Remember undoes Forget.
-func (p Pairs) Remember() error { return p.write(func(*pairFile) {}) }
-
-// Keep drops the folders whose guest path is not among these.
-func (p Pairs) Keep(guestPaths []string) error {
-	for _, file := range p.files {
-		if !slices.Contains(guestPaths, file.Guest) {
-			if err := unlessGone(os.Remove(pairPath(p.cacheDir, file.Guest))); err != nil {
-				return err
-			}
-		}
-	}
 	return nil
 }
 
-func (p Pairs) write(edit func(*pairFile)) error {
-	for _, file := range p.files {
-		edit(&file)
-		if err := state.Write(pairPath(p.cacheDir, file.Guest), &file); err != nil {
-			return err
+func (s Store) change(edit func(*Pairing)) error {
+	pairings, err := s.Pairings()
+	for _, p := range pairings {
+		edit(p)
+		err = errors.Join(err, s.save(p))
+	}
+	return err
+}
+
+// Wake comes before the machine starts: from then on it may have work that the host lacks.
+func (s Store) Wake() error { return s.change(func(p *Pairing) { p.AtRest = false }) }
+
+// SetRestored says whether the guest's disk goes back in time. If so, it has no say over the host at its next sync.
+func (s Store) SetRestored(restored bool) error {
+	return s.change(func(p *Pairing) { p.Restored, p.AtRest = restored, p.AtRest && !restored })
+}
+
+// Unsaved returns the folders in which a guest that is not running may have work that the host lacks.
+func (s Store) Unsaved(declared []Spec) (guestPaths []string, err error) {
+	pairings, err := s.Pairings()
+	for _, p := range pairings {
+		if p.TwoWay && !p.AtRest {
+			guestPaths = append(guestPaths, p.Guest)
 		}
 	}
-	return nil
+	for _, spec := range declared {
+		p := find(pairings, spec.Guest)
+		if spec.TwoWay && (p != nil && !p.TwoWay || p == nil && s.wasSyncedBefore(spec.Guest)) {
+			guestPaths = append(guestPaths, spec.Guest)
+		}
+	}
+	return guestPaths, err
 }

@@ -3,16 +3,15 @@ package folder
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,23 +24,17 @@ const nobody = 65534
 
 const systemPath = "/usr/bin:/bin"
 
-// rig is a host folder, and a "guest" that is a real sh in a temporary folder.
+// rig is a host folder, and a "guest" in a temporary folder: a real sh for copies, and the real agent for syncs.
 type rig struct {
-	Sync
+	Spec
 	t          testing.TB
 	base, home string
 	shell      string
 	path       string
-	runs       atomic.Int32
-	sent       atomic.Int64
-	// cutAt ends a command's input after that many bytes, as the host's death does.
-	cutAt int64
-	// cutOutputAt is the same for what the guest sends.
-	cutOutputAt int64
-	shellName   string
-	// hook runs once, before the guest gets input that holds hookAt.
-	hookAt string
-	hook   func()
+	host       Host
+	store      Store
+	// before, if set, is called before each request reaches the agent. Its error cuts the connection.
+	before func(request []byte) error
 }
 
 // onEachGuest runs a test with dash and the system's tools, and with BusyBox alone.
@@ -52,9 +45,18 @@ func onEachGuest(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func newRig(t testing.TB, shell string) *rig {
-	base := t.TempDir()
-	r := &rig{t: t, base: base, home: base + "/home", path: systemPath, shellName: shell}
-	r.Sync = Sync{Host: base + "/host's 100% é", Guest: r.home + "/guest's 100% é", CacheDir: base + "/cache"}
+	// In memory, since the agent flushes whole file systems.
+	top, err := os.MkdirTemp("/dev/shm", "devbox-folder-")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(top) })
+	return newRigIn(t, top, shell)
+}
+
+func newRigIn(t testing.TB, top, shell string) *rig {
+	base := top + "/rig"
+	must(t, os.Mkdir(base, 0o755))
+	r := &rig{t: t, base: base, home: base + "/home", path: systemPath, store: Store(base + "/store"), host: hostIn(base)}
+	r.Spec = Spec{Host: base + "/host's 100% é", Guest: r.home + "/guest's 100% é"}
 	var err error
 	if r.shell, err = exec.LookPath(shell); err != nil {
 		t.Fatalf("these tests need %s: %v", shell, err)
@@ -65,15 +67,16 @@ func newRig(t testing.TB, shell string) *rig {
 		must(t, exec.Command(r.shell, "--install", "-s", r.path).Run())
 		r.shell = r.path + "/sh"
 	}
-	// A real sync would flush this computer's disks after every pass.
-	r.path = base + "/stubs:" + r.path
-	must(t, errors.Join(os.Mkdir(base+"/stubs", 0o755), os.Symlink("/bin/true", base+"/stubs/sync")))
 	must(t, errors.Join(os.Chmod(filepath.Dir(base), 0o755), os.Chmod(base, 0o755), os.Mkdir(r.Host, 0o755), os.Mkdir(r.home, 0o755)))
 	if os.Getuid() == 0 {
-		must(t, os.Chown(r.home, nobody, nobody))
+		_ = os.Chown(r.home, nobody, nobody) // a user namespace has no such user, and no test that needs it
 	}
 	t.Cleanup(func() { must(t, exec.Command("chmod", "-R", "u+rwX", base).Run()) })
 	return r
+}
+
+func hostIn(dir string) Host {
+	return Host{Trash: Trash{Dir: dir + "/data/rescued", Project: "shop", Machine: "web"}, Origins: Origins(dir + "/data/guest-written")}
 }
 
 func must(t testing.TB, err error) {
@@ -84,36 +87,14 @@ func must(t testing.TB, err error) {
 }
 
 func (r *rig) Run(ctx context.Context, c guest.Command) error {
-	r.runs.Add(1)
 	cmd := exec.CommandContext(ctx, r.shell, append([]string{"-c", c.Script, "sh"}, c.Args...)...)
 	var stderr bytes.Buffer
-	cmd.Dir, cmd.Env = r.home, []string{"HOME=" + r.home, "PATH=" + r.path, "XDG_RUNTIME_DIR=" + r.home + `/run \ time`}
+	cmd.Dir, cmd.Env = r.home, []string{"HOME=" + r.home, "PATH=" + r.path}
 	cmd.Stdout, cmd.Stderr = c.Stdout, &stderr
-	if r.cutOutputAt > 0 && c.Stdout != nil {
-		cmd.Stdout = &cutWriter{to: c.Stdout.(*io.PipeWriter), left: r.cutOutputAt}
-	}
 	cmd.WaitDelay = time.Second
-	switch {
-	case os.Getuid() == 0 && !c.Root:
+	cmd.Stdin = c.Stdin
+	if os.Getuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	case os.Getuid() != 0 && c.Root:
-		// Without real root, the privilege is that of writing to the folder above the home.
-		if err := os.Chmod(r.base, 0o755); err != nil {
-			return err
-		}
-	}
-	if input := c.Stdin; input != nil {
-		stdin, err := cmd.StdinPipe()
-		if err != nil {
-			return err
-		}
-		if r.cutAt > 0 {
-			input = io.LimitReader(input, r.cutAt)
-		}
-		go func() {
-			_, _ = io.Copy(stdin, io.TeeReader(input, r))
-			_ = stdin.Close()
-		}()
 	}
 	err := cmd.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -122,77 +103,94 @@ func (r *rig) Run(ctx context.Context, c guest.Command) error {
 	return err
 }
 
-// Write counts the bytes sent to the guest.
-func (r *rig) Write(data []byte) (int, error) {
-	r.sent.Add(int64(len(data)))
-	if r.hookAt != "" && bytes.Contains(data, []byte(r.hookAt)) {
-		r.hookAt = ""
-		r.hook()
-	}
-	return len(data), nil
-}
-
-// before does something in the middle of a pass, when the guest is about to be sent some text.
-func (r *rig) before(text string, do func()) { r.hookAt, r.hook = text, do }
-
-// cutWriter hangs up after some bytes.
-type cutWriter struct {
-	to   *io.PipeWriter
-	left int64
-}
-
-func (w *cutWriter) Write(data []byte) (int, error) {
-	n, err := w.to.Write(data[:min(int64(len(data)), w.left)])
-	if w.left -= int64(n); w.left == 0 {
-		w.to.CloseWithError(errHungUp)
-		return len(data), nil
-	}
-	return n, err
-}
-
-// ownLike gives a tree the owner of another path.
-func ownLike(root, model string) error {
-	var want, have syscall.Stat_t
-	if err := syscall.Stat(model, &want); err != nil {
-		return err
-	}
-	return filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || syscall.Lstat(path, &have) != nil || have.Uid == want.Uid {
-			return err
-		}
-		return os.Lchown(path, int(want.Uid), int(want.Gid))
-	})
-}
-
-func (r *rig) onHost(script string) {
+// run runs shell text in a folder, as the user who runs the test, and returns what it prints.
+func (r *rig) run(dir, script string) string {
 	r.t.Helper()
 	cmd := exec.Command("sh", "-ec", "umask 022; "+script)
-	cmd.Dir = r.Host
-	if output, err := cmd.CombinedOutput(); err != nil {
+	cmd.Dir = dir
+	cmd.Env = append(cmd.Environ(), "GIT_CONFIG_GLOBAL=/dev/null", "GIT_CONFIG_SYSTEM=/dev/null", "GIT_EDITOR=true",
+		"GIT_AUTHOR_NAME=test", "GIT_COMMITTER_NAME=test", "EMAIL=test@example.test")
+	output, err := cmd.CombinedOutput()
+	if err != nil {
 		r.t.Fatalf("%s: %v: %s", script, err, output)
 	}
+	return strings.TrimSpace(string(output))
 }
 
-func (r *rig) inGuest(script string) {
+func (r *rig) onHost(script string) string {
+	r.t.Helper()
+	return r.run(r.Host, script)
+}
+
+func (r *rig) inGuest(script string) string {
+	r.t.Helper()
+	return r.run(r.Guest, script)
+}
+
+// asUser is inGuest for the SSH user of a copy.
+func (r *rig) asUser(script string) {
 	r.t.Helper()
 	script = `set -e; umask 022; mkdir -p "$1"; cd "$1"; ` + script
 	must(r.t, r.Run(context.Background(), guest.Command{Script: script, Args: []string{r.Guest}}))
 }
 
-func (r *rig) sync(copied, deleted int, skipped ...string) {
-	r.t.Helper()
-	got, err := r.Sync.Run(context.Background(), r)
-	must(r.t, err)
-	if got.Copied != copied || got.Deleted != deleted || !slices.Equal(got.Skipped, skipped) {
-		r.t.Fatalf("got %+v, want %d copied, %d deleted, skipped %q", got, copied, deleted, skipped)
+func (r *rig) download(guestPath, hostPath string) error {
+	return r.host.Download(context.Background(), r, guestPath, hostPath, false, &Copied{})
+}
+
+// trash returns all that is in the trash, as NAME=CONTENT, in order.
+func (r *rig) trash(replaced bool) string {
+	pattern := r.host.Trash.Dir + "/shop/web/2*"
+	if replaced {
+		pattern = r.host.Trash.Dir + "/shop/web/replaced/2*"
+	}
+	bins, _ := filepath.Glob(pattern)
+	var all []string
+	for _, bin := range bins {
+		for name, content := range filesIn(bin) {
+			all = append(all, name+"="+content)
+		}
+	}
+	slices.Sort(all)
+	return strings.Join(all, " ")
+}
+
+// filesIn maps each file below a folder to its text.
+func filesIn(root string) map[string]string {
+	files := map[string]string{}
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			text, _ := os.ReadFile(path)
+			files[path[len(root)+1:]] = strings.TrimSpace(string(text))
+		}
+		return nil
+	})
+	return files
+}
+
+func equal[T comparable](t testing.TB, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got %v, want %v", got, want)
 	}
 }
 
-func (r *rig) force(copied, deleted int) {
-	r.t.Helper()
-	r.Force = true
-	r.sync(copied, deleted)
-	r.Force = false
+// inMountNamespace runs the test again where it may mount, and reports whether this is that run.
+func inMountNamespace(t *testing.T) bool {
+	const mark = "DEVBOX_TEST_MOUNTS"
+	if os.Getenv(mark) != "" {
+		return true
+	}
+	unshare := []string{"--mount", "--map-root-user"}
+	if os.Getuid() == 0 {
+		unshare = unshare[:1]
+	}
+	cmd := exec.Command("unshare", slices.Concat(unshare, os.Args, []string{"-test.run=^" + t.Name() + "$"})...)
+	cmd.Env = append(os.Environ(), mark+"=1")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return false
 }
 
 // describe lists all that a copy must keep.
@@ -204,7 +202,7 @@ func describe(root string, dirTimes bool) string {
 			fmt.Fprintln(&text, err)
 		case info.Mode().IsRegular():
 			data, _ := os.ReadFile(path)
-			fmt.Fprintf(&text, "%q %v %d %.12s\n", name, info.Mode(), info.ModTime().Unix(), sumOf(string(data)))
+			fmt.Fprintf(&text, "%q %v %d %.6x\n", name, info.Mode(), info.ModTime().Unix(), sha256.Sum256(data))
 		case !info.IsDir():
 			target, _ := os.Readlink(path)
 			fmt.Fprintf(&text, "%q -> %q\n", name, target)
@@ -254,7 +252,8 @@ var awkwardNames = []string{
 }
 
 // writeAwkward gives each awkward name to a file, and to a folder with a file and a symlink.
-func (r *rig) writeAwkward(content string) (count int) {
+func (r *rig) writeAwkward() (count int) {
+	const content = "one"
 	for _, name := range awkwardNames {
 		dir := filepath.Join(r.Host, "d", name)
 		must(r.t, os.MkdirAll(dir, 0o755))
@@ -265,16 +264,6 @@ func (r *rig) writeAwkward(content string) (count int) {
 			os.Symlink(name+content, dir+"/"+name+"@")))
 	}
 	return 3 * len(awkwardNames)
-}
-
-func (r *rig) writeMany(count int, content string) {
-	for i := range count {
-		dir := fmt.Sprintf("%s/pkg%d/part%d", r.Host, i/1000, i/20)
-		if i%20 == 0 {
-			must(r.t, os.MkdirAll(dir, 0o755))
-		}
-		must(r.t, os.WriteFile(fmt.Sprintf("%s/file%d.go", dir, i), []byte(content), 0o644))
-	}
 }
 
 // variedTree makes 7 files and symlinks.

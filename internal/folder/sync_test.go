@@ -2,338 +2,446 @@ package folder
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
+	"io"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
-
-	"devbox/internal/state"
 )
 
-func TestSyncSendsOnlyChanges(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.sync(0, 0)
-		r.onHost(variedTree)
-		r.sync(7, 0)
-		wantSame(t, r.Host, r.Guest, true)
-		r.sent.Store(0)
-		r.runs.Store(0)
-		r.sync(0, 0)
-		r.onHost(`echo b >a; chmod 700 src/run empty; ln -sfn other src/up; rm -r private
-			chmod 755 locked; rm -f locked/ro; echo new >locked/new; chmod 555 locked`)
-		r.sync(4, 2)
-		r.wantMirror()
-		if runs, sent := r.runs.Load(), r.sent.Load(); runs != 2 || sent > 50_000 {
-			t.Errorf("two small syncs took %d runs and %d bytes", runs, sent)
-		}
-		r.onHost(`touch -r a ../time; echo c >a; touch -r ../time a`)
-		r.sync(1, 0)
-		r.force(0, 0)
-		r.wantMirror()
-	})
+func TestEveryKindOfFileAndNameTravelsBothWays(t *testing.T) {
+	r := newRig(t, "dash")
+	r.TwoWay = true
+	r.onHost(variedTree + "; chmod 755 locked; rm src/dangling")
+	count := r.writeAwkward()
+	equal(t, r.sync(Request{}).Copied, count+6)
+	r.wantMirror()
+	r.want("")
+	r.inGuest(`mkdir ../all; cp -a . ../all; mv ../all again`)
+	equal(t, r.sync(Request{}).Fetched, count+6)
+	r.wantMirror()
+	r.want("")
+	equal(t, r.trash(true)+r.trash(false), "")
 }
 
-func TestSyncTakesAnyName(t *testing.T) {
-	onEachGuest(t, func(_ *testing.T, r *rig) {
-		count := r.writeAwkward("one")
-		r.sync(count, 0)
-		r.wantMirror()
-		r.sync(0, 0)
-		r.writeAwkward("three")
-		must(r.t, os.RemoveAll(r.CacheDir))
-		r.sync(count, 0)
-		r.wantMirror()
-		r.onHost(`find . -mindepth 1 -delete`)
-		r.sync(0, count)
-		r.wantMirror()
-	})
-}
-
-func TestSyncManyFiles(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		const files, links = 1500, 600
-		for round := range 4 {
-			r.writeMany(files, strings.Repeat("x", round))
-			for i := range links {
-				link := fmt.Sprintf("%s/%0240d", r.Host, i)
-				_ = os.Remove(link)
-				must(t, os.Symlink(strings.Repeat("x", round+1), link))
-			}
-			r.sync(files+links, 0)
-		}
-		r.wantMirror()
-		if text, _ := os.ReadFile(r.recordPath()); strings.Count(string(text), "\n") > 3*(files+links)+500 {
-			t.Error("the record was never shortened")
-		}
-	})
-}
-
-func TestSyncSparesGuestWork(t *testing.T) {
-	const start = `mkdir d; echo one >f; echo one >d/f; ln -s f l`
-	for name, c := range map[string]struct{ guest, host, skipped string }{
-		"edit":                       {`echo own >f`, `echo two >f`, "f"},
-		"edit that keeps the time":   {`touch -r f ../t; echo own >f; touch -r ../t f`, `echo two >f`, "f"},
-		"chmod":                      {`chmod +x f`, `echo second >f`, "f"},
-		"edit of a deleted file":     {`echo own >f`, `rm f`, "f"},
-		"edit in a deleted folder":   {`echo own >d/f`, `rm -r d`, "d/f"},
-		"new file":                   {`echo own >n`, `echo two >n`, "n"},
-		"new empty file":             {`: >n`, `echo two >n`, "n"},
-		"new folder":                 {`mkdir n; echo own >n/f`, `echo two >n`, "n"},
-		"new file for a folder":      {`echo own >n`, `mkdir -p n/m; echo two >n/m/f`, "n"},
-		"symlink changed":            {`ln -sf g l`, `ln -sf h l`, "l"},
-		"symlink for a file":         {`rm f; ln -s ../outside/f f`, `echo second >f`, "f"},
-		"symlink for a folder":       {`rm -r d; ln -s ../outside d`, `echo second >d/f`, "d"},
-		"pipe for a file":            {`rm f; mkfifo f`, `echo second >f`, "f"},
-		"file in a replaced folder":  {`echo own >d/n`, `rm -r d; echo two >d`, "d"},
-		"edit of what is now folder": {`echo own >f`, `rm f; mkdir f; echo two >f/g`, "f"},
+func TestOneWay(t *testing.T) {
+	for name, c := range map[string]struct{ host, guest, did, forced string }{
+		"changed":                {`echo two >f`, ``, "copied 1", ""},
+		"deleted":                {`rm -r f d`, ``, "deleted 2", ""},
+		"deleted in the guest":   {``, `rm -r f d`, "copied 2", ""},
+		"changed in the guest":   {``, `echo own >f`, "", "copied 1, rescued f"},
+		"changed on both":        {`echo two >f`, `echo own >f`, "conflict f", "copied 1, rescued f"},
+		"deleted and changed":    {`rm f`, `echo own >f`, "conflict f", "deleted 1, rescued f"},
+		"new and the same":       {`echo n >n`, `echo n >n`, "", ""},
+		"new and different":      {`echo n >n`, `echo own >n`, "conflict n", "copied 1, rescued n"},
+		"a link for a folder":    {`echo two >d/f`, `rm -r d; ln -s /tmp d`, "conflict d/f", "copied 1, deleted 1, rescued d"},
+		"a file for a full one":  {`rm -r d; echo two >d`, `echo own >d/own`, "deleted 1, conflict d", "copied 1, deleted 1, rescued d/own"},
+		"a folder for a file":    {`rm f; mkdir f; echo two >f/f`, ``, "copied 1, deleted 1", ""},
+		"mode and time in place": {`chmod 700 f d; touch -t 200101010000 keep`, ``, "copied 2", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEachGuest(t, func(t *testing.T, r *rig) {
-				r.onHost(start)
-				r.sync(3, 0)
-				r.inGuest(`cp -pR d ../outside; ` + c.guest)
-				r.onHost(c.host)
-				own := filepath.Join(r.Guest, c.skipped)
-				if strings.Contains(c.guest, "d/n") {
-					own += "/n"
-				}
-				before := describe(own, false)
-				for range 2 {
-					got, err := r.Sync.Run(t.Context(), r)
-					if err != nil || !slices.Equal(got.Skipped, []string{c.skipped}) || describe(own, false) != before {
-						t.Fatalf("got %+v, %v; the guest holds %s", got, err, describe(own, false))
-					}
-				}
-				r.Force = true
-				_, err := r.Sync.Run(t.Context(), r)
-				must(t, err)
-				r.wantMirror()
-				wantFile(t, r.home+"/outside/f", "one")
+			r := newRig(t, "dash")
+			r.onHost(smallTree)
+			r.want("copied 3")
+			r.onHost(c.host)
+			r.inGuest(c.guest)
+			r.wantHostKept(func() {
+				r.want(c.did)
+				r.wantOf(Request{Force: true}, c.forced)
 			})
+			equal(t, r.inGuest("find . -type f -printf '%p %m ' -exec cat {} \\; | sort"), r.onHost("find . -type f -printf '%p %m ' -exec cat {} \\; | sort"))
 		})
 	}
 }
 
-func TestSyncDeletesOnlyItsOwn(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.onHost(`mkdir d e; echo one >d/f; echo one >e/f`)
-		r.sync(2, 0)
-		r.inGuest(`echo own >d/built; mv e ../moved; ln -s ../moved e`)
-		r.onHost(`rm -r d e`)
-		r.sync(0, 1, "e")
-		r.force(0, 0)
-		wantFile(t, r.Guest+"/d/built", "own")
-		wantFile(t, r.Guest+"/e/f", "one")
-	})
-}
-
-func TestSyncFollowsTypeChanges(t *testing.T) {
-	onEachGuest(t, func(_ *testing.T, r *rig) {
-		shapes := []string{`echo f >x`, `mkdir -p x/y; echo f >x/y/z`, `ln -s .. x`}
-		for _, i := range []int{0, 1, 2, 0, 2, 1, 0} {
-			r.onHost(`rm -rf x; ` + shapes[i])
-			_, err := r.Sync.Run(r.t.Context(), r)
-			must(r.t, err)
-			r.wantMirror()
-		}
-	})
-}
-
-func TestSyncRestores(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.onHost(`mkdir d; echo one >d/f; echo one >f; echo one >g`)
-		r.sync(3, 0)
-		r.inGuest(`rm -r d f; echo own >g`)
-		r.sync(2, 0)
-		wantFile(t, r.Guest+"/g", "own")
-		r.force(1, 0)
-		r.inGuest(`rm -r "$PWD"`)
-		r.sync(3, 0)
-		r.wantMirror()
-	})
-}
-
-func TestSyncFollowsTheGuestsDisk(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.onHost(`echo one >f; echo one >old; echo one >same`)
-		r.sync(3, 0)
-		r.onHost(`cp -a ../home ../snapshot; echo two >f; mv old new`)
-		r.sync(2, 1)
-
-		r.onHost(`rm -r ../home; cp -a ../snapshot ../home`)
-		r.sync(2, 1)
-		r.wantMirror()
-
-		// A packaged box: another machine, and another checkout.
-		r.onHost(`rm -r ../home ../cache; mv ../snapshot ../home; cp -a . ../checkout`)
-		r.Host = r.base + "/checkout"
-		r.sync(2, 1)
-
-		// A rebuild.
-		r.inGuest(`rm -r ../.local "$PWD"`)
-		r.sync(3, 0)
-
-		// Without a record, equal files are adopted and others are the guest's.
-		r.inGuest(`rm -r ../.local; echo own >f`)
-		r.sync(0, 0, "f")
-		r.onHost(`echo three >same`)
-		r.sync(1, 0, "f")
-		wantFile(t, r.Guest+"/f", "own")
-	})
-}
-
-func TestSyncSurvivesTheHostsDeath(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		edit := func(round int) {
-			r.onHost(fmt.Sprintf(`rm -rf *; mkdir d%[1]d; seq %[1]d 500 >f; echo %[1]d >d%[1]d/é; ln -s ../%[1]d d%[1]d/l`, round))
-		}
-		deaths := 0
-		for cut := int64(1); ; cut += 100 + cut/8 {
-			edit(2 * deaths)
-			r.cutAt = cut
-			_, died := r.Sync.Run(t.Context(), r)
-			r.cutAt = 0
-			edit(2*deaths + 1)
-			if got, err := r.Sync.Run(t.Context(), r); err != nil || len(got.Skipped) > 0 {
-				t.Fatalf("after a death at byte %d: %+v, %v", cut, got, err)
-			}
-			r.wantMirror()
-			if died == nil {
-				break
-			}
-			deaths++
-		}
-		if deaths < 10 {
-			t.Errorf("only %d syncs were cut short", deaths)
-		}
-	})
-}
-
-func TestSyncRepairsAFailedUnpack(t *testing.T) {
+func TestOneWayLeavesTheGuestsOwnFiles(t *testing.T) {
 	r := newRig(t, "dash")
-	r.onHost(`seq 1000 >f; mkdir ../full
-		printf '#!/bin/sh\nseq 10 >f; echo No space left >&2; exit 2\n' >../full/tar; chmod +x ../full/tar`)
-	path := r.path
-	r.path = r.base + "/full:" + path
-	_, err := r.Sync.Run(t.Context(), r)
-	wantError(t, err, "No space left")
-	r.path = path
-	r.sync(1, 0)
+	r.onHost(smallTree)
+	r.want("copied 3")
+	r.inGuest(`echo own | tee n d/n`)
+	r.onHost(`rm -r d`)
+	r.wantOf(Request{Force: true}, "deleted 1")
+	equal(t, r.inGuest("cat n d/n | xargs"), "own own")
+}
+
+func TestTwoWay(t *testing.T) {
+	for name, c := range map[string]struct{ host, guest, did, trash string }{
+		"an edit":                 {``, `echo own >f`, "fetched 1", "f=one"},
+		"a deletion":              {``, `rm -r d`, "removed 1", "d/f=one"},
+		"a rename":                {``, `mv d e`, "fetched 1, removed 1", "d/f=one"},
+		"a mode":                  {``, `chmod 755 f`, "fetched 1", ""},
+		"a time":                  {``, `touch -t 200101010000 f`, "fetched 1", ""},
+		"a file for a folder":     {``, `rm -r d; echo own >d`, "fetched 1, removed 1", "d/f=one"},
+		"a link":                  {``, `ln -sf keep f`, "fetched 1", "f=one"},
+		"the same edit":           {`echo two >f; touch -t 200101010000 f`, `echo two >f; touch -t 200101010000 f`, "", ""},
+		"changed and deleted":     {`echo two >f`, `rm f`, "copied 1", ""},
+		"new in a deleted folder": {`rm -r d`, `echo own >d/n`, "deleted 1, fetched 1", ""},
+		"the reverse":             {`echo two >d/n`, `rm -r d`, "copied 1, removed 1", "d/f=one"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, "dash")
+			r.share(smallTree)
+			r.onHost(c.host)
+			r.inGuest(c.guest)
+			r.want(c.did)
+			r.wantMirror()
+			r.want("")
+			equal(t, r.trash(true), c.trash)
+		})
+	}
+}
+
+func TestAConflictStaysOnBothSidesAndIsSaidOnce(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	r.onHost(`echo two >f; rm keep`)
+	r.inGuest(`echo own | tee f keep`)
+	equal(t, r.want("conflict f keep").Left[0].Said, false)
+	again := r.want("conflict f keep")
+	equal(t, again.Left[0].Said && !again.InStep(), true)
+	r.wantOf(Request{Force: true}, "copied 1, deleted 1, rescued keep f")
+	equal(t, r.trash(false), "f=own keep=own")
 	r.wantMirror()
 }
 
-func TestSyncStopsWithoutStat(t *testing.T) {
-	r := newRig(t, "dash")
-	r.inGuest(`echo own >f`)
-	r.onHost(`echo one >f; mkdir ../broken; ln -s /bin/false ../broken/stat`)
-	r.path = r.base + "/broken:" + r.path
-	_, err := r.Sync.Run(t.Context(), r)
-	wantError(t, err, "no stat")
-	wantFile(t, r.Guest+"/f", "own")
-}
-
-func TestSyncClaimsAFolder(t *testing.T) {
-	onEachGuest(t, func(t *testing.T, r *rig) {
-		r.onHost(`echo one >f; mkdir ../cache ../etc; : >../etc/passwd; chmod 555 ../etc ..`)
-		r.Guest = r.base + "/srv/project"
-		r.sync(1, 0)
-		owner := func(path string) uint32 {
-			info, err := os.Stat(path)
-			must(t, err)
-			return info.Sys().(*syscall.Stat_t).Uid
-		}
-		if owner(r.Guest) != owner(r.home) || owner(r.Guest+"/f") != owner(r.home) {
-			t.Error("the copy is not the SSH user's")
-		}
-		for folder, want := range map[string]string{r.base + "/etc": "holds files", r.Guest + "/f": "is a file", "/": "cannot sync"} {
-			r.Guest = folder
-			_, err := r.Sync.Run(t.Context(), r)
-			wantError(t, err, want)
-		}
+func TestMassDeletions(t *testing.T) {
+	const many = `mkdir a b; for i in $(seq 20); do echo $i >a/$i; done; echo one | tee b/f .hidden`
+	for name, c := range map[string]struct{ guest, did string }{
+		"most":        {`rm -r a; echo own >b/n`, "fetched 1, 20 of its 22 files are gone from the guest, and are not deleted on the host"},
+		"all visible": {`rm -r *`, "21 of its 22 files are gone from the guest, and are not deleted on the host"},
+		"a few":       {`rm a/?`, "removed 9"},
+		"renamed":     {`mv a c`, "fetched 20, removed 20"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, "dash")
+			r.share(many)
+			r.inGuest(c.guest)
+			if r.want(c.did).Mass != nil {
+				equal(t, r.sync(Request{Force: true}).DeletedOnHost, 0)
+			}
+			r.wantMirror()
+		})
+	}
+	t.Run("agreed to", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(many)
+		r.inGuest(`rm -r a`)
+		r.wantOf(Request{MayDelete: map[string]int{r.guestPath(): 20}}, "removed 20")
+		equal(t, strings.Count(r.trash(true), "="), 20)
 	})
-}
-
-func TestSyncRefusesAMissingHostFolder(t *testing.T) {
-	r := newRig(t, "dash")
-	r.onHost(`echo one >f`)
-	r.sync(1, 0)
-	must(t, os.RemoveAll(r.Host))
-	_, err := r.Sync.Run(t.Context(), r)
-	wantError(t, err, "no folder")
-	wantFile(t, r.Guest+"/f", "one")
 }
 
 func TestExcludes(t *testing.T) {
 	r := newRig(t, "dash")
-	r.Exclude = []string{"/.git/", "**/node_modules", "*.log", "build", "!build/keep/*.txt", "!.devbox"}
-	r.onHost(`mkdir -p .git .devbox a/.devbox a/node_modules build/keep build/tmp; mkfifo pipe
-		touch .git/x .devbox/id a/.devbox/id a/node_modules/x a/x.log x.log build/keep/a.txt build/keep/b build/tmp/c`)
-	r.sync(3, 0)
-	// What is excluded later stays in the guest.
-	r.Exclude = append(r.Exclude, "a")
-	r.sync(0, 0)
-	var got []string
-	must(t, fs.WalkDir(os.DirFS(r.Guest), ".", func(name string, _ fs.DirEntry, err error) error {
-		got = append(got, name)
-		return err
-	}))
-	if want := ". a a/.devbox a/.devbox/id a/x.log build build/keep build/keep/a.txt"; strings.Join(got, " ") != want {
-		t.Errorf("the guest holds %q", got)
-	}
-	for _, bad := range []string{"[", "!", "![z-a]", `a\`} {
-		wantError(t, CheckExcludes([]string{"fine", bad}), fmt.Sprintf("%q", bad))
-	}
+	r.Exclude, r.Inner = []string{"**/node_modules", "*.log", "build", "!build/keep"}, []string{"inner"}
+	r.share(`mkdir -p d/node_modules build .devbox inner; echo one | tee d/node_modules/m d/f a.log d/b.log build/keep build/x .devbox/id inner/f`)
+	equal(t, r.guestFiles(), "build/keep d/b.log d/f")
+	r.inGuest(`mkdir d/node_modules inner; echo own | tee d/node_modules/m build/x inner/f`)
+	r.wantHostKept(func() { r.want("") })
+	r.onHost(`rm -r d`)
+	r.want("deleted 2")
+	r.want("")
+	equal(t, r.guestFiles(), "build/keep build/x d/node_modules/m inner/f")
 }
 
-func (r *rig) recordPath() string {
-	return r.home + "/.local/state/devbox/sync/" + recordName(r.Guest) + "/record"
+func TestEditsToTheFolderBlockLoseNothing(t *testing.T) {
+	t.Run("an exclude comes and goes", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.inGuest(`echo own >d/unsynced`)
+		r.Exclude = []string{"d"}
+		r.want("")
+		r.inGuest(`rm -r d`)
+		r.Exclude = nil
+		r.want("copied 2")
+		equal(t, r.onHost("cat d/* | xargs"), "one own")
+	})
+	t.Run("another host folder", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.inGuest(`echo own >f`)
+		r.onHost(`mkdir ../other; echo other | tee ../other/keep ../other/n`)
+		first := r.Host
+		r.Host = r.base + "/other"
+		r.wantHostKept(func() { r.want("copied 2, deleted 2") })
+		r.wantMirror()
+		wantFile(t, first+"/f", "own")
+	})
+	t.Run("the host folder has moved", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.inGuest(`echo own >f`)
+		must(t, os.Rename(r.Host, r.base+"/moved"))
+		r.Host = r.base + "/moved"
+		r.want("fetched 1")
+	})
+	t.Run("another guest folder", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.inGuest(`echo own >n`)
+		r.Guest = r.home + "/elsewhere"
+		r.want("copied 4")
+	})
+	t.Run("one-way and back", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.inGuest(`echo own >early`)
+		r.TwoWay = false
+		r.want("")
+		r.inGuest(`echo own | tee late f; rm keep`)
+		r.TwoWay = true
+		r.want("copied 1, fetched 2")
+		equal(t, r.onHost("cat early late f keep | xargs"), "own own own one")
+	})
 }
 
-func TestRecordFormat1(t *testing.T) {
+func TestSaveRescuesAllThatOnlyTheGuestHas(t *testing.T) {
+	const work = `echo own | tee n f Devfile.hcl; ln -s /etc out`
+	t.Run("with a host folder", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.onHost(`echo two | tee f keep`)
+		r.inGuest(work)
+		r.wantOf(Request{Save: true}, "fetched 1, rescued Devfile.hcl f out")
+		equal(t, r.trash(false), "f=own guest-Devfile.hcl=own out.symlink=/etc")
+	})
+	t.Run("with none", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.inGuest(work)
+		must(t, os.RemoveAll(r.Host))
+		wantError(t, r.sync(Request{}).Err(), "there is no folder")
+		r.wantOf(Request{Save: true}, "rescued Devfile.hcl f n out")
+	})
+}
+
+func TestNoCopyMeansNoChange(t *testing.T) {
 	r := newRig(t, "dash")
-	fixture, err := os.ReadFile("testdata/record-1")
+	r.share(smallTree)
+	r.host.Trash.Dir = os.DevNull
+	r.onHost(`echo two >keep`)
+	r.inGuest(`echo own | tee f keep; rm d/f`)
+	r.wantHostKept(func() {
+		r.wantOf(Request{Force: true}, "left d/f f keep")
+		equal(t, r.sync(Request{Save: true}).InStep(), false)
+	})
+	equal(t, r.inGuest("cat f keep | xargs"), "own own")
+}
+
+func TestFullDisks(t *testing.T) {
+	if !inMountNamespace(t) {
+		return
+	}
+	for _, full := range []string{"host", "guest", "trash"} {
+		r := newRig(t, "dash")
+		dir := map[string]string{"host": r.Host, "guest": r.home, "trash": r.base + "/data"}[full]
+		r.run(r.base, `mkdir -p "`+dir+`"; mount -t tmpfs -o size=1m none "`+dir+`"`)
+		r.Exclude = []string{"filler"}
+		r.share(smallTree)
+		r.onHost(`seq 9999 >f`)
+		r.inGuest(`seq 8888 >keep`)
+		r.run(dir, `cat /dev/zero >filler || :`)
+		equal(t, r.sync(Request{}).InStep(), false)
+		if got := r.onHost(`wc -l <f; wc -l <keep`) + " " + r.inGuest(`wc -l <keep`); got != "9999\n1 8888" && got != "9999\n8888 8888" {
+			t.Errorf("with a full %s: %q", full, got)
+		}
+		r.run(dir, `rm filler`)
+		equal(t, r.sync(Request{}).InStep(), true)
+		r.wantMirror()
+		equal(t, r.trash(true)+r.trash(false), "keep=one")
+		r.run("/", `umount "`+dir+`"`)
+	}
+}
+
+func TestWhatAMountHidesWasNotDeleted(t *testing.T) {
+	if !inMountNamespace(t) {
+		return
+	}
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	r.inGuest(`mkdir ../empty; mount --bind ../empty d; echo own >d/own`)
+	r.onHost(`echo two >d/n`)
+	r.wantHostKept(func() { r.want("") })
+	r.inGuest(`umount d`)
+	r.want("copied 1")
+
+	r.inGuest(`mount -t tmpfs none "$PWD"`)
+	r.wantHostKept(func() { r.want("copied 4") })
+	r.run("/", `umount "`+r.Guest+`"`)
+	r.wantHostKept(func() { r.want("") })
+}
+
+func TestAnOpenFileIsNotReplaced(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	inGuest, guestErr := os.OpenFile(r.Guest+"/f", os.O_WRONLY|os.O_APPEND, 0)
+	onHost, hostErr := os.OpenFile(r.Host+"/keep", os.O_WRONLY|os.O_APPEND, 0)
+	must(t, errors.Join(guestErr, hostErr))
+	r.onHost(`rm f; echo hot >f-journal`)
+	r.inGuest(`echo own >keep`)
+	r.want("left f f-journal keep")
+	r.onHost(`rm f-journal`)
+	_, err := io.WriteString(inGuest, "more")
+	must(t, errors.Join(err, inGuest.Close(), onHost.Close()))
+	r.want("fetched 1, conflict f")
+	wantFile(t, r.Guest+"/f", "one\nmore")
+}
+
+func TestALogThatGrowsFillsNoTrash(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	log, err := os.OpenFile(r.Guest+"/f", os.O_WRONLY|os.O_APPEND, 0)
 	must(t, err)
-	r.sync(0, 0)
-	must(t, os.WriteFile(r.recordPath(), fixture, 0o644))
-	r.inGuest(`cp "` + r.recordPath() + `" ../r; mv -f ../r "` + r.recordPath() + `"
-		mkdir src; ln -s one link; for f in "src/é" dropped unfinished ../outside; do printf one >"$f"; done`)
-	r.sync(0, 3)
-	if left, _ := os.ReadDir(r.Guest); len(left) != 1 {
-		t.Errorf("the guest holds %v", left)
+	defer log.Close()
+	for range 3 {
+		_, err := io.WriteString(log, "x")
+		must(t, err)
+		r.want("fetched 1")
 	}
-	wantFile(t, r.Guest+"/dropped", "one")
-	wantFile(t, r.home+"/outside", "one")
-	if got := recordName("/project"); got != "ea0135bca5e3bd815f5b7b8f" {
-		t.Errorf("the record of /project has moved to %s", got)
-	}
+	wantFile(t, r.Host+"/f", "one\nxxx")
+	equal(t, r.trash(true), "f=one")
 }
 
-func TestNewerRecordIsRefused(t *testing.T) {
+func TestAnEditKeepsTheGuestsInodeAndMode(t *testing.T) {
 	r := newRig(t, "dash")
-	r.sync(0, 0)
-	must(t, os.WriteFile(r.recordPath(), []byte("devbox-sync 3\n"), 0o644))
-	r.onHost(`echo one >f`)
-	if _, err := r.Sync.Run(t.Context(), r); !errors.Is(err, state.ErrNewer) {
-		t.Fatalf("got %v", err)
-	}
-	wantFile(t, r.recordPath(), "devbox-sync 3")
+	r.onHost(smallTree)
+	r.want("copied 3")
+	before := r.inGuest(`chmod 640 f; stat -c '%i %a' f`)
+	r.onHost(`echo much longer >new; mv new f`)
+	r.want("copied 1")
+	equal(t, r.inGuest(`stat -c '%i %a' f; cat f`), before+"\nmuch longer")
 }
 
-func BenchmarkSyncUnchanged(b *testing.B) {
-	for _, count := range []int{20_000, 200_000} {
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			r := newRig(b, "dash")
-			r.writeMany(count, "package part\n")
-			time.Sleep(2 * clockTick)
-			r.sync(count, 0)
-			for b.Loop() {
-				r.sync(0, 0)
+func TestASaveDuringThePassSurvives(t *testing.T) {
+	for name, c := range map[string]struct{ host, guest, at, lateHost, lateGuest string }{
+		"in the guest, before a copy":    {`echo fresh >f`, ``, "fresh", ``, `echo late >f`},
+		"in the guest, before a new one": {`echo fresh >n`, ``, "fresh", ``, `echo late >n`},
+		"in the guest, before a removal": {`rm f; echo fresh >n`, ``, "fresh", ``, `echo late >f`},
+		"on the host, before a copy":     {``, `echo longer | tee f wanted`, "wanted", `echo late >f`, ``},
+		"on the host, before a removal":  {``, `rm f; echo own >wanted`, "wanted", `echo late >f`, ``},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, "dash")
+			r.share(smallTree)
+			r.onHost(c.host)
+			r.inGuest(c.guest)
+			r.once(c.at, func() { _, _ = r.onHost(c.lateHost), r.inGuest(c.lateGuest) })
+			r.sync(Request{})
+			side := r.inGuest
+			if c.lateHost != "" {
+				side = r.onHost
 			}
+			equal(t, side("cat f n 2>/dev/null | grep -c late"), "1")
 		})
 	}
+}
+
+func TestASyncThatIsCutShortLosesNothing(t *testing.T) {
+	for cutAt := 1; ; cutAt++ {
+		r := newRig(t, "dash")
+		r.share(smallTree)
+		r.onHost(`echo two >f; head -c 3000000 /dev/urandom >big`)
+		r.inGuest(`echo own >n; rm keep; head -c 3000000 /dev/urandom >d/big`)
+		requests := 0
+		r.before = func([]byte) error {
+			if requests++; requests == cutAt {
+				return errHungUp
+			}
+			return nil
+		}
+		_, err := r.trySync(Request{})
+		r.before = nil
+		if result := r.sync(Request{}); !result.InStep() || len(result.Rescued) > 0 {
+			t.Fatalf("after a cut at %d: %s", cutAt, summary(result))
+		}
+		r.wantMirror()
+		equal(t, r.onHost("cat f n; ls -A . d | xargs"), "two\nown\n.: big d f n d: big f")
+		if must(t, os.RemoveAll(r.base+"/store")); err == nil {
+			return
+		}
+	}
+}
+
+func TestARestoredGuestIsBroughtUpToTheHost(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	r.inGuest(`echo early | tee f only; rm keep`)
+	restore := r.snapshot()
+	r.want("fetched 2, removed 1")
+	r.onHost(`echo later | tee f keep; rm only d/f`)
+	r.want("copied 2, deleted 2")
+	restore()
+	must(t, r.store.SetRestored(true))
+	r.wantHostKept(func() {
+		r.want("copied 2, deleted 1, held only, rescued f")
+		r.want("")
+	})
+	r.inGuest(`echo changed >only`)
+	r.want("fetched 1")
+}
+
+func TestAPowerCutLosesOnlyItsOwnSteps(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	restore := r.snapshot()
+	r.onHost(`echo two | tee f n`)
+	r.want("copied 2")
+	restore()
+	r.inGuest(`: >f; echo own >keep`)
+	r.want("copied 2, fetched 1, rescued f")
+	equal(t, r.onHost("cat f n keep | xargs"), "two two own")
+}
+
+func TestAMachineFromACheckpointGivesTheHostWhatStepsMade(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	r.inGuest(`echo step >synced`)
+	r.want("fetched 1")
+	r.inGuest(`echo step >unsynced`)
+	must(t, os.RemoveAll(string(r.store)))
+	r.onHost(`rm synced keep; echo two >f`)
+	r.wantOf(Request{Built: true}, "copied 1, deleted 1, fetched 2")
+	r.wantMirror()
+}
+
+func TestAtRest(t *testing.T) {
+	r := newRig(t, "dash")
+	r.share(smallTree)
+	atRest := func() bool {
+		r.sync(Request{Stopping: true})
+		unsaved, err := r.store.Unsaved(nil)
+		must(t, err)
+		return unsaved == nil
+	}
+	equal(t, atRest(), true)
+	open, err := os.OpenFile(r.Guest+"/f", os.O_WRONLY, 0)
+	must(t, err)
+	equal(t, atRest(), false)
+	must(t, open.Close())
+	r.inGuest(`ln -s /etc refused`)
+	equal(t, atRest(), false)
+}
+
+func TestOwners(t *testing.T) {
+	r := newRig(t, "dash")
+	if os.Getuid() != 0 {
+		r.Owner = "1234"
+		wantError(t, r.sync(Request{}).Err(), "takes root")
+		return
+	}
+	r.Owner, r.Group = "not-yet", "4321"
+	r.share(smallTree)
+	equal(t, r.want("").Unknown, "not-yet")
+	r.inGuest(`chown 77:77 keep`)
+	r.Owner = "1234"
+	r.onHost(`echo two | tee keep n; chown 55 f`)
+	r.inGuest(`echo own >f`)
+	r.want("copied 2, fetched 1")
+	equal(t, r.inGuest(`stat -c %u:%g . d d/f n keep | xargs`), "1234:4321 1234:4321 1234:4321 1234:4321 77:77")
+	equal(t, r.onHost(`stat -c %u f`), "55")
+
+	r.Guest, r.Owner, r.Group = r.home+"/theirs", "", ""
+	r.run(r.home, `mkdir theirs; touch theirs/passwd; chown -R 99:99 theirs`)
+	wantError(t, r.sync(Request{}).Err(), "holds files")
+	r.Guest = r.home + "/theirs/passwd"
+	wantError(t, r.sync(Request{}).Err(), "is a file")
 }

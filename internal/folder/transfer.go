@@ -1,268 +1,244 @@
 package folder
 
 import (
-	"archive/tar"
-	"bufio"
-	"crypto/rand"
-	"fmt"
-	"path"
+	"bytes"
+	"errors"
 	"slices"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
+	"devbox/internal/tree"
 )
 
-// batchSize bounds the room that the spool takes in the guest, and the work that an interruption loses.
-const batchSize = 32 << 20
+// This file carries a plan out.
 
-const (
-	compressFrom     = 128 << 10
-	compressionLevel = 2
-)
-
-// memberCost is about what tar adds to a file's size.
-const memberCost = 1 << 10
-
-// transfer sends files in batches. Each is spooled in the guest and unpacked
-// only when whole, so a host that dies leaves no file half written.
-type transfer struct {
-	*plan
-	sh       *shell
-	compress bool
-	spool    *bufio.Writer
-	gzip     *gzip.Writer // nil unless compress is set
-	archive  *tar.Writer  // nil until the batch has a file
-	size     int64
-	batch    []change
-	files    []string // those in the archive
-}
-
-// Write appends to the guest's spool.
-func (t *transfer) Write(data []byte) (int, error) {
-	if err := t.sh.appendTo("spool", data); err != nil {
-		return 0, err
-	}
-	return len(data), nil
-}
-
-func (t *transfer) writer() *tar.Writer {
-	if t.archive == nil {
-		t.spool = bufio.NewWriterSize(t, chunkSize)
-		t.archive = tar.NewWriter(t.spool)
-		if t.compress {
-			t.gzip, _ = gzip.NewWriterLevel(t.spool, compressionLevel) // The level is valid.
-			t.archive = tar.NewWriter(t.gzip)
+func (p *pass) carryOut(plan Plan) error {
+	mayFetch, maySend := !p.background || !p.set.isHoldingFetches(), !p.Save
+	postpone := func(changes []tree.Change) {
+		for _, c := range changes {
+			p.pending[c.Name], p.result.Postponed = true, true
 		}
 	}
-	return t.archive
-}
-
-// worthCompressing reports whether the plan sends enough to pay for starting gzip in the guest.
-func (p *plan) worthCompressing() bool {
-	size := int64(len(p.dirs)) * memberCost
-	for _, name := range p.send {
-		size += p.tree.entries[name].size + memberCost
-	}
-	return size >= compressFrom
-}
-
-// deliver sends the plan's files and folders, and brings the record up to date.
-func (p *plan) deliver(sh *shell) error {
-	t := &transfer{plan: p, sh: sh, batch: p.notes, compress: sh.gzip && p.worthCompressing()}
-	for _, dir := range p.dirs {
-		if p.guest[dir.name].kind != directory {
-			dir.mode |= 0o700
-			t.batch = append(t.batch, dir)
-			if err := t.addFolder(dir); err != nil {
-				return err
-			}
-		}
-	}
-	links := false
-	for _, name := range p.send {
-		// Exact times double a small file's bytes. They matter where two versions could share a second.
-		exact := p.guest[name].kind == regular
-		sent, err := packFile(t.writer(), p.tree.path(name), name, exact)
-		if err != nil {
-			return err
-		}
-		if sent.kind == absent {
-			continue
-		}
-		p.result.Copied++
-		links = links || sent.kind == symlink
-		t.batch, t.files = append(t.batch, change{name, sent}), append(t.files, name)
-		if t.size += sent.size + memberCost; t.size >= batchSize {
-			if err := t.commit(); err != nil {
-				return err
-			}
-		}
-	}
-	return p.finishFolders(t, links)
-}
-
-// finishFolders gives folders their time and mode. It comes last, as writing
-// into a folder changes the one, and the other may forbid it.
-func (p *plan) finishFolders(t *transfer, afterLinks bool) error {
-	var changes []change
-	chmods := map[int64][]string{}
-	for i, dir := range p.dirs {
-		have := p.guest[dir.name]
-		switch {
-		case have.kind != directory:
-			have.mode = dir.mode
-			changes = append(changes, dir)
-		case !dir.looksLike(p.record.entries[dir.name]), len(p.record.doubts[dir.name]) > 0:
-			changes = append(changes, dir)
-		case !p.Force:
-			dir.mode = have.mode // The host's has not changed, so a chmod in the guest stands.
-			p.dirs[i] = dir
-		}
-		if !dir.samePermissions(have.entry) || dir.mode&0o700 != 0o700 {
-			chmods[dir.mode] = append(chmods[dir.mode], dir.name)
-		}
-	}
-	// BusyBox's tar makes some symlinks only when the archive has ended, and leaves an existing folder's mode alone.
-	if len(chmods) > 0 || afterLinks && len(p.dirs) > 0 {
-		if err := t.commit(); err != nil {
+	if maySend {
+		if err := p.rescue(plan.Rescue); err != nil {
 			return err
 		}
 	}
-	for mode, names := range chmods {
-		if _, err := t.sh.each(fmt.Sprintf(`chmod %o "$@"`, mode), names); err != nil {
+	for _, to := range []Direction{ToHost, ToGuest} {
+		changes, allowed := plan.ToHost, mayFetch
+		if to == ToGuest {
+			changes, allowed = plan.ToGuest, maySend
+		}
+		if !allowed {
+			postpone(changes)
+		} else if err := p.transfer(to, changes); err != nil {
 			return err
 		}
 	}
-	for _, dir := range slices.Backward(p.dirs) {
-		if err := t.addFolder(dir); err != nil {
+	for _, move := range plan.Moves {
+		if !mayFetch || move.To == ToGuest && !maySend && !move.KeepCommits {
+			postpone(move.Changes)
+		} else if err := p.move(move); err != nil {
 			return err
 		}
 	}
-	t.batch = append(t.batch, changes...)
-	return t.commit()
+	return nil
 }
 
-func (t *transfer) addFolder(dir change) error {
-	t.size += memberCost
-	return t.writer().WriteHeader(header(dir.name, dir.entry))
-}
-
-// begin adds a batch to the guest's record, unfinished.
-func (t *transfer) begin(batch []change) error {
-	if err := t.pairing.advance(t.sh); err != nil {
-		return err
-	}
-	t.record.token = ""
-	if err := t.sh.do("void"); err != nil {
-		return err
-	}
-	if t.record.lines == 0 || t.record.lines > 2*t.record.size()+1000 {
-		if err := t.rewrite(); err != nil {
-			return err
-		}
-	}
-	t.record.lines += len(batch) + 3
-	text := encodeBatch(batch)
-	t.cache.add(text)
-	return t.sh.appendTo("record", text)
-}
-
-// rewrite replaces the guest's journal with a short one.
-func (t *transfer) rewrite() error {
-	if err := t.sh.do(`: >"$state/draft"`); err != nil {
-		return err
-	}
-	if err := t.sh.appendTo("draft", t.record.encode()); err != nil {
-		return err
-	}
-	t.record.lines = t.record.size() + 3
-	t.cache.outdate()
-	return t.sh.do(`mv -f "$state/draft" "$state/record"`)
-}
-
-// finishSpool sends the rest of the archive, and returns the option with which tar reads it.
-func (t *transfer) finishSpool() (option string, err error) {
-	// BusyBox refuses an archive with no members, as when every file has vanished meanwhile.
-	if t.size == 0 {
-		return "", nil
-	}
-	if err := t.archive.Close(); err != nil {
-		return "", err
-	}
-	if t.compress {
-		option = "z"
-		if err := t.gzip.Close(); err != nil {
-			return "", err
-		}
-	}
-	return option, t.spool.Flush()
-}
-
-func (t *transfer) commit() error {
-	if t.archive == nil && len(t.batch) == 0 {
-		return nil
-	}
-	option, err := t.finishSpool()
+func (p *pass) transfer(to Direction, changes []tree.Change) error {
+	changes, err := p.admit(to, changes)
 	if err != nil {
 		return err
 	}
-	if err := t.lookAgain(); err != nil {
-		return err
+	for batch, err := range ahead(p.ctx, load(p.side(to.reverse()), changes)) {
+		if err == nil {
+			err = p.deliver(to, p.vet(to, batch), "")
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if err := t.begin(t.batch); err != nil {
-		return err
-	}
-	token := rand.Text()
-	if err := t.sh.do("commit " + token + " " + option); err != nil {
-		return err
-	}
-	t.cache.add([]byte("done\n"))
-	t.record.apply(t.batch)
-	t.record.token = token
-	files := t.files
-	t.archive, t.size, t.batch, t.files = nil, 0, nil, nil
-	return t.stampFiles(files)
+	return nil
 }
 
-// staleAfter is the age at which a look at the guest is repeated before files are replaced there.
-const staleAfter = 250 * time.Millisecond
+// admit leaves out what has failed already, such as a file that could not be rescued, and what the host has no room for.
+func (p *pass) admit(to Direction, changes []tree.Change) (admitted []tree.Change, err error) {
+	var free room
+	if to == ToHost && len(changes) > 0 {
+		free, err = roomAt(p.host.Path())
+	}
+	for _, c := range changes {
+		switch r := p.base.records.Get(c.Name); {
+		case p.left[c.Name] != "":
+			continue
+		case to == ToGuest || c.Op != tree.Put || c.New.Kind == tree.Absent:
+		case !free.take(c.New.Size):
+			p.leave(c.Name, whyNoRoom)
+			continue
+		case r.FromGuest && r.Guest.Writing():
+			p.host.unfinished[c.Name] = true
+		}
+		admitted = append(admitted, c)
+	}
+	return admitted, err
+}
 
-// lookAgain keeps a long transfer from overwriting what was edited in the guest meanwhile.
-func (t *transfer) lookAgain() error {
-	if !t.TwoWay || time.Since(t.inspected) < staleAfter {
+// vet leaves out the parcels that could not be read, and those whose content the host does not take.
+func (p *pass) vet(to Direction, batch []parcel) (passed []parcel) {
+	var earlier [][]byte // the parts of this file so far
+	for _, part := range batch {
+		if part.Offset == 0 {
+			earlier = nil
+		}
+		earlier = append(earlier, part.Data)
+		why := string(part.fault)
+		if why == "" && to == ToHost && part.Op == tree.Put && part.New.HasContent() && p.guard.looksInside(part.Change) {
+			if why = p.guard.vet(part.Change, bytes.Join(earlier, nil)); why != "" {
+				p.refused[part.Name] = refusal{part.source.Stamp, why}
+			}
+		}
+		if why != "" {
+			p.leave(part.Name, why)
+		} else if p.left[part.Name] == "" {
+			passed = append(passed, part)
+		}
+	}
+	return passed
+}
+
+// deliver applies parcels, and records what has come of them.
+func (p *pass) deliver(to Direction, parcels []parcel, lock string) error {
+	if len(parcels) == 0 {
 		return nil
 	}
-	names := slices.DeleteFunc(slices.Clone(t.files), func(name string) bool {
-		return t.hostWins(name) || t.guest[path.Dir(name)].kind != directory
-	})
-	if len(names) == 0 {
-		return nil
+	batch := tree.Batch{Lock: lock, Changes: make([]tree.Change, len(parcels))}
+	for i, part := range parcels {
+		batch.Changes[i] = part.Change
 	}
-	now, err := t.sh.stat(names)
-	for _, name := range names {
-		if now[name].kind != absent && !now[name].sameFile(t.guest[name]) {
-			return errChanging
+	outcomes, err := p.side(to).Apply(batch)
+	for i, outcome := range outcomes {
+		part := parcels[i]
+		switch {
+		case p.left[part.Name] != "", part.Op == tree.Check:
+		case outcome.Fault == tree.NotEmpty && part.New.Kind == tree.Absent && !p.hasLeftBelow(part.Name):
+			outcome.Entry = part.Old // it holds what is excluded
+			p.delivered(to, part, outcome.Entry)
+		case outcome.Fault == tree.NotEmpty && part.New.Kind == tree.Absent:
+			p.pending[part.Name] = true
+		case outcome.Fault != "":
+			p.leave(part.Name, string(outcome.Fault))
+		case part.Op != tree.Stage:
+			p.delivered(to, part, outcome.Entry)
+			p.result.count(to, part.Change)
 		}
 	}
 	return err
 }
 
-// stampFiles records how files that were just sent look in the guest, so that no later pass has to read them there.
-func (t *transfer) stampFiles(names []string) error {
-	if !t.TwoWay || len(names) == 0 {
-		return nil
-	}
-	now, err := t.sh.stat(names)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		have, sent := now[name], t.record.entries[name]
-		// An edit gives a file the same mtime and ctime.
-		asSent := have.size == sent.size && have.samePermissions(sent) && have.sameSecond(sent) && have.mtime != have.ctime
-		if have.kind == regular && have.seen != 0 && asSent {
-			t.batch = append(t.batch, change{name, entry{kind: restamped, seen: have.seen}})
+func (p *pass) hasLeftBelow(dir string) bool {
+	for name := range p.left {
+		if tree.Within(name, dir) {
+			return true
 		}
 	}
-	return t.commit()
+	return false
+}
+
+func (p *pass) delivered(to Direction, part parcel, made tree.Entry) {
+	// A file that is open for writing travels again after a second, and one more for each of these bytes.
+	const bytesPerSecond = 4 << 20
+	if part.source.Writing() {
+		p.restUntil[part.Name] = time.Now().Add(time.Second * time.Duration(1+part.source.Size/bytesPerSecond))
+	}
+	if made.HasContent() {
+		made.Sum = part.source.Sum // whatever a guest says
+	}
+	if made.HasContent() && made.Stamp == 0 { // it has been edited already
+		p.pending[part.Name], p.again = true, true
+	}
+	fromGuest := to == ToHost
+	if part.Op == tree.Adjust {
+		fromGuest = p.base.records.Get(part.Name).FromGuest
+	}
+	if to == ToHost {
+		p.record(part.Name, made, part.source, fromGuest)
+		return
+	}
+	p.result.changedIgnores = p.result.changedIgnores || isGitIgnore(part.Name) && part.Op == tree.Put && !p.isFirst
+	p.record(part.Name, part.source, made, fromGuest)
+}
+
+// rescue saves some of the guest's files in the trash. One that cannot be saved is left.
+func (p *pass) rescue(names []string) error {
+	for _, name := range names {
+		_, err := p.rescued.add(name, p.guest.Index().Get(name), contentOf(p.guest, name))
+		if ended := p.set.agent.Err(); err != nil && ended != nil {
+			return ended
+		}
+		switch {
+		case errors.Is(err, tree.Changed):
+			p.leave(name, string(tree.Changed))
+		case err != nil:
+			p.leave(name, "no copy of the guest's version can be kept: "+causeOf(err).Error())
+		default:
+			p.result.Rescued = append(p.result.Rescued, name)
+			p.result.RescuedTo = p.rescued.dir
+		}
+	}
+	return nil
+}
+
+// onlyInGuest returns the files that the host has never had, and the folders that may hold such files.
+func (p *pass) onlyInGuest() (files, unreadable []string) {
+	s := p.state()
+	for name, e := range s.Guest.All() {
+		git := gitNameOf(name, s.Host)
+		switch {
+		case e.Kind == tree.Unreadable:
+			unreadable = append(unreadable, name)
+		case !e.HasContent() || !git.isWork() || e.SameContent(s.Host.Get(name)) || s.Base.Get(name).isSynced(e):
+		default:
+			files = append(files, name)
+		}
+	}
+	slices.Sort(files)
+	return files, unreadable
+}
+
+// rescueTheRest ends a pass that is to save. Only what it cannot rescue counts as left.
+func (p *pass) rescueTheRest() error {
+	p.result.Mass = nil
+	saved := map[string]uint64{}
+	for round := 1; ; round++ {
+		p.left, p.again = map[string]string{}, false
+		files, unreadable := p.onlyInGuest()
+		for _, name := range unreadable {
+			p.leave(name, whyUnreadable)
+		}
+		files = slices.DeleteFunc(files, func(name string) bool {
+			return saved[name] == p.guest.Index().Get(name).Stamp || p.Only != "" && !tree.Within(p.Guest+"/"+name, p.Only)
+		})
+		if err := p.rescue(files); err != nil || !p.again || round == rounds {
+			return err
+		}
+		for _, name := range files {
+			if p.left[name] == "" {
+				saved[name] = p.guest.Index().Get(name).Stamp
+			}
+		}
+		if err := p.look(false); err != nil {
+			return err
+		}
+	}
+}
+
+// checkRest notes whether a guest that is about to stop can be destroyed later without another look.
+// A program that has a file open may still write to it while the guest shuts down.
+func (p *pass) checkRest() error {
+	if !p.Stopping {
+		return nil
+	}
+	files, unreadable := p.onlyInGuest()
+	writers, err := p.guest.HasWriters()
+	p.AtRest = err == nil && !writers && len(files)+len(unreadable) == 0
+	return err
 }

@@ -2,166 +2,217 @@ package folder
 
 import (
 	"archive/tar"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
+	"devbox/internal/state"
+	"devbox/internal/tree"
 	"devbox/internal/ui"
 )
 
-// fileWriter writes a file of an archive, as unpackFile does.
-type fileWriter func(root *os.Root, name string, h *tar.Header, content io.Reader) error
-
-// unpack writes what packScript sent into hostPath under the name base, or as
-// hostPath if that is no folder. The archive has no say in where the copy goes.
-func unpack(archive *tar.Reader, hostPath, base string, write fileWriter) error {
-	first, err := archive.Next()
-	if err != nil {
-		return fmt.Errorf("the guest sent no archive: %w", err)
-	}
-	isDir := first.Typeflag == tar.TypeDir
-	dir, name, err := destination(hostPath, base, isDir)
-	if err != nil {
-		return err
-	}
-	parent, err := os.OpenRoot(dir)
-	if gone(err) {
-		return ui.Errorf("the host has no folder to hold %s", hostPath).WithHint("create it first, with mkdir -p.")
-	} else if err != nil {
-		return err
-	}
-	defer func() { _ = parent.Close() }()
-	if !isDir {
-		if first.Typeflag != tar.TypeReg {
-			return errors.New("the guest sent neither a file nor a folder")
-		}
-		return write(parent, name, first, archive)
-	}
-	if err := makeFolder(parent, name); err != nil {
-		return err
-	}
-	root, err := parent.OpenRoot(name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = root.Close() }()
-	if err := unpackContents(root, archive, write); err != nil || name == "." {
-		return err
-	}
-	return setModeAndTime(parent, name, first)
+// Copied is what a copy from a guest did with the files that were in its way. The paths are the host's.
+type Copied struct {
+	// Replaced had other content, which is now in ReplacedIn.
+	Replaced   []string
+	ReplacedIn string
+	// Kept stay as they were. RescuedTo, if set, has the guest's versions.
+	Kept      []string
+	RescuedTo string
+	// LeftOut is what no guest may write.
+	LeftOut []string
 }
 
-func destination(hostPath, base string, isDir bool) (dir, name string, err error) {
-	info, err := os.Stat(hostPath)
-	switch {
-	case err == nil && info.IsDir(), err != nil && !isDir && strings.HasSuffix(hostPath, "/"):
-		return hostPath, base, nil
-	case err == nil && (isDir || !info.Mode().IsRegular()):
-		return "", "", ui.Errorf("%s is neither a folder nor something that this copy can replace", hostPath).WithHint("choose another name.")
-	case err == nil:
-		if hostPath, err = filepath.EvalSymlinks(hostPath); err != nil {
-			return "", "", err
-		}
-	}
-	hostPath = filepath.Clean(hostPath)
-	return filepath.Dir(hostPath), filepath.Base(hostPath), nil
+// unpacker writes what packScript has sent. The archive has no say in where the copy goes.
+type unpacker struct {
+	into *hostFolder
+	// top is the copy's name in that folder.
+	top    string
+	room   room
+	copied *Copied
+	// admit, if set, can leave a member out or change its mode. With it, folders that exist keep their mode and time.
+	admit func(name string, h *tar.Header) bool
+	// spare reports whether the host's file stays. It may read the guest's content.
+	spare func(name string, old tree.Entry, h *tar.Header, content io.Reader) (bool, error)
+	// files holds those that this archive has written, which a hard link may name.
+	files map[string]bool
 }
 
-func unpackContents(root *os.Root, archive *tar.Reader, write fileWriter) error {
-	var dirs []*tar.Header
+func (h Host) unpacker(dir, top string, copied *Copied) (*unpacker, error) {
+	into, err := h.open(dir, state.NewID(), nil)
+	if err != nil {
+		return nil, err
+	}
+	free, err := roomAt(dir)
+	return &unpacker{into: into, top: top, room: free, copied: copied, files: map[string]bool{}}, err
+}
+
+func (u *unpacker) close() {
+	u.into.Close()
+	if dir := u.into.endPass(); dir != "" && u.copied.ReplacedIn == "" {
+		u.copied.ReplacedIn = dir
+	} else if dir != "" {
+		u.copied.ReplacedIn = filepath.Dir(dir)
+	}
+}
+
+// unpack goes on from the first member, which is the file itself or the folder.
+func (u *unpacker) unpack(archive *tar.Reader, first *tar.Header) error {
+	switch first.Typeflag {
+	case tar.TypeReg:
+		return u.member(u.top, first, archive)
+	case tar.TypeDir:
+	default:
+		return errors.New("the guest sent neither a file nor a folder")
+	}
+	if err := u.enter(u.top); err != nil {
+		return err
+	}
+	folders := []*tar.Header{{Name: u.top, Mode: first.Mode, ModTime: first.ModTime}}
 	for {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			break
+			return u.finishFolders(folders)
 		}
 		if err != nil {
 			return fmt.Errorf("the guest's archive is damaged: %w", err)
 		}
-		if h.Name = path.Clean(h.Name); !filepath.IsLocal(h.Name) || h.Name == "." {
+		if h.Name = path.Clean(h.Name); !tree.ValidName(h.Name) {
 			return fmt.Errorf("the guest sent %q, which is not inside the copy", h.Name)
 		}
-		switch h.Typeflag {
-		case tar.TypeDir:
-			dirs = append(dirs, &tar.Header{Name: h.Name, Mode: h.Mode, ModTime: h.ModTime})
-			err = makeFolder(root, h.Name)
-		case tar.TypeReg, tar.TypeGNUSparse, tar.TypeSymlink, tar.TypeLink:
-			err = write(root, h.Name, h, archive)
-		}
-		if err != nil {
+		name := tree.Join(u.top, h.Name)
+		if err := u.member(name, h, archive); err != nil {
 			return err
 		}
-	}
-	for _, h := range slices.Backward(dirs) {
-		if err := setModeAndTime(root, h.Name, h); err != nil {
-			return err
+		if h.Typeflag == tar.TypeDir {
+			folders = append(folders, &tar.Header{Name: name, Mode: h.Mode, ModTime: h.ModTime})
 		}
 	}
-	return nil
 }
 
-// makeFolder leaves a real folder that can be written, whose own mode is set later.
-func makeFolder(root *os.Root, name string) error {
-	info, err := root.Lstat(name)
-	switch {
-	case err != nil:
-		return root.Mkdir(name, 0o700)
-	case !info.IsDir():
-		return ui.Errorf("%s is in the way of a folder", filepath.Join(root.Name(), name)).WithHint("remove it, or copy to another place.")
-	case info.Mode()&0o700 != 0o700 && name != ".":
-		return root.Chmod(name, info.Mode().Perm()|0o700)
+func (u *unpacker) member(name string, h *tar.Header, content io.Reader) error {
+	if u.admit != nil && !u.admit(name, h) {
+		return nil
 	}
-	return nil
-}
-
-func unpackFile(root *os.Root, name string, h *tar.Header, content io.Reader) error {
-	return replace(root, name, func(draft string) error { return createFile(root, draft, h, content) })
-}
-
-// createFile makes a file or link under a name that is not taken.
-func createFile(root *os.Root, name string, h *tar.Header, content io.Reader) error {
+	like := tree.Entry{Kind: tree.File, Mode: uint16(h.Mode & 0o777), Size: h.Size, Time: h.ModTime.UnixNano()}
 	switch h.Typeflag {
+	case tar.TypeDir:
+		return u.enter(name)
 	case tar.TypeSymlink:
-		return root.Symlink(h.Linkname, name)
+		like.Kind, like.Size, content = tree.Link, int64(len(h.Linkname)), strings.NewReader(h.Linkname)
 	case tar.TypeLink:
-		return root.Link(h.Linkname, name)
+		other := path.Join(u.top, h.Linkname)
+		if !u.files[other] {
+			return fmt.Errorf("the guest sent a hard link to %q, which is not inside the copy", h.Linkname)
+		}
+		like.Size, content = u.into.Index().Get(other).Size, contentOf(u.into, other)
+	case tar.TypeReg, tar.TypeGNUSparse:
+	default:
+		return nil
 	}
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	// A sparse file can claim any size, at no cost to the guest.
+	if !u.room.take(like.Size) {
+		return ui.Errorf("%s cannot be copied: %s", u.pathOf(name), whyNoRoom).WithHint("free some space, or copy less.")
+	}
+	if err := u.enter(tree.Parent(name)); err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return setModeAndTime(root, name, h)
+	u.files[name] = like.Kind == tree.File
+	return u.write(name, like, h, content)
 }
 
-// replace creates something under a draft name and renames it, so that a
-// broken transfer keeps the old file, and no link is written through.
-func replace(root *os.Root, name string, create func(draft string) error) error {
-	draft := path.Join(path.Dir(name), ".devbox-"+rand.Text())
-	err := create(draft)
-	if err == nil {
-		err = root.Rename(draft, name)
+func (u *unpacker) pathOf(name string) string { return filepath.Join(u.into.Path(), name) }
+
+func (u *unpacker) look(name string) (tree.Entry, error) {
+	_, err := u.into.Look([]string{name}, false)
+	return u.into.Index().Get(name), err
+}
+
+func (u *unpacker) apply(c tree.Change) error {
+	outcomes, err := u.into.Tree.Apply(tree.Batch{Changes: []tree.Change{c}})
+	if err == nil && outcomes[0].Fault != "" {
+		return ui.Errorf("%s stays as it is: %w", u.pathOf(c.Name), outcomes[0].Fault)
 	}
-	_ = root.Remove(draft) // It also outlives a rename onto another link to the same file.
-	if err != nil {
-		return fmt.Errorf("%s: %w", filepath.Join(root.Name(), name), err)
+	return err
+}
+
+// enter makes sure that a name, and each above it, is a real folder that can be written to.
+func (u *unpacker) enter(dir string) error {
+	if dir == "." || u.into.Index().Get(dir).Kind == tree.Dir {
+		return nil
+	}
+	if err := u.enter(tree.Parent(dir)); err != nil {
+		return err
+	}
+	switch old, err := u.look(dir); {
+	case err != nil:
+		return err
+	case old.Kind == tree.Absent:
+		return u.apply(tree.Change{Name: dir, New: tree.Entry{Kind: tree.Dir, Mode: 0o755}})
+	case old.Kind != tree.Dir:
+		return ui.Errorf("%s is a file or a symlink, where the guest has a folder", u.pathOf(dir)).
+			WithHint("remove it, or copy to another place.")
+	case old.Mode&0o700 != 0o700 && u.admit == nil:
+		return u.apply(tree.Change{Op: tree.Adjust, Name: dir, Old: old, New: tree.Entry{Kind: tree.Dir, Mode: old.Mode | 0o700}})
 	}
 	return nil
 }
 
-func setModeAndTime(root *os.Root, name string, h *tar.Header) error {
-	if err := root.Chtimes(name, time.Time{}, h.ModTime); err != nil {
+func (u *unpacker) finishFolders(folders []*tar.Header) error {
+	for _, h := range slices.Backward(folders) {
+		if h.Name == "." || u.admit != nil {
+			continue
+		}
+		like := tree.Entry{Kind: tree.Dir, Mode: uint16(h.Mode & 0o777), Time: h.ModTime.UnixNano()}
+		if err := u.apply(tree.Change{Op: tree.Adjust, Name: h.Name, Old: u.into.Index().Get(h.Name), New: like}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *unpacker) write(name string, like tree.Entry, h *tar.Header, content io.Reader) error {
+	old, err := u.look(name)
+	if err != nil {
 		return err
 	}
-	return root.Chmod(name, fs.FileMode(h.Mode&0o777))
+	if old.Kind == tree.File {
+		if spared, err := u.spare(name, old, h, content); spared || err != nil {
+			u.copied.Kept = append(u.copied.Kept, u.pathOf(name))
+			return err
+		}
+	}
+	sum := tree.NewSummer(name)
+	c := tree.Change{Op: tree.Stage, Name: name, Old: old, New: like}
+	for buffer := make([]byte, min(like.Size, tree.PartSize)); ; c.Offset += tree.PartSize {
+		c.Data = buffer[:partSize(c)]
+		if _, err := io.ReadFull(io.TeeReader(content, sum), c.Data); err != nil {
+			return fmt.Errorf("%s: %w", u.pathOf(name), err)
+		}
+		if c.Offset+tree.PartSize >= like.Size {
+			break
+		}
+		if err := u.apply(c); err != nil {
+			return err
+		}
+	}
+	c.Op, c.New.Sum = tree.Put, sum.Sum()
+	if old.Kind == like.Kind && old.Size == like.Size {
+		if outcomes, err := u.into.Sums([]string{name}); err == nil && outcomes[0].Sum == c.New.Sum && old.Kind == tree.File {
+			return u.apply(tree.Change{Op: tree.Adjust, Name: name, Old: old, New: like})
+		} else if err == nil && outcomes[0].Sum == c.New.Sum {
+			return nil
+		}
+	}
+	if err := u.apply(c); err != nil {
+		return err
+	}
+	if old.HasContent() {
+		u.copied.Replaced = append(u.copied.Replaced, u.pathOf(name))
+	}
+	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"devbox/internal/agent"
 	"devbox/internal/guest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -42,6 +43,7 @@ type Ports struct {
 	// Reserved holds the ports of this computer that port blocks need, whether or not their machines run.
 	Reserved []int
 
+	mu          sync.Mutex    // guards open
 	open        map[int]*port // by the guest's number
 	connections chan struct{}
 	saidFull    bool
@@ -58,7 +60,9 @@ type port struct {
 }
 
 // Update opens and closes forwards to match the guest's listeners. Their connections last until ctx ends.
-func (p *Ports) Update(ctx context.Context, listeners []guest.Listener) {
+func (p *Ports) Update(ctx context.Context, listeners []agent.Listener) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.open == nil {
 		p.open, p.connections = map[int]*port{}, make(chan struct{}, mostConnections)
 	}
@@ -91,8 +95,25 @@ func (p *Ports) Update(ctx context.Context, listeners []guest.Listener) {
 	}
 }
 
+// Forward is a port of this computer's loopback that leads to one of the guest's.
+type Forward struct{ Guest, Host int }
+
+// List returns those that are open, in the order of the guest's ports.
+func (p *Ports) List() (forwards []Forward) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, number := range slices.Sorted(maps.Keys(p.open)) {
+		if f := p.open[number]; f.listener != nil {
+			forwards = append(forwards, Forward{number, f.host})
+		}
+	}
+	return forwards
+}
+
 // Close frees the ports.
 func (p *Ports) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, f := range p.open {
 		f.close()
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"devbox/internal/guest"
+	"devbox/internal/agent"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -36,12 +36,12 @@ func newRig(t *testing.T, declared ...state.Port) *rig {
 	return r
 }
 
-func listener(address string, port int) guest.Listener {
-	return guest.Listener{Address: netip.AddrPortFrom(netip.MustParseAddr(address), uint16(port)), User: firstPerson, Program: "node"}
+func listener(address string, port int) agent.Listener {
+	return agent.Listener{Address: netip.AddrPortFrom(netip.MustParseAddr(address), uint16(port)), User: firstPerson, Program: "node"}
 }
 
 // update requires all that is said to match a pattern.
-func (r *rig) update(pattern string, listeners ...guest.Listener) {
+func (r *rig) update(pattern string, listeners ...agent.Listener) {
 	r.t.Helper()
 	r.said.Reset()
 	r.Update(r.t.Context(), listeners)
@@ -94,7 +94,7 @@ func TestAServerIsTriedWhereItListens(t *testing.T) {
 	for bound, want := range map[string]string{
 		"0.0.0.0": "[127.0.0.1:80]", "::": "[[::1]:80 127.0.0.1:80]", "10.66.1.9": "[10.66.1.9:80]", "127.0.0.2": "[127.0.0.2:80]",
 	} {
-		if got := fmt.Sprint(serversOf([]guest.Listener{listener(bound, 80)})[80].addresses()); got != want {
+		if got := fmt.Sprint(serversOf([]agent.Listener{listener(bound, 80)})[80].addresses()); got != want {
 			t.Errorf("%s: got %s, want %s", bound, got, want)
 		}
 	}
@@ -122,7 +122,7 @@ func TestAPortBlockIsUsedIfItReachesItsServer(t *testing.T) {
 	r.update(`.*closed\n.* is at .*note: port "http" resets every connection.*0.0.0.0\n`, listener("127.0.0.1", port))
 	r.wantAnswer(r.open[port].host, fmt.Sprintf("[127.0.0.1:%d]", port))
 	for bound, want := range map[string]int{"127.0.0.1": 1, "::1": 1, "0.0.0.0": 0, "::": 0} {
-		if got := OutOfReach([]state.Port{declared}, []guest.Listener{listener(bound, port)}); len(got) != want {
+		if got := OutOfReach([]state.Port{declared}, []agent.Listener{listener(bound, port)}); len(got) != want {
 			t.Errorf("%s: %q", bound, got)
 		}
 	}
@@ -139,7 +139,7 @@ func TestSystemServicesAreLeftOut(t *testing.T) {
 	} {
 		l := listener("127.0.0.1", c.port)
 		l.User, l.Program = c.user, c.program
-		if got := len(serversOf([]guest.Listener{l})) == 0; got != c.system {
+		if got := len(serversOf([]agent.Listener{l})) == 0; got != c.system {
 			t.Errorf("%+v: left out: %v", c, got)
 		}
 	}
@@ -147,7 +147,7 @@ func TestSystemServicesAreLeftOut(t *testing.T) {
 
 func TestAGuestGetsOnlySoManyPorts(t *testing.T) {
 	r := newRig(t)
-	var many []guest.Listener
+	var many []agent.Listener
 	for range 2 * mostPorts {
 		many = append(many, listener("0.0.0.0", freePort(t)))
 	}

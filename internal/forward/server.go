@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"devbox/internal/guest"
+	"devbox/internal/agent"
 	"devbox/internal/state"
 )
 
@@ -28,12 +28,12 @@ var systemPorts = []uint16{22, 25, 53, 111, 631, 2049, 5355}
 
 const firstPerson = 1000
 
-func isSystem(l guest.Listener) bool {
+func isSystem(l agent.Listener) bool {
 	return slices.Contains(systemPrograms, l.Program) || l.User < firstPerson && slices.Contains(systemPorts, l.Address.Port())
 }
 
 // serversOf leaves out the guest's system services.
-func serversOf(listeners []guest.Listener) map[int]server {
+func serversOf(listeners []agent.Listener) map[int]server {
 	servers := map[int]server{}
 	for _, l := range listeners {
 		if !isSystem(l) {
@@ -81,11 +81,11 @@ func (s server) addresses() (addresses []netip.AddrPort) {
 }
 
 // OutOfReach explains each port block whose server listens only on the guest's loopback. A client sees only a reset.
-func OutOfReach(declared []state.Port, listeners []guest.Listener) (explanations []string) {
+func OutOfReach(declared []state.Port, listeners []agent.Listener) (explanations []string) {
 	servers := serversOf(listeners)
 	for _, d := range declared {
 		if s, listens := servers[d.Guest]; listens && d.Protocol == "tcp" && s.onlyLoopback() {
-			explanations = append(explanations, cannotReach(d)+", or run `devbox watch`, which reaches it as it is")
+			explanations = append(explanations, cannotReach(d)+", or use auto_ports or `devbox watch`, which reach it as it is")
 		}
 	}
 	return explanations

@@ -3,18 +3,15 @@ package guest
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"strconv"
 	"strings"
 	"time"
-
-	"devbox/templates"
 )
 
 func checkpointScript(user string) *script {
-	return newScript("package-jobs", "checkpoint").
+	return agentScript(user, "package-jobs", "checkpoint").
 		call("pause_package_jobs").
-		call("prepare_checkpoint", user, templates.AwaitWake).
+		call("prepare_checkpoint", user).
 		call("sync")
 }
 
@@ -22,12 +19,16 @@ func checkpointScript(user string) *script {
 func CheckpointScript(user string) string { return checkpointScript(user).String() }
 
 // PrepareCheckpoint flushes the guest's disks, and readies it to be restored as it runs. It reports whether it could
-// do the second, which takes Python and a way to become root. If so, the guest must be woken after it is saved.
+// do the second, which takes a hardware clock and a way to become root. If so, the guest must be woken after it is saved.
 func PrepareCheckpoint(ctx context.Context, r Runner, user string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, scriptLimit)
 	defer cancel()
-	said, err := checkpointScript(user).output(ctx, r, true)
-	if _, refused := errors.AsType[*ExitError](err); refused {
+	var said string
+	err := withAgent(ctx, r, user, func() (err error) {
+		said, err = checkpointScript(user).output(ctx, r, true)
+		return err
+	})
+	if isRefusal(err) {
 		return false, Flush(ctx, r)
 	}
 	return strings.TrimSpace(said) == "waiting", err

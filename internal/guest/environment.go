@@ -3,18 +3,24 @@ package guest
 import (
 	"context"
 	"strings"
+
+	"devbox/internal/state"
 )
 
-// environmentFile is shell text, for sh and for fish.
-const environmentFile = `"$HOME/.devbox-environment"`
-
-// SendEnvironment makes the session's command start with these variables, each written as NAME=VALUE.
-// They travel in a file, since they may be secret and a command line is public.
-func (s *Session) SendEnvironment(ctx context.Context, r Runner, variables []string) error {
-	text := "export " + Words(variables...) + "\n"
-	err := r.Run(ctx, Command{Script: "umask 077; exec cat >" + environmentFile, Stdin: strings.NewReader(text)})
-	if err == nil {
-		s.Command = ". " + environmentFile + " || exit 255; " + s.Command
+// SendEnvironment makes the session start with its Env. That travels in a file, since it may be secret and a command
+// line is public. The session removes the file first of all.
+func (s *Session) SendEnvironment(ctx context.Context, r Runner) error {
+	if len(s.Env) == 0 {
+		return nil
 	}
-	return err
+	file := `"$HOME/.devbox-environment-` + state.NewID() + `"` // for sh and for fish
+	text := "rm -f " + file + "\nexport " + Words(s.Env...) + "\n"
+	if err := r.Run(ctx, Command{Script: "umask 077; exec cat >" + file, Stdin: strings.NewReader(text)}); err != nil {
+		return err
+	}
+	if s.Command == "" {
+		s.Command = `exec "$SHELL" -l`
+	}
+	s.Command = ". " + file + " || exit 255; " + s.Command
+	return nil
 }

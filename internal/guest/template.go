@@ -11,16 +11,16 @@ import (
 	"strings"
 	"time"
 
+	"devbox/internal/agent"
 	"devbox/internal/state"
 	"devbox/internal/ui"
-	"devbox/templates"
 )
 
 func templateScript(user string) *script {
-	return newScript("clock", "login", "package-jobs", "template").
+	return agentScript(user, "clock", "login", "package-jobs", "template").
 		call("pause_package_jobs").
 		call("await_package_jobs").
-		call("prepare_template", user, templates.AwaitIdentity)
+		call("prepare_template", user)
 }
 
 // TemplateScript is all that PrepareTemplate runs. An image that was prepared by another is outdated.
@@ -32,7 +32,7 @@ const logoutTime = 700 * time.Millisecond
 // PrepareTemplate readies a booted guest to be saved and copied, and closes conn.
 // From then on it answers no login until its seed disk starts with an Identity's Message.
 func PrepareTemplate(ctx context.Context, conn Conn, user string) error {
-	err := templateScript(user).run(ctx, conn, true, "preparing the guest")
+	err := withAgent(ctx, conn, user, func() error { return templateScript(user).run(ctx, conn, true, "preparing the guest") })
 	if conn.Close(); err != nil {
 		return err
 	}
@@ -50,21 +50,14 @@ type Identity struct {
 	Setup    Setup
 }
 
-// These are agreed with await-identity.py.
-const (
-	messageMagic = "devbox identity\n"
-	messageRoom  = 32 << 10 // what ISO 9660 leaves unused at its start
-	seedSize     = 32
-)
-
 const identityFailure = "devbox: this machine did not get its identity"
 
 // Message is the bytes to write over the start of the copy's seed disk: a random seed, and a script.
 // The keys come last in it, so a login with them proves that all of it has run.
 func (id Identity) Message() ([]byte, error) {
-	var random [seedSize + 16]byte
+	var random [agent.SeedSize + 16]byte
 	_, _ = rand.Read(random[:]) // never fails
-	user, machineID := id.Setup.User, fmt.Sprintf("%x", random[seedSize:])
+	user, machineID := id.Setup.User, fmt.Sprintf("%x", random[agent.SeedSize:])
 	s := newScript(append([]string{"clock", "clone", "package-jobs"}, setupLibraries...)...).
 		call("report_failure", identityFailure).
 		call("pause_package_jobs").
@@ -83,10 +76,10 @@ func (id Identity) Message() ([]byte, error) {
 		call("open_clone").
 		call("settle_clone", user, machineID, strconv.Itoa(id.crowdSeconds()))
 
-	message := bytes.NewBuffer(append([]byte(messageMagic), random[:seedSize]...))
+	message := bytes.NewBuffer(append([]byte(agent.IdentityMagic), random[:agent.SeedSize]...))
 	packer := zlib.NewWriter(message)
 	_, err := packer.Write([]byte(s.whole()))
-	if err = errors.Join(err, packer.Close()); err == nil && message.Len() > messageRoom {
+	if err = errors.Join(err, packer.Close()); err == nil && message.Len() > agent.IdentityRoom {
 		err = errors.New("its names and interfaces are too many to hand over")
 	}
 	return message.Bytes(), err

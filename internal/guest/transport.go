@@ -50,6 +50,8 @@ type Session struct {
 	Argv         []string // the words that Command was made of, if it was
 	Terminal     bool
 	ForwardAgent bool
+	// Env holds variables for it, each as NAME=VALUE.
+	Env []string
 	// Workdir is where it starts. One that is not absolute is in the home folder, which is also the default.
 	Workdir string
 	// Local and Remote are forwards that last as long as the session, as OpenSSH's -L and -R take them.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 // Tunnel carries connections of this computer to servers in a guest, as if they came from inside it.
 type Tunnel struct {
 	Conn Conn
+	User string
 	// Shared runs a command for each connection where sshd forwards no ports. It has room for any number of them.
 	Shared Shared
 }
@@ -44,8 +44,9 @@ func (t Tunnel) relay(ctx context.Context, local *net.TCPConn, address netip.Add
 	if err := t.Shared.Open(ctx); err != nil {
 		return err
 	}
-	script := newScript("relay").call("relay", address.Addr().String(), strconv.Itoa(int(address.Port())))
-	return t.Shared.Run(ctx, Command{Script: script.String(), Stdin: local, Stdout: local})
+	command := relayCommand(t.User, address)
+	command.Stdin, command.Stdout = local, local
+	return t.Shared.Run(ctx, command)
 }
 
 // join copies both ways. A side that has finished sending can still receive.
@@ -68,14 +69,6 @@ func join(ctx context.Context, a, b net.Conn) {
 	}()
 	pass(a, b)
 	<-sent
-}
-
-// Lost is closed once the connection has ended. It is nil where only a command would show that.
-func Lost(conn Conn) <-chan struct{} {
-	if c, ok := conn.(*client); ok {
-		return c.closed
-	}
-	return nil
 }
 
 // impatientLink fails once nothing has arrived for its limit. Unlike a late answer, that is not caused by a busy line.

@@ -32,17 +32,16 @@ func serveTCP(t *testing.T, answer func(*net.TCPConn)) netip.AddrPort {
 }
 
 func TestATunnelCarriesAllBytesAfterAHalfClose(t *testing.T) {
-	const forbidden = "AllowTcpForwarding no"
-	for name, setting := range map[string]string{"sshd": "", "BusyBox": forbidden, "Python": forbidden, "OpenSSH's client": onlyOpenSSH} {
+	for name, setting := range map[string]string{"sshd": "", "the agent": "AllowTcpForwarding no", "OpenSSH's client": onlyOpenSSH} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			g := startSSHD(t, "sh", setting)
-			if name == "Python" {
-				g.write("bin/busybox", "#!/bin/sh\nexit 1")
-			}
 			shared := master{g.target, filepath.Join(os.TempDir(), state.NewID()), filepath.Join(g.Home, "lock")}
 			defer shared.Close(t.Context())
-			tunnel := Tunnel{g.login(), shared}
+			// With no sudo and no user's name, the agent goes into the server's own home.
+			g.write("bin/sudo", "#!/bin/sh\nexit 1")
+			tunnel := Tunnel{g.login(), "", shared}
+			must(t, withAgent(t.Context(), tunnel.Conn, "", func() error { return agentScript("").run(t.Context(), tunnel.Conn, false, "") }))
 			server := serveTCP(t, func(conn *net.TCPConn) {
 				request, _ := io.ReadAll(conn)
 				_, _ = conn.Write(request)
@@ -91,13 +90,13 @@ func TestASilentGuestIsLostAndAnIdleOneIsNot(t *testing.T) {
 	must(t, err)
 	defer conn.Close()
 	select {
-	case <-Lost(conn):
+	case <-conn.(*client).closed:
 		t.Fatal("an idle connection was given up")
 	case <-time.After(3 * time.Second):
 	}
 	paused.Store(true)
 	select {
-	case <-Lost(conn):
+	case <-conn.(*client).closed:
 	case <-time.After(keepaliveLimit / 2):
 		t.Error("a silent connection was kept")
 	}

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -34,7 +35,7 @@ func (m *Machine) powerOn(ctx context.Context) error {
 		m.task.Sayf("starting")
 	}
 	m.record.Todo.SetClock = resumes
-	if err := m.record.Save(); err != nil {
+	if err := cmp.Or(pairingsOf(m.record).Wake(), m.record.Save()); err != nil {
 		return err
 	}
 	if err := m.hv.Start(ctx, m.value()); err != nil {

@@ -117,6 +117,7 @@ func (s *Saving) prepare(ctx context.Context) (err error) {
 	if err := s.RequireRunning(); err != nil { // the step may have shut it down
 		return err
 	}
+	s.stopCompanion(ctx)
 	c.Box, c.InstanceID = r.BoxDigest, s.instanceID()
 	c.Identity = checkpoint.Identity{
 		Ancestor: cmp.Or(r.Ancestor, r.Stamp), Files: map[string]string{}, WindowsShell: r.Login.WindowsShell, Setup: r.Setup,
@@ -137,7 +138,7 @@ func (s *Saving) prepare(ctx context.Context) (err error) {
 	}
 	return s.overShared(ctx, "preparing the guest to be saved", func(ctx context.Context, conn guest.Runner) (err error) {
 		if s.waiting, err = guest.PrepareCheckpoint(ctx, conn, r.Login.User); !s.waiting {
-			c.WhyNoMemory = "the guest lacks Python 3, sudo or a hardware clock"
+			c.WhyNoMemory = "the guest lacks sudo or a hardware clock"
 		}
 		return err
 	})

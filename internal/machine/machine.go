@@ -22,7 +22,6 @@ type Machine struct {
 	now    provider.State
 	// changed is true once this command has done something to it.
 	changed bool
-	synced  syncReport
 }
 
 // Record is for reading.

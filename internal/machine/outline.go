@@ -99,7 +99,7 @@ func (d *draft) firstBootInputs(saver provider.ImageSaver) state.StepInputs {
 		in.Add("disk "+disk.Name, asJSON(disk))
 	}
 	for _, f := range config.Folders {
-		in.Add(FolderInput(f), strconv.FormatBool(f.Mount), strconv.FormatBool(f.GitIgnore), asJSON(f.Exclude))
+		in.Add(FolderInput(f), strconv.FormatBool(f.Mount), strconv.FormatBool(f.GitIgnore), asJSON(f.Exclude), f.Owner, f.Group)
 	}
 	for _, setting := range spec.Settings {
 		in.Add(setting.Name, setting.Value)

@@ -47,11 +47,17 @@ func (m *Machine) TakePorts(ctx context.Context, d Declared) error {
 // ExplainPorts tells the user of each port block that cannot reach its server. A guest that cannot say is no failure.
 func (r *Running) ExplainPorts(ctx context.Context) {
 	isTCP := func(port state.Port) bool { return port.Protocol == "tcp" }
-	if r.record.Login.Disabled || r.slot.Project.Run != nil || !slices.ContainsFunc(r.record.Spec.Ports, isTCP) {
+	login := r.record.Login
+	if login.Disabled || login.WindowsShell != "" || r.slot.Project.Run != nil || !slices.ContainsFunc(r.record.Spec.Ports, isTCP) {
 		return
 	}
 	_ = r.overShared(ctx, "looking at the guest's ports", func(ctx context.Context, conn guest.Runner) error {
-		listeners, err := guest.Listeners(ctx, conn)
+		client, err := guest.StartAgent(ctx, conn, r.record.Login.User, false)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		listeners, err := client.Listeners(false)
 		for _, explanation := range forward.OutOfReach(r.record.Spec.Ports, listeners) {
 			r.task.Warnf("%s", explanation)
 		}

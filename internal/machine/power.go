@@ -23,6 +23,9 @@ func (m *Machine) Halt(ctx context.Context, force bool) error {
 		return nil
 	}
 	m.changed = true
+	if err := m.forgetRest(); err != nil {
+		return err
+	}
 	if !force {
 		if err := m.syncBeforeStop(ctx); err != nil {
 			return err
@@ -100,6 +103,9 @@ func (m *Machine) Suspend(ctx context.Context) error {
 	if m.isWarmingUp() {
 		return neverReady(m.slot.Name)
 	}
+	if err := m.forgetRest(); err != nil {
+		return err
+	}
 	if err := m.syncBeforeStop(ctx); err != nil {
 		return err
 	}
@@ -133,7 +139,7 @@ func (m *Machine) Resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.syncAfterStart(ctx)
+	warn(r.task, r.SyncFolders(ctx, false)) // the machine does run
 	r.Close()
 	r.Announce()
 	return nil

@@ -172,8 +172,9 @@ func (r *Running) openShared(ctx context.Context) (guest.Shared, error) {
 	return shared, shared.Open(ctx)
 }
 
-// closeShared ends the shared login, before the guest forgets it.
+// closeShared ends the logins that outlast a command, before the guest forgets them.
 func (m *Machine) closeShared(ctx context.Context) {
+	m.stopCompanion(ctx)
 	if shared, err := m.slot.Guests.Shared(m.record); err == nil {
 		shared.Close(ctx)
 	}

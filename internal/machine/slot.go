@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"devbox/internal/box"
+	"devbox/internal/companion"
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
 	"devbox/internal/provider"
@@ -30,6 +31,8 @@ type Env struct {
 	Hosts func(*state.Machine) ([]guest.Host, error)
 	// BrokenDevfile means that Hosts may lack machines.
 	BrokenDevfile bool
+	// Program is the path at which devbox starts itself as a companion. Without it, folders are synced only by commands.
+	Program string
 	// Waking has an element for each machine between the restore of its warm image and its first login.
 	Waking chan struct{}
 }
@@ -52,8 +55,8 @@ type Settings struct {
 	ForwardAgent bool
 	// Password and PrivateKey are the login that a box brings.
 	Password, PrivateKey string
-	// Folders are those that `ssh` and `watch` keep in step.
-	Folders []devfile.Folder
+	Folders              []devfile.Folder
+	Companion            companion.Settings
 	// Undeclared means that the Devfile does not name the machine.
 	Undeclared bool
 }

@@ -31,6 +31,11 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	if r.Snapshot(name) != nil && !replace {
 		return ui.Errorf("it already has a snapshot %q", name).WithHint("choose another name, or replace it with -f.")
 	}
+	if m.now == provider.Running && m.slot.hasFolders(r, false) {
+		// What the snapshot holds of a two-way folder is then on the host too, and a restore has nothing to rescue.
+		_, err := m.syncIfAlive(ctx, folder.Request{})
+		warn(m.task, err)
+	}
 	saved := state.Snapshot{
 		Name: name, ID: name + "-" + state.NewID(), Created: time.Now().UTC(),
 		Running: m.now == provider.Running, StepRunning: r.Todo.EndStep, Contents: r.Contents,
@@ -38,6 +43,7 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	saved.Contents.Steps = maps.Clone(r.Steps)
 	r.Snapshots = append(r.Snapshots, saved)
 	if saved.Running {
+		m.stopCompanion(ctx)
 		m.retireShared(ctx) // or its end in the guest would come back with every restore
 		r.Operation.Name = state.Pause
 	}
@@ -62,19 +68,18 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	return nil
 }
 
-// RestoreSnapshot takes the machine back to a snapshot, and leaves it ready.
-func (m *Machine) RestoreSnapshot(ctx context.Context, name string) error {
+// RestoreSnapshot takes the machine back to a snapshot, and leaves it ready. Discard is as for SaveWork.
+func (m *Machine) RestoreSnapshot(ctx context.Context, name string, discard bool) error {
 	r := m.record
 	snapshotter, saved, err := m.findSnapshot(name)
 	if err != nil {
 		return err
 	}
-	// From here on the guest has no say over the host's files, until it has been brought up to their state.
-	pairs, err := folder.ReadPairs(syncDir(r))
-	if err != nil {
+	if err := m.slot.unsaved(ctx, m.saveWork(ctx), discard); err != nil {
 		return err
 	}
-	if err := pairs.Forget(); err != nil {
+	m.stopCompanion(ctx)
+	if err := pairingsOf(r).SetRestored(true); err != nil {
 		return err
 	}
 	if err := m.begin(state.Restore, name); err != nil {
@@ -84,7 +89,7 @@ func (m *Machine) RestoreSnapshot(ctx context.Context, name string) error {
 	m.closeShared(ctx)
 	err = snapshotter.RestoreSnapshot(ctx, m.value(), *saved)
 	if errors.Is(err, provider.ErrUntouched) {
-		return ui.Join(err, m.end(), pairs.Remember())
+		return ui.Join(err, m.end(), pairingsOf(r).SetRestored(false))
 	}
 	if err != nil {
 		return err // the operation stays, since the disk may be in either state

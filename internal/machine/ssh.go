@@ -20,6 +20,13 @@ func (e UnreachableError) Unwrap() error { return e.Err }
 // SSH runs a session on the user's streams. A status other than zero gives a *guest.ExitError. Moved is as for Reach.
 func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved func()) error {
 	shared, err := s.sharedLogin(ctx, moved)
+	if err == nil {
+		err = session.SendEnvironment(ctx, shared)
+	}
+	if err != nil {
+		return UnreachableError{err}
+	}
+	record, err := s.Record()
 	if err != nil {
 		return UnreachableError{err}
 	}
@@ -27,7 +34,7 @@ func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved fu
 	attached, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go s.watchForPause(attached, shared, giveUp)
-	err = s.WithFolders(attached, shared, session.Command == "", func() error { return shared.Attach(attached, session, u) })
+	err = s.withFolders(attached, record, shared, func() error { return shared.Attach(attached, session, u) })
 	if paused, ok := errors.AsType[UnreachableError](context.Cause(attached)); ok {
 		return paused
 	}

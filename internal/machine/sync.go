@@ -7,146 +7,205 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"devbox/internal/devfile"
+	"devbox/internal/companion"
 	"devbox/internal/folder"
 	"devbox/internal/guest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
-func syncDir(record *state.Machine) string { return record.Path("sync") }
+func pairingsOf(record *state.Machine) folder.Store { return folder.Store(record.Path("sync")) }
 
-// syncs leaves out a folder that the Devfile now copies, but that is the host's own until the next reload.
-func (s Slot) syncs(record *state.Machine, folders []devfile.Folder, force bool) (syncs []folder.Sync) {
+// Origins lists the files of this computer that hold what a guest wrote.
+func Origins(home state.Home) folder.Origins {
+	return folder.Origins(filepath.Join(home.Data, "guest-written"))
+}
+
+// HostSide is how the machine's guest writes to this computer.
+func (s Slot) HostSide() folder.Host {
+	return folder.Host{
+		Trash:   folder.Trash{Dir: filepath.Join(s.Home.Data, "rescued"), Project: s.Project.Name, Machine: s.Name},
+		Origins: Origins(s.Home), Project: s.Project.Dir, Private: []string{s.Home.Data, s.Home.Cache, s.Home.Config},
+	}
+}
+
+// specs leaves out a folder that the Devfile now copies, but that is the host's own until the next reload.
+func (s Slot) specs(record *state.Machine) (specs []folder.Spec) {
 	var guestPaths []string
 	for _, m := range record.Spec.Mounts {
 		guestPaths = append(guestPaths, m.Guest)
 	}
 	mounted := slices.Clone(guestPaths)
-	for _, f := range folders {
+	for _, f := range s.Settings.Folders {
 		guestPaths = append(guestPaths, f.Guest)
 	}
-	for _, f := range folders {
+	for _, f := range s.Settings.Folders {
 		if f.Mount || slices.Contains(mounted, f.Guest) {
 			continue
 		}
-		one := folder.Sync{
-			Host: f.Host, Guest: f.Guest, Exclude: slices.Clone(f.Exclude), GitIgnore: f.GitIgnore, Force: force, CacheDir: syncDir(record),
-			TwoWay: f.TwoWay, Project: s.Project.Dir, Private: []string{s.Home.Data, s.Home.Cache, s.Home.Config},
-			RescueDir: filepath.Join(s.Home.Data, "rescued", s.Project.Name, s.Name),
+		spec := folder.Spec{
+			Host: f.Host, Guest: f.Guest, Exclude: f.Exclude, GitIgnore: f.GitIgnore, TwoWay: f.TwoWay, Owner: f.Owner, Group: f.Group,
 		}
 		// What another folder block puts inside this one belongs to another host folder.
 		for _, other := range guestPaths {
-			if inner, nested := strings.CutPrefix(other, f.Guest+"/"); nested && f.TwoWay {
-				one.Exclude = append(one.Exclude, folder.Literal(inner))
+			if inner, nested := strings.CutPrefix(other, f.Guest+"/"); nested && f.TwoWay && !slices.Contains(spec.Inner, inner) {
+				spec.Inner = append(spec.Inner, inner)
 			}
 		}
-		syncs = append(syncs, one)
+		specs = append(specs, spec)
 	}
-	return syncs
+	return specs
 }
 
-func onlyTwoWay(syncs []folder.Sync) []folder.Sync {
-	return slices.DeleteFunc(syncs, func(s folder.Sync) bool { return !s.TwoWay })
+// request follows the Devfile. If that is invalid or no longer has the machine, the folders stay as they are stored.
+func (s Slot) request(record *state.Machine, r folder.Request) folder.Request {
+	r.Specs, r.Declared, r.Built = s.specs(record), !s.Settings.Undeclared, record.Ancestor != state.Stamp{}
+	return r
 }
 
-// SyncFolders carries what has changed. With force the host's version wins where the guest has its own.
-func (r *Running) SyncFolders(ctx context.Context, folders []devfile.Folder, force bool) error {
-	var twoWay []string
-	for _, f := range folders {
-		if f.TwoWay {
-			twoWay = append(twoWay, f.Guest)
+// hasFolders reports whether a request has anything to do. Pairings that cannot be read count, so that a sync says why.
+func (s Slot) hasFolders(record *state.Machine, oneWay bool) bool {
+	stored, err := pairingsOf(record).Pairings()
+	return requireLogin(record) == nil && (err != nil ||
+		slices.ContainsFunc(stored, func(p *folder.Pairing) bool { return p.TwoWay || oneWay }) ||
+		slices.ContainsFunc(s.specs(record), func(spec folder.Spec) bool { return spec.TwoWay || oneWay }))
+}
+
+// reach does work in a guest.
+type reach func(ctx context.Context, what string, work func(context.Context, guest.Runner) error) error
+
+// sync asks the companion, or else runs an agent of its own.
+func (s Slot) sync(ctx context.Context, record *state.Machine, r folder.Request, inGuest reach) (results []folder.Result, err error) {
+	const what = "syncing folders"
+	place := s.companionPlace(record)
+	for {
+		wait := s.Task.Busy(what)
+		results, err = place.Sync(ctx, r)
+		wait.End()
+		if !errors.Is(err, companion.ErrAbsent) {
+			return results, err
 		}
-	}
-	pairs, err := folder.ReadPairs(syncDir(r.record))
-	if err := errors.Join(err, pairs.Keep(twoWay)); err != nil {
-		return err
-	}
-	return r.syncEach(ctx, r.slot.syncs(r.record, folders, force))
-}
-
-// SyncTwoWay is SyncFolders for the two-way folders alone, after work in the guest.
-func (r *Running) SyncTwoWay(ctx context.Context, folders []devfile.Folder) error {
-	return r.syncEach(ctx, onlyTwoWay(r.slot.syncs(r.record, folders, false)))
-}
-
-// InStep reports whether this command's syncs have left no change behind.
-func (m *Machine) InStep() bool { return !m.synced.leftBehind }
-
-// syncEach goes on after a folder that fails, unless the guest is out of reach.
-func (r *Running) syncEach(ctx context.Context, syncs []folder.Sync) error {
-	var errs []error
-	for _, s := range syncs {
-		reached := false
-		err := r.slot.syncAsking(ctx, s, func(s folder.Sync) error {
-			return r.overShared(ctx, "syncing "+s.Guest, func(ctx context.Context, conn guest.Runner) error {
-				reached = true
-				result, err := s.Run(ctx, conn)
-				r.synced.counts(r.slot, s, result)
-				r.synced.warnings(r.slot, s, result)
-				return err
-			})
-		})
-		errs = append(errs, err)
-		if !reached || ctx.Err() != nil || errors.Is(err, guest.ErrLost) {
+		release, err := place.Folders.Try()
+		if err != nil {
+			return nil, err
+		}
+		if release != nil {
+			defer release()
 			break
 		}
-	}
-	return ui.Join(errs...)
-}
-
-// syncAsking runs a sync. At a mass deletion it asks, if there is a terminal, and runs it again on a yes.
-func (s Slot) syncAsking(ctx context.Context, one folder.Sync, run func(folder.Sync) error) error {
-	err := run(one)
-	if mass, stopped := errors.AsType[*folder.MassDeletion](err); stopped {
-		question := fmt.Sprintf("%d of the %d files in %s are gone from the guest. Delete them from %s too?",
-			mass.Files, mass.Of, one.Guest, one.Host)
-		if yes, _ := s.Task.Confirm(ctx, question); yes { // No terminal is a no.
-			one.MayDelete = mass.Files
-			err = run(one)
+		if err := guest.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return nil, err
 		}
 	}
-	return s.explainSync(one, err)
-}
-
-// foldersPerLogin keeps within the ten sessions that sshd allows a connection. A watched folder takes two.
-const foldersPerLogin = 3
-
-// WatchFolders is SyncFolders whenever a file changes, until ctx ends or the connection is lost.
-func (r *Running) WatchFolders(ctx context.Context, folders []devfile.Folder, force bool) error {
-	conn, err := r.login(ctx)
-	if err != nil {
-		return err
-	}
-	var conns []guest.Conn
-	syncs := r.slot.syncs(r.record, folders, force)
-	for i := range syncs {
-		if i > 0 && i%foldersPerLogin == 0 {
-			if conn, err = r.slot.Guests.Dial(ctx, guest.TargetOf(r.record), loginLimit); err != nil {
+	err = inGuest(ctx, what, func(ctx context.Context, conn guest.Runner) error {
+		if isPlainFirstCopy(record, r) {
+			results, err = s.syncOver(ctx, conn, record, r, false)
+			if err != nil || !slices.ContainsFunc(results, func(result folder.Result) bool { return !result.InStep() }) {
 				return err
 			}
-			defer conn.Close()
+			for _, result := range results {
+				result.Left = nil
+				s.tell(result, news)
+			}
 		}
-		conns = append(conns, conn)
+		results, err = s.syncOver(ctx, conn, record, r, true)
+		return err
+	})
+	return results, err
+}
+
+// isPlainFirstCopy is true where root is hardly ever needed. A sudo takes an emulated guest longer than a small sync.
+func isPlainFirstCopy(record *state.Machine, r folder.Request) bool {
+	stored, _ := pairingsOf(record).Pairings()
+	return len(stored) == 0 && len(record.Steps) == 0 && !r.Built &&
+		!slices.ContainsFunc(r.Specs, func(spec folder.Spec) bool { return spec.TwoWay || spec.Owner+spec.Group != "" })
+}
+
+func (s Slot) syncOver(ctx context.Context, conn guest.Runner, record *state.Machine, r folder.Request, root bool) ([]folder.Result, error) {
+	client, err := guest.StartAgent(ctx, conn, record.Login.User, root)
+	if err != nil {
+		return nil, err
 	}
-	watchers, watching := errgroup.WithContext(ctx)
-	for i, s := range syncs {
-		watchers.Go(func() error {
-			first := true
-			return s.Watch(watching, conns[i], func(result folder.Result, err error) {
-				var report syncReport
-				report.counts(r.slot, s, result)
-				report.warnings(r.slot, s, result)
-				warn(r.task, r.slot.explainSync(s, err))
-				if first {
-					r.task.Sayf("watching %s; Ctrl-C ends it", s.Host)
+	defer client.Close()
+	set := &folder.Set{Store: pairingsOf(record), Host: s.HostSide()}
+	set.Open(client, false)
+	defer set.Close()
+	return set.Sync(ctx, r)
+}
+
+// syncAndTell reports what a sync did, and returns each folder's failure. At a mass deletion it asks, if there is a terminal.
+func (s Slot) syncAndTell(ctx context.Context, record *state.Machine, r folder.Request, inGuest reach, tell telling) (inStep bool, err error) {
+	if !s.hasFolders(record, r.OneWay) {
+		return true, nil
+	}
+	r = s.request(record, r)
+	r.MayDelete = map[string]int{}
+	for {
+		results, err := s.sync(ctx, record, r, inGuest)
+		errs, again := []error{err}, false
+		inStep = err == nil
+		for _, result := range results {
+			s.tell(result, tell)
+			if _, asked := r.MayDelete[result.Guest]; result.Mass != nil && !asked && tell != warningsBefore {
+				question := fmt.Sprintf("%d of the %d files in %s are gone from the guest. Delete them from %s too?",
+					result.Mass.Files, result.Mass.Of, result.Guest, result.Host)
+				r.MayDelete[result.Guest] = 0
+				if yes, _ := s.Task.Confirm(ctx, question); yes { // no terminal is a no
+					r.MayDelete[result.Guest], again = result.Mass.Files, true
 				}
-				first = false
-			})
-		})
+			}
+			errs, inStep = append(errs, s.failureOf(result)), inStep && result.InStep()
+		}
+		if !again {
+			return inStep, ui.Join(errs...)
+		}
 	}
-	return watchers.Wait()
+}
+
+// Sync is the command. With force the host's version wins where the guest has its own.
+func (r *Running) Sync(ctx context.Context, force bool) error {
+	request := folder.Request{OneWay: true, Thorough: true, Force: force}
+	inStep, err := r.slot.syncAndTell(ctx, r.record, request, r.overShared, everything)
+	if err == nil && !inStep {
+		return ui.Errorf("some files are not in sync").WithHint("the notes above name them, and say what to do.")
+	}
+	return err
+}
+
+// SyncFolders carries what has changed in the two-way folders, and with oneWay in the others too.
+func (r *Running) SyncFolders(ctx context.Context, oneWay bool) error {
+	_, err := r.slot.syncAndTell(ctx, r.record, folder.Request{OneWay: oneWay, Thorough: true}, r.overShared, news)
+	return err
+}
+
+// withFolders runs a session of `ssh` between two syncs of the two-way folders, and returns its error.
+// Their trouble is only warned of.
+func (s Slot) withFolders(ctx context.Context, record *state.Machine, conn guest.Runner, session func() error) error {
+	if !record.WasReady {
+		return session()
+	}
+	s.StartCompanion(ctx)
+	inGuest := func(ctx context.Context, what string, work func(context.Context, guest.Runner) error) error {
+		defer s.Task.Busy(what).End()
+		return work(ctx, conn)
+	}
+	if _, err := s.syncAndTell(ctx, record, folder.Request{}, inGuest, warningsBefore); ctx.Err() == nil && !isMassDeletion(err) {
+		warn(s.Task, err)
+	}
+	sessionErr := session()
+	if ctx.Err() != nil {
+		return sessionErr
+	}
+	// A command that reboots the guest ends the connection. The next sync carries its changes.
+	if _, err := s.syncAndTell(ctx, record, folder.Request{}, inGuest, warnings); ctx.Err() == nil && !guest.WasCutOff(err) {
+		warn(s.Task, err)
+	}
+	return sessionErr
+}
+
+func isMassDeletion(err error) bool {
+	_, is := errors.AsType[*folder.MassDeletion](err)
+	return is
 }

@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,54 +9,61 @@ import (
 	"devbox/internal/ui"
 )
 
-// syncReport tells the user what syncs did. It gives each warning once.
-type syncReport struct {
-	said []string
-	// leftBehind means that a change stayed on one side. OnlyInGuest means that the guest has anything that the host lacks.
-	leftBehind, onlyInGuest bool
-}
+// telling is how much the user hears of a sync.
+type telling int
 
-func (r *syncReport) counts(slot Slot, s folder.Sync, result folder.Result) {
-	if result.Copied+result.Deleted > 0 {
-		slot.Task.Sayf("synced %s: %d copied, %d deleted", s.Guest, result.Copied, result.Deleted)
-	}
-	if result.Fetched+result.DeletedOnHost > 0 {
-		slot.Task.Sayf("synced %s to the host: %d copied, %d deleted", s.Guest, result.Fetched, result.DeletedOnHost)
-	}
-}
+const (
+	everything     telling = iota
+	news                   // but for problems that were said before
+	warnings               // news, without the counts
+	warningsBefore         // the same, and no question, since another sync follows
+)
 
-func (r *syncReport) warnings(slot Slot, s folder.Sync, result folder.Result) {
-	r.leftBehind = r.leftBehind || !result.InStep()
-	r.onlyInGuest = r.onlyInGuest || r.leftBehind || result.HasHeld
-	warnOf := func(names []string, format string, args ...any) {
-		text := fmt.Sprintf(format, append([]any{s.Guest, ui.Printable(ui.List(names))}, args...)...)
-		if len(names) > 0 && !slices.Contains(r.said, text) {
-			r.said = append(r.said, text)
-			slot.Task.Warnf("%s", text)
+func (s Slot) tell(result folder.Result, how telling) {
+	if result.Copied+result.Deleted > 0 && how < warnings {
+		s.Task.Sayf("synced %s: %d copied, %d deleted", result.Guest, result.Copied, result.Deleted)
+	}
+	if result.Fetched+result.DeletedOnHost > 0 && how < warnings {
+		s.Task.Sayf("synced %s to the host: %d copied, %d deleted", result.Guest, result.Fetched, result.DeletedOnHost)
+	}
+	if result.DeletedOnHost > 0 && result.ReplacedIn != "" && how < warnings {
+		s.Task.Sayf("copies of what was deleted on the host are in %s", result.ReplacedIn)
+	}
+	warnOf := func(names []string, before, after string) {
+		if len(names) > 0 {
+			s.Task.Warnf("%s in %s: %s %s", before, result.Guest, ui.Printable(ui.List(slices.Sorted(slices.Values(names)))), after)
 		}
 	}
-	if s.TwoWay {
-		warnOf(result.Skipped, "conflict in %s, changed on both sides and left on both: %s "+
-			"(`devbox sync -f %s` makes the host's win, and `devbox cp` fetches the guest's)", slot.Name)
-	} else {
-		warnOf(result.Skipped, "changed in the guest, so left alone in %s: %s (`devbox sync -f %s` overwrites)", slot.Name)
+	left := map[string][]string{}
+	for _, problem := range result.Left {
+		if !problem.Said || how == everything && !problem.IsNote() {
+			left[problem.Why] = append(left[problem.Why], problem.Name)
+		}
 	}
-	refused := map[string][]string{}
-	for _, refusal := range result.Refused {
-		refused[refusal.Why] = append(refused[refusal.Why], refusal.Name)
+	for _, why := range slices.Sorted(maps.Keys(left)) {
+		switch {
+		case why == folder.WhyConflict && result.TwoWay:
+			warnOf(left[why], "conflict", fmt.Sprintf("(changed on both sides and left on both; "+
+				"`devbox sync -f %s` makes the host's win, and `devbox cp` fetches the guest's)", s.Name))
+		case why == folder.WhyConflict:
+			warnOf(left[why], "changed in the guest, so left alone", fmt.Sprintf("(`devbox sync -f %s` overwrites)", s.Name))
+		default:
+			warnOf(left[why], "not synced", "("+ui.Printable(why)+")")
+		}
 	}
-	for _, why := range slices.Sorted(maps.Keys(refused)) {
-		warnOf(refused[why], "not synced in %s: %s (%s)", why)
+	warnOf(result.Held, "this guest is new or restored, so what only it has stays", "(`devbox cp` fetches it)")
+	warnOf(result.Rescued, "saved on the host what only the guest had", "(now in "+result.RescuedTo+")")
+	warnOf(result.KeptRefs, "both sides have moved, so the host's branches stay and the guest's commits are kept", "(git merges them by that name)")
+	if result.Unknown != "" && (how == everything || result.Copied > 0 && how == news) {
+		s.Task.Warnf("the guest has no user or group %s, so %s belongs to the SSH user until a step makes it", result.Unknown, result.Guest)
 	}
-	warnOf(result.Held, "this guest is new or restored, so what only it has in %s stays there: %s (`devbox cp` fetches it)")
-	warnOf(result.Rescued, "what only the guest had in %s is saved on the host: %s, in %s", result.RescuedTo)
 }
 
-// explainSync says what can be done about a mass deletion.
-func (s Slot) explainSync(one folder.Sync, err error) error {
-	if _, stopped := errors.AsType[*folder.MassDeletion](err); !stopped {
+// failureOf also says what can be done about a mass deletion.
+func (s Slot) failureOf(result folder.Result) error {
+	if err := result.Err(); !isMassDeletion(err) {
 		return err
 	}
-	return ui.Errorf("%w", err).WithHint("`devbox sync -f %s` copies them to the guest again. "+
-		"To delete them from %s too, run `devbox sync %[1]s` in a terminal, which asks.", s.Name, one.Host)
+	return ui.Errorf("%w", result.Err()).WithHint("`devbox sync -f %s` copies them to the guest again. "+
+		"To delete them from %s too, run `devbox sync %[1]s` in a terminal, which asks.", s.Name, result.Host)
 }

@@ -208,7 +208,9 @@ func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
 		Devices: len(spec.NICs)+len(spec.Disks) > 0, Setup: setup,
 	}
 	for _, f := range w.declared.Config.Folders {
-		identity.Folders = append(identity.Folders, f.Guest)
+		if !f.TwoWay && f.Owner == "" && f.Group == "" {
+			identity.Folders = append(identity.Folders, f.Guest)
+		}
 	}
 	// Under another instance id, cloud-init would undo the identity at the next boot.
 	blueprint.Seed.InstanceID, blueprint.Seed.AuthorizedKey = w.tried.InstanceID, key.Public

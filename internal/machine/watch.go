@@ -1,26 +1,24 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
-	"devbox/internal/forward"
+	"devbox/internal/companion"
 	"devbox/internal/guest"
 	"devbox/internal/ui"
 )
 
-// Watching says what Watch does beside keeping the folders in step.
+// Watching says what Watch does beside keeping the two-way folders in step.
 type Watching struct {
-	// Force is as for SyncFolders.
+	companion.Settings
+	// Foreground is for a user's watch. It takes the one-way folders too, and outlasts the machine's stops.
+	Foreground bool
+	// Force is as for Sync.
 	Force bool
-	// Ports forwards what the guest listens on, but never from a Reserved port of this computer.
-	Ports    bool
-	Reserved []int
 	// Moved is as for Reach. Disconnect drops the connection to a hypervisor that has failed, so that it is made anew.
 	Moved      func()
 	Disconnect func(Place)
@@ -35,65 +33,82 @@ const (
 	refusedPause = 30 * time.Second
 )
 
-// Watch keeps the folders in step and forwards the guest's ports, until ctx ends. It waits whenever the machine is away,
-// but a watch of folders alone ends when its machine is destroyed.
-func (s Slot) Watch(ctx context.Context, w Watching) error {
-	if w.Ports {
-		release, err := s.Home.Lock("watch-" + s.Project.ID + "-" + s.Name).Try()
-		if release == nil {
-			return cmp.Or(err, error(ui.Errorf("another `devbox watch` is watching it").WithHint("use that one, or end it.")))
-		}
-		defer release()
-	}
-	for existed := false; ; existed = true {
-		r, err := s.awaitRunning(ctx, w, existed)
-		if err != nil {
-			return err
-		}
-		err = r.watch(ctx, w)
-		r.Close()
-		if !errors.Is(err, guest.ErrLost) {
-			return err
-		}
-		s.Task.Sayf("the connection was lost")
-		if err := guest.Sleep(ctx, time.Second); err != nil {
-			return err
-		}
-	}
-}
+// errStopped marks the reasons for which a companion in the background ends.
+var errStopped = errors.New("it does not run")
 
-// awaitRunning returns the machine with a login. It says why it waits, each time that the reason changes.
-func (s Slot) awaitRunning(ctx context.Context, w Watching, existed bool) (*Running, error) {
+// Watch is the machine's companion, until ctx ends. In the background it ends when the machine stops. In the
+// foreground it waits for the machine, though a watch of folders alone ends when that is destroyed.
+func (s Slot) Watch(ctx context.Context, w Watching) error {
+	release, err := s.becomeCompanion(ctx, w)
+	if release == nil {
+		return err
+	}
+	defer release()
 	var said string
-	var wasGone bool
-	for start := time.Now(); ; {
-		waited := time.Since(start)
-		r, err := s.reachIfFree(ctx, w)
-		if err == nil {
-			target := guest.TargetOf(r.record)
-			target.SilenceLimit = silenceLimit
-			if r.conn, err = s.Guests.Dial(ctx, target, min(3*time.Second+waited/4, silenceLimit)); err == nil {
-				return r, nil
-			}
-		}
-		// One look may have met a rebuild that had just begun.
+	var existed, wasGone bool
+	for since := time.Now(); ; {
+		waited := time.Since(since)
+		reached, err := s.watchOnce(ctx, w, min(3*time.Second+waited/4, silenceLimit))
 		gone := errors.Is(err, ErrNotCreated)
-		if gone && wasGone && existed && !w.Ports {
-			return nil, err
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case !w.Foreground && (gone || errors.Is(err, errStopped)):
+			return nil
+		case errors.Is(err, errNoWatch), gone && wasGone && existed && !w.Ports: // one look may have met a rebuild
+			return err
 		}
-		wasGone = gone
-		if reason := ui.LastLines(err.Error(), 1); reason != said && ctx.Err() == nil {
+		existed, wasGone = existed || reached, gone
+		reason := "waiting: " + withHint(ui.LastLines(ui.Printable(err.Error()), 1), err)
+		if reached {
+			since, waited, reason = time.Now(), 0, "the connection was lost"
+		}
+		if reason != said && !errors.Is(err, errLetGo) || reached {
 			said = reason
-			s.Task.Sayf("waiting: %s", withHint(reason, err))
+			s.Task.Sayf("%s", reason)
 		}
 		pause := min(shortestPause+waited/20, longestPause)
 		if errors.Is(err, guest.ErrRefused) || errors.Is(err, guest.ErrHostKey) {
 			pause = min(longestPause+waited/4, refusedPause)
 		}
 		if err := guest.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// becomeCompanion lets a watch take over from the background. If there is another, release is nil.
+func (s Slot) becomeCompanion(ctx context.Context, w Watching) (release func(), err error) {
+	place := s.companionPlace(nil)
+	for range 10 { // a command that only looks whether there is one holds the lock for a moment
+		if w.Foreground {
+			place.Stop(ctx)
+		}
+		if release, err = place.Alive.Try(); release != nil || err != nil {
+			return release, err
+		}
+		if err := guest.Sleep(ctx, 10*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}
+	if w.Foreground {
+		return nil, ui.Errorf("another `devbox watch` is watching it").WithHint("use that one, or end it.")
+	}
+	return nil, nil
+}
+
+var errNoWatch = errors.New("devbox cannot watch a Windows guest")
+
+func (s Slot) watchOnce(ctx context.Context, w Watching, patience time.Duration) (reached bool, err error) {
+	r, err := s.reachIfFree(ctx, w)
+	if err != nil {
+		return false, err
+	}
+	defer r.Close()
+	if r.record.Login.WindowsShell != "" {
+		return false, ui.Errorf("%w", errNoWatch).WithHint("`devbox ssh -L PORT %s` forwards a port.", s.Name)
+	}
+	return r.keep(ctx, w, patience)
 }
 
 var errBusy = errors.New("another devbox command is working on it")
@@ -102,93 +117,32 @@ var errBusy = errors.New("another devbox command is working on it")
 func (s Slot) reachIfFree(ctx context.Context, w Watching) (*Running, error) {
 	record, err := s.Record()
 	if err != nil {
-		// A rebuild leaves no record for a while. The machine's own lock would bring a destroyed project's folder back.
-		release, lockErr := s.Project.Lock().Try()
-		if release == nil {
-			return nil, cmp.Or(lockErr, errBusy)
+		// A rebuild leaves no record for a while.
+		if w.Foreground && s.Project.Lock().IsHeld() {
+			return nil, errBusy
 		}
-		release()
 		return nil, err
 	}
-	release, err := s.tryLock(ctx)
-	if release == nil {
-		return nil, cmp.Or(err, errBusy)
+	if s.Project.MachineLock(s.Name).IsHeld() {
+		return nil, errBusy
 	}
-	release()
 	m, err := s.Peek(ctx)
-	if err != nil {
-		if !errors.Is(err, ErrNotCreated) {
-			w.Disconnect(PlaceOf(record))
+	if err != nil && !errors.Is(err, ErrNotCreated) {
+		w.Disconnect(PlaceOf(record))
+		if !w.Foreground && requireLogin(record) == nil {
+			// The guest may be there all the same, as when the hypervisor's password was given with --var.
+			return &Running{Machine: &Machine{slot: s, task: s.Task, record: record}}, nil
 		}
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := m.RequireRunning(); err != nil {
+	if err := m.RequireRunning(); err != nil && !w.Foreground {
+		return nil, errStopped
+	} else if err != nil {
 		return nil, err
 	}
 	return s.Reach(ctx, w.Moved)
-}
-
-// watch returns guest.ErrLost when the connection ends.
-func (r *Running) watch(ctx context.Context, w Watching) error {
-	if r.record.Login.WindowsShell != "" {
-		return ui.Errorf("devbox cannot watch a Windows guest").WithHint("`devbox ssh -L PORT %s` forwards a port.", r.slot.Name)
-	}
-	shared, err := r.slot.Guests.Shared(r.record)
-	if err != nil {
-		return err
-	}
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	var parts sync.WaitGroup
-	persist := func(work func() error) {
-		parts.Go(func() {
-			if err := r.retry(ctx, work); err != nil {
-				end(err)
-			}
-		})
-	}
-	persist(func() error { return r.WatchFolders(ctx, r.slot.Settings.Folders, w.Force) })
-	if w.Ports {
-		tunnel := guest.Tunnel{Conn: r.conn, Shared: shared}
-		ports := &forward.Ports{Task: r.task, Carry: tunnel.Carry, Declared: r.slot.localPorts, Reserved: w.Reserved}
-		persist(func() error { return r.watchPorts(ctx, ports) })
-	}
-	select {
-	case <-ctx.Done():
-	case <-guest.Lost(r.conn):
-		end(guest.ErrLost)
-	}
-	parts.Wait()
-	return context.Cause(ctx)
-}
-
-func (r *Running) watchPorts(ctx context.Context, ports *forward.Ports) error {
-	defer ports.Close()
-	var announce sync.Once
-	err := guest.WatchListeners(ctx, r.conn, func(listeners []guest.Listener) {
-		announce.Do(func() { r.task.Sayf("watching for ports; Ctrl-C ends it") })
-		ports.Update(ctx, listeners)
-	})
-	return fmt.Errorf("watching for ports: %w", err)
-}
-
-// retry repeats work that fails, so that a folder's trouble does not take the ports along, nor the reverse.
-func (r *Running) retry(ctx context.Context, work func() error) error {
-	var said string
-	for pause := time.Second; ; pause = min(2*pause, refusedPause) {
-		err := work()
-		if err == nil || errors.Is(err, guest.ErrLost) {
-			return err
-		}
-		// A guest that shuts down ends its commands first. That is not worth a word.
-		if ended := guest.Sleep(ctx, pause); ended != nil {
-			return ended
-		}
-		if reason := ui.Printable(err.Error()); reason != said {
-			said = reason
-			r.task.Warnf("%s; trying again", withHint(reason, err))
-		}
-	}
 }
 
 func withHint(text string, err error) string {

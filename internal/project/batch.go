@@ -59,6 +59,7 @@ func (p *Project) change(ctx context.Context, names []string, command func(*batc
 	err = p.locked(ctx, names, command)
 	if ctx.Err() == nil {
 		p.generateOrWarn(ctx)
+		p.renewCompanions(ctx, slices.Concat(names, p.withAutoPorts(names)))
 	}
 	release()
 	return ui.Join(err, p.record.Tidy())

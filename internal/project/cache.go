@@ -188,7 +188,7 @@ func (h *Host) orphanedCheckpoints() (leftovers []leftover, err error) {
 		}
 	}
 	for _, owner := range owners {
-		remove := func(ctx context.Context, _ bool) error {
+		remove := func(ctx context.Context, _ Pruning) error {
 			forgotten, err := checkpoint.Forget(h.Home, func(c *checkpoint.Checkpoint) bool { return c.Owner == owner && owner.IsGone() })
 			if err != nil || len(forgotten) == 0 {
 				return err

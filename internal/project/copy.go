@@ -3,15 +3,12 @@ package project
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"strings"
-	"time"
 
 	"devbox/internal/devfile"
 	"devbox/internal/folder"
 	"devbox/internal/guest"
 	"devbox/internal/machine"
-	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -42,14 +39,12 @@ func (p *Project) Copy(ctx context.Context, c Copying) error {
 	if c.KeepNewer {
 		return UsageError{ui.Errorf("--update is only for a copy from a machine").WithHint("`devbox sync` does not overwrite what a guest has changed.")}
 	}
-	return p.copyWith(ctx, to, func(ctx context.Context, conn guest.Runner) error {
-		return folder.UploadAll(ctx, conn, hostPaths, toPath)
-	})
-}
-
-func (p *Project) copyWith(ctx context.Context, selector string, transfer func(context.Context, guest.Runner) error) error {
-	return p.withOne(selector, func(s machine.Slot) error {
-		return p.inRunning(ctx, s, func(r *machine.Running) error { return r.InGuest(ctx, "copying", transfer) })
+	return p.withOne(to, func(s machine.Slot) error {
+		return p.inRunning(ctx, s, func(r *machine.Running) error {
+			return r.InGuest(ctx, "copying", func(ctx context.Context, conn guest.Runner) error {
+				return folder.UploadAll(ctx, conn, hostPaths, toPath, func(target string) error { return r.BeforeUpload(ctx, target) })
+			})
+		})
 	})
 }
 
@@ -74,28 +69,37 @@ func (p *Project) download(ctx context.Context, c Copying) error {
 	}
 	var failures []error
 	for _, name := range names {
-		saveIn := filepath.Join(p.File.Dir, state.LocalDir, "overwritten", time.Now().Format("2006-01-02T15.04.05")+"-"+state.NewID())
-		newer := &folder.Newer{Keep: c.KeepNewer, SaveIn: saveIn, Base: p.File.Dir}
-		failures = append(failures, p.copyWith(ctx, name, func(ctx context.Context, conn guest.Runner) error {
-			var failures []error
-			for _, guestPath := range guestPaths[name] {
-				failures = append(failures, folder.Download(ctx, conn, guestPath, destination, newer))
-			}
-			return ui.Join(failures...)
-		}))
-		reportNewer(p.UI.Task(name), newer)
+		s := p.slot(name)
+		var copied folder.Copied
+		err := p.inRunning(ctx, s, func(r *machine.Running) error {
+			return r.InGuest(ctx, "copying", func(ctx context.Context, conn guest.Runner) error {
+				var failures []error
+				for _, guestPath := range guestPaths[name] {
+					failures = append(failures, s.HostSide().Download(ctx, conn, guestPath, destination, c.KeepNewer, &copied))
+				}
+				return ui.Join(failures...)
+			})
+		})
+		failures = append(failures, withMachineName(name, err))
+		p.reportCopy(s.Task, copied)
 	}
 	return ui.Join(failures...)
 }
 
-func reportNewer(task *ui.Task, newer *folder.Newer) {
-	switch files := ui.Printable(ui.List(newer.Found)); {
-	case len(newer.Found) == 0:
-	case newer.Keep:
-		task.Sayf("newer on this computer, so left alone: %s", files)
-	default:
-		task.Warnf("overwrote what was newer on this computer: %s. A copy is in %s; `cp --update` leaves such files alone",
-			files, newer.SaveIn)
+func (p *Project) reportCopy(task *ui.Task, copied folder.Copied) {
+	list := func(paths []string) string {
+		for i, path := range paths {
+			if way, inside := below(p.File.Dir, path); inside {
+				paths[i] = way
+			}
+		}
+		return ui.Printable(ui.List(paths))
+	}
+	if len(copied.Kept) > 0 {
+		task.Sayf("newer on this computer, so left alone: %s", list(copied.Kept))
+	}
+	if len(copied.Replaced) > 0 {
+		task.Sayf("overwrote %s; what was there is in %s", list(copied.Replaced), copied.ReplacedIn)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"devbox/internal/box"
+	"devbox/internal/companion"
 	"devbox/internal/devfile"
 	"devbox/internal/machine"
 	"devbox/internal/provider"
@@ -15,7 +16,7 @@ import (
 func (p *Project) env() machine.Env {
 	return machine.Env{
 		Home: p.Home, Boxes: p.Boxes, Guests: p.guests, Project: p.record,
-		Connect: p.connect, Hosts: p.hostsOf, BrokenDevfile: p.Faults != nil, Waking: p.waking,
+		Connect: p.connect, Hosts: p.hostsOf, BrokenDevfile: p.Faults != nil, Waking: p.waking, Program: p.Program,
 	}
 }
 
@@ -25,7 +26,7 @@ func (p *Project) slot(name string) machine.Slot {
 	if m := p.declared(name); m != nil {
 		s.Settings = machine.Settings{
 			BootTimeout: p.choices[name].bootTimeout, ForwardAgent: m.SSH.ForwardAgent, Password: m.SSH.Password, PrivateKey: m.SSH.PrivateKey,
-			Folders: m.Folders,
+			Folders: m.Folders, Companion: companion.Settings{Ports: m.AutoPorts, Reserved: p.reservedPorts()},
 		}
 	} else if r := p.existing[name]; r != nil {
 		s.Settings.ForwardAgent = r.Login.ForwardAgent

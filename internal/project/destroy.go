@@ -3,7 +3,6 @@ package project
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"devbox/internal/machine"
 	"devbox/internal/ui"
@@ -12,13 +11,14 @@ import (
 // Confirm asks whether to go on with something that loses data, and returns an error if not.
 type Confirm func(question string) error
 
+// Loss is how a command that destroys machines deals with what is in them.
+type Loss struct {
+	Confirm Confirm
+	// Discard goes on although a guest's unsynced files cannot be saved.
+	Discard bool
+}
+
 func (p *Project) confirmLoss(names []string, confirm Confirm) error {
-	var asking sync.Mutex
-	p.confirm = func(question string) error {
-		asking.Lock()
-		defer asking.Unlock()
-		return confirm(question)
-	}
 	doomed := p.recorded(names)
 	switch len(doomed) {
 	case 0:
@@ -38,19 +38,19 @@ func (p *Project) recorded(names []string) []string {
 }
 
 // Destroy removes machines and all that belongs to them.
-func (p *Project) Destroy(ctx context.Context, selectors []string, confirm Confirm) error {
+func (p *Project) Destroy(ctx context.Context, selectors []string, loss Loss) error {
 	names, err := p.Select(selectors)
 	if err != nil {
 		return err
 	}
-	if err := p.confirmLoss(names, confirm); err != nil {
+	if err := p.confirmLoss(names, loss.Confirm); err != nil {
 		return err
 	}
 	if p.record == nil {
-		return p.batch(names).each(ctx, p.destroy).result(ctx)
+		return p.batch(names).each(ctx, p.destroyer(loss.Discard)).result(ctx)
 	}
 	return p.change(ctx, names, func(b *batch) error {
-		b.each(ctx, p.destroy)
+		b.each(ctx, p.destroyer(loss.Discard))
 		if p.Faults == nil {
 			p.tellNeighbours(ctx, b)
 		}
@@ -58,13 +58,13 @@ func (p *Project) Destroy(ctx context.Context, selectors []string, confirm Confi
 	})
 }
 
-func (p *Project) destroy(ctx context.Context, m *member) error {
+func (p *Project) destroyer(discard bool) work {
 	return ifCreated(func(ctx context.Context, m *member) error {
 		kind := p.kinds[0]
 		if c, declared := p.choices[m.Name]; declared {
 			kind = c.kind
 		}
-		if err := p.rescueFolders(ctx, m); err != nil {
+		if err := m.SaveWork(ctx, discard); err != nil {
 			return err
 		}
 		if err := m.Destroy(ctx, func() (machine.Place, error) { return p.newPlace(kind.Name) }); err != nil {
@@ -72,18 +72,5 @@ func (p *Project) destroy(ctx context.Context, m *member) error {
 		}
 		m.Task.Finish("destroyed", "")
 		return nil
-	})(ctx, m)
-}
-
-// rescueFolders asks again if the guest's changes cannot be had. With -f a broken guest can still be destroyed.
-func (p *Project) rescueFolders(ctx context.Context, m *member) error {
-	err := m.SyncBeforeDestroy(ctx)
-	if err == nil || ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	m.Task.Warnf("changes in its two-way folders may not have reached the host: %s", ui.Printable(err.Error()))
-	if p.confirm == nil {
-		return nil
-	}
-	return p.confirm("Destroy " + m.Name + " all the same?")
+	})
 }

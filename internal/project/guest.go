@@ -32,6 +32,7 @@ func (p *Project) inRunning(ctx context.Context, s machine.Slot, command func(*m
 		return err
 	}
 	defer r.Close()
+	s.StartCompanion(ctx)
 	return command(r)
 }
 
@@ -63,16 +64,15 @@ func (p *Project) Sync(ctx context.Context, selectors []string, force bool) erro
 	if err != nil {
 		return err
 	}
+	if err := p.createFolders(names); err != nil {
+		return err
+	}
 	return p.batch(names).each(ctx, func(ctx context.Context, m *member) error {
 		return p.inRunning(ctx, m.Slot, func(r *machine.Running) error {
-			if err := r.SyncFolders(ctx, p.declared(m.Name).Folders, force); err != nil {
+			if err := r.Sync(ctx, force); err != nil {
 				return err
 			}
-			if r.InStep() {
-				m.Task.Finish("in sync", "")
-			} else {
-				m.Task.Finish("synced, but some files differ", "")
-			}
+			m.Task.Finish("in sync", "")
 			return nil
 		})
 	}).result(ctx)

@@ -17,11 +17,13 @@ import (
 
 // Host is this user's devbox: all that lies outside any one project.
 type Host struct {
-	Home   state.Home
-	UI     *ui.UI
-	Boxes  *box.Store
-	guests guest.Transport
-	kinds  []provider.Kind
+	Home  state.Home
+	UI    *ui.UI
+	Boxes *box.Store
+	// Program is as in a machine.Env.
+	Program string
+	guests  guest.Transport
+	kinds   []provider.Kind
 
 	mu        sync.Mutex
 	connected []provider.Provider

@@ -34,9 +34,6 @@ type Project struct {
 
 	lockFile func() (*box.LockFile, error)
 	words    []string
-
-	// confirm is how a command that destroys has asked the user. Its machines may ask again, one at a time.
-	confirm Confirm
 }
 
 // choice is the provider that a declared machine would be made on.

@@ -17,6 +17,8 @@ type Provisioning struct {
 	Only []string
 	// Arguments go to ansible-playbook.
 	Arguments []string
+	// Accept runs, on this computer, the scripts and playbooks that a guest has changed.
+	Accept bool
 }
 
 // ProvisionMode is how eager a command is to provision.
@@ -48,7 +50,7 @@ func (p *Project) Provision(ctx context.Context, selectors []string, options Pro
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(p.checkProvisioners(names, options), p.requireCreated(names)); err != nil {
+	if err := cmp.Or(p.checkProvisioners(names, options), p.requireCreated(names), p.createFolders(names)); err != nil {
 		return err
 	}
 	return p.change(ctx, names, func(b *batch) error {
@@ -116,22 +118,14 @@ func (p *Project) checkProvisioners(names []string, options Provisioning) error 
 // provisionOwn brings a ready machine's folders up to date, and runs its own provisioners.
 func (p *Project) provisionOwn(ctx context.Context, m *member, options Provisioning) error {
 	config := p.declared(m.Name)
-	if err := p.sendFolders(ctx, m.ready, config); err != nil {
+	if err := m.ready.SyncFolders(ctx, true); err != nil {
 		return err
 	}
 	if len(config.Provisioners) > 0 {
 		_ = p.generate(ctx) // an export may not be renderable until every machine is up; the inventory is
 	}
 	alone := &batch{p: p, members: []*member{m}, parallel: 1}
-	if err := (sequence{alone, config.Provisioners, config, m.Task, options}).run(ctx); err != nil || len(config.Provisioners) == 0 {
-		return err
-	}
-	return p.syncAfterSteps(ctx, m)
-}
-
-// syncAfterSteps brings what provisioners have written in two-way folders to the host.
-func (p *Project) syncAfterSteps(ctx context.Context, m *member) error {
-	return m.ready.SyncTwoWay(ctx, p.declared(m.Name).Folders)
+	return sequence{alone, config.Provisioners, config, m.Task, options}.run(ctx)
 }
 
 // provisionTogether ends a command. Unless a machine has failed, it runs the top-level provisioners on those that have SSH.
@@ -146,9 +140,5 @@ func (p *Project) provisionTogether(ctx context.Context, b *batch, options Provi
 		p.UI.Align(p.record.Name)
 	}
 	withSSH := b.where(func(m *member) bool { return !m.ready.Record().Login.Disabled })
-	err := sequence{withSSH, p.File.Provisioners, nil, p.UI.Task(p.record.Name), options}.run(ctx)
-	if err != nil || len(p.File.Provisioners) == 0 {
-		return err
-	}
-	return withSSH.each(ctx, p.syncAfterSteps).result(ctx)
+	return sequence{withSSH, p.File.Provisioners, nil, p.UI.Task(p.record.Name), options}.run(ctx)
 }

@@ -17,7 +17,14 @@ type leftover struct {
 	folder, name string
 	state        provider.State
 	// remove checks again that it may, since the question may have been open for a long time.
-	remove func(ctx context.Context, running bool) error
+	remove func(context.Context, Pruning) error
+}
+
+// Pruning is the command line of prune.
+type Pruning struct {
+	Loss
+	// Running takes the machines that run too.
+	Running bool
 }
 
 func removable(now provider.State, running bool) bool {
@@ -27,12 +34,12 @@ func removable(now provider.State, running bool) bool {
 // Prune destroys the machines of projects whose folder is gone, those that runs have kept, and whatever bears this
 // installation's stamp on the default hypervisor but has no record. It leaves those that run, unless told not to.
 // Dead runs go in any case, and unasked.
-func (h *Host) Prune(ctx context.Context, running bool, confirm Confirm) error {
+func (h *Host) Prune(ctx context.Context, options Pruning) error {
 	cleared, err := h.clearDeadRuns(ctx)
-	return ui.Join(err, h.pruneLeftovers(ctx, running, cleared || err != nil, confirm))
+	return ui.Join(err, h.pruneLeftovers(ctx, options, cleared || err != nil))
 }
 
-func (h *Host) pruneLeftovers(ctx context.Context, running, foundRuns bool, confirm Confirm) error {
+func (h *Host) pruneLeftovers(ctx context.Context, options Pruning, foundRuns bool) error {
 	leftovers, err := h.findLeftovers(ctx)
 	if err != nil {
 		return err
@@ -41,7 +48,7 @@ func (h *Host) pruneLeftovers(ctx context.Context, running, foundRuns bool, conf
 	var doomed []leftover
 	for _, l := range leftovers {
 		fate := "left alone, since it is " + string(l.state)
-		if removable(l.state, running) {
+		if removable(l.state, options.Running) {
 			fate = "to be destroyed"
 			doomed = append(doomed, l)
 		} else if l.state == provider.Running {
@@ -60,12 +67,12 @@ func (h *Host) pruneLeftovers(ctx context.Context, running, foundRuns bool, conf
 		}
 		return nil
 	}
-	if err := confirm("A missing folder may be a drive that is not mounted. Destroy these machines, with their disks?"); err != nil {
+	if err := options.Confirm("A missing folder may be a drive that is not mounted. Destroy these machines, with their disks?"); err != nil {
 		return err
 	}
 	var errs []error
 	for _, l := range doomed {
-		errs = append(errs, l.remove(ctx, running))
+		errs = append(errs, l.remove(ctx, options))
 	}
 	return ui.Join(errs...)
 }
@@ -109,7 +116,7 @@ func (h *Host) findLeftovers(ctx context.Context) (leftovers []leftover, err err
 
 func (p *Project) asLeftovers(ctx context.Context, folder string) (leftovers []leftover) {
 	for _, status := range p.statuses(ctx, p.recorded(p.Names())) {
-		remove := func(ctx context.Context, running bool) error { return p.pruneMachine(ctx, status.Name, running) }
+		remove := func(ctx context.Context, options Pruning) error { return p.pruneMachine(ctx, status.Name, options) }
 		leftovers = append(leftovers, leftover{folder, status.Name, status.State, remove})
 	}
 	return leftovers
@@ -164,17 +171,17 @@ func (h *Host) clearIfDead(ctx context.Context, record *state.Project) (dead boo
 	return true, p.removeRun(ctx)
 }
 
-func (p *Project) pruneMachine(ctx context.Context, name string, running bool) error {
+func (p *Project) pruneMachine(ctx context.Context, name string, options Pruning) error {
 	return p.changeEach(ctx, []string{name}, func(ctx context.Context, m *member) error {
 		if current, err := p.record.Current(); err != nil || !current.Gone() && current.Run == nil {
 			return err
 		}
 		switch existing, err := m.Peek(ctx); {
 		case errors.Is(err, machine.ErrNotCreated):
-		case err != nil || !removable(existing.State(), running):
+		case err != nil || !removable(existing.State(), options.Running):
 			return err
 		}
-		return p.destroy(ctx, m)
+		return p.destroyer(options.Discard)(ctx, m)
 	})
 }
 
@@ -193,8 +200,8 @@ func (h *Host) findStrays(ctx context.Context) (leftovers []leftover, err error)
 	}
 	for _, stray := range strays {
 		name := cmp.Or(stray.Name, "disks of "+stray.Stamp.String())
-		remove := func(ctx context.Context, running bool) error {
-			if !removable(stray.State(ctx), running) {
+		remove := func(ctx context.Context, options Pruning) error {
+			if !removable(stray.State(ctx), options.Running) {
 				return nil
 			}
 			return withMachineName(name, stray.Destroy(ctx))

@@ -22,8 +22,6 @@ type RunOptions struct {
 	// Here is the folder that devbox was started in.
 	Here    string
 	Session guest.Session
-	// Env holds the command's variables, each as NAME=VALUE.
-	Env []string
 	// Out holds the paths to bring back.
 	Out []string
 
@@ -85,19 +83,12 @@ func (p *Project) run(ctx context.Context, m *devfile.Machine, run state.Run, op
 			return err
 		}
 	}
+	start := time.Now()
 	err = p.launch(ctx, []string{m.Name}, UpOptions{NoCache: options.NoCache}, func(b *batch) { b.each(ctx, p.checkNew) })
 	if err != nil {
 		return p.withRunHint(m.Name, err)
 	}
-	return p.runCommand(ctx, m, options)
-}
-
-// sendFolders brings a ready machine's folders up to date. A run needs no record of that, unless a checkpoint may keep it.
-func (p *Project) sendFolders(ctx context.Context, r *machine.Running, m *devfile.Machine) error {
-	if p.record.Run != nil && !m.Cache {
-		return r.FillFolders(ctx, m.Folders)
-	}
-	return r.SyncFolders(ctx, m.Folders, false)
+	return p.runCommand(ctx, m, options, start)
 }
 
 const keptDevfile = "# This folder leads to a machine that `devbox run --keep` has left. It goes when that is destroyed.\n"
@@ -116,15 +107,9 @@ func (p *Project) withRunHint(name string, err error) error {
 }
 
 // runCommand runs the user's command in the machine, which is ready, and brings its results back.
-func (p *Project) runCommand(ctx context.Context, m *devfile.Machine, options RunOptions) error {
+func (p *Project) runCommand(ctx context.Context, m *devfile.Machine, options RunOptions, start time.Time) error {
 	slot, session := p.slot(m.Name), options.Session
 	session.Workdir, session.Terminal = workdirFor(m, options.Here), p.UI.Interactive() && p.UI.OutIsTerminal()
-	if len(options.Env) > 0 {
-		err := p.inRunning(ctx, slot, func(r *machine.Running) error { return r.GiveEnvironment(ctx, &session, options.Env) })
-		if err != nil {
-			return withMachineName(m.Name, err)
-		}
-	}
 	outcome := slot.SSH(ctx, session, p.UI, func() {})
 	_, exited := outcome.(*guest.ExitError) //nolint:errorlint // Only the status of the user's own command comes bare.
 	if outcome != nil && !exited || ctx.Err() != nil {
@@ -136,7 +121,9 @@ func (p *Project) runCommand(ctx context.Context, m *devfile.Machine, options Ru
 	err := withMachineName(m.Name, p.inRunning(ctx, slot, func(r *machine.Running) error {
 		var errs []error
 		for _, out := range options.Out {
-			errs = append(errs, r.Collect(ctx, collectionOf(out, session.Workdir, options.Here)))
+			collection := collectionOf(out, session.Workdir, options.Here)
+			collection.Since = start
+			errs = append(errs, r.Collect(ctx, collection))
 		}
 		return ui.Join(errs...)
 	}))
@@ -195,5 +182,5 @@ func (p *Project) removeRun(ctx context.Context) error {
 	if err != nil || len(names) == 0 {
 		return cmp.Or(err, p.record.Tidy())
 	}
-	return p.change(ctx, names, func(b *batch) error { return b.each(ctx, p.destroy).result(ctx) })
+	return p.change(ctx, names, func(b *batch) error { return b.each(ctx, p.destroyer(true)).result(ctx) })
 }

@@ -35,8 +35,16 @@ func (q sequence) prefix() string {
 func (q sequence) run(ctx context.Context) error {
 	var steps []step
 	var keys []string
+	// unsynced is the last step that has run, until the folders have been synced.
+	var unsynced *devfile.Provisioner
 	for _, provisioner := range q.provisioners {
 		may, regardless := q.options.mayRun(provisioner)
+		if may && unsynced != nil && !q.stayInOneGuest(unsynced, provisioner) {
+			if err := q.syncFolders(ctx); err != nil {
+				return err
+			}
+			unsynced = nil
+		}
 		// Read just before it runs: it may use what an earlier step wrote.
 		s, err := q.read(provisioner, keys)
 		if err != nil && may {
@@ -50,6 +58,7 @@ func (q sequence) run(ctx context.Context) error {
 		}
 		if may && len(due.members) > 0 {
 			start := time.Now()
+			unsynced = provisioner
 			if err := q.runStep(ctx, s, due, keys); err != nil {
 				return err
 			}
@@ -67,7 +76,31 @@ func (q sequence) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	if unsynced == nil {
+		return nil
+	}
+	return q.syncFolders(ctx)
+}
+
+// stayInOneGuest reports whether a step finds the files of the one before it with no sync between them.
+func (q sequence) stayInOneGuest(first, second *devfile.Provisioner) bool {
+	return len(q.members) == 1 && (first.Kind == "shell" || first.Kind == "file") && second.Kind == "shell"
+}
+
+// syncFolders hands on what a step has written in two-way folders: to the host, and from there to the other machines.
+func (q sequence) syncFolders(ctx context.Context) error {
+	sync := func(ctx context.Context, m *member) error {
+		// The step may have made the user or group that a one-way folder waits for.
+		hasOwner := func(f devfile.Folder) bool { return f.Owner != "" || f.Group != "" }
+		return m.ready.SyncFolders(ctx, slices.ContainsFunc(m.Settings.Folders, hasOwner))
+	}
+	if q.self != nil {
+		return sync(ctx, q.members[0])
+	}
+	if q.each(ctx, sync); len(q.members) > 1 {
+		q.each(ctx, sync)
+	}
+	return q.result(ctx)
 }
 
 // keepDone gives a step that is done its inputs of today, so that the next change counts even if the earlier ones are not known.
@@ -132,6 +165,14 @@ func (q sequence) runStep(ctx context.Context, s step, due *batch, keys []string
 }
 
 func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep, reason string) error {
+	release, err := q.p.record.HostStepLock().Share(ctx, q.task)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := q.checkGuestChanges(ctx, s); err != nil {
+		return err
+	}
 	records, err := readRecords(q.p.record)
 	if err != nil {
 		return err

@@ -39,8 +39,10 @@ func (p *Project) SaveSnapshot(ctx context.Context, name string, selectors []str
 }
 
 // RestoreSnapshot takes the machines back to a snapshot, and leaves them ready.
-func (p *Project) RestoreSnapshot(ctx context.Context, name string, selectors []string) error {
-	return p.withSnapshot(ctx, name, selectors, func(ctx context.Context, m *machine.Machine) error { return m.RestoreSnapshot(ctx, name) })
+func (p *Project) RestoreSnapshot(ctx context.Context, name string, selectors []string, discard bool) error {
+	return p.withSnapshot(ctx, name, selectors, func(ctx context.Context, m *machine.Machine) error {
+		return m.RestoreSnapshot(ctx, name, discard)
+	})
 }
 
 // DeleteSnapshot removes a snapshot, and leaves the machines as they are.

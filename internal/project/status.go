@@ -3,11 +3,14 @@ package project
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"devbox/internal/box"
 	"devbox/internal/devfile"
+	"devbox/internal/folder"
 	"devbox/internal/machine"
 	"devbox/internal/provider"
 	"devbox/internal/ui"
@@ -26,13 +29,31 @@ type Status struct {
 	Addresses   map[string]string `json:"addresses"`
 	SSH         *devfile.SSHFacts `json:"ssh"`
 	Ports       []PortStatus      `json:"ports"`
+	Folders     []FolderStatus    `json:"folders"`
 	Problem     string            `json:"problem,omitempty"`
 
 	// Address is the first of Addresses.
 	Address string `json:"-"`
 }
 
-// PortStatus is a forward.
+// FolderStatus is a two-way folder.
+type FolderStatus struct {
+	Guest string `json:"guest"`
+	Host  string `json:"host"`
+	// Live means that changes are carried with no command running.
+	Live      bool     `json:"live"`
+	Conflicts []string `json:"conflicts"`
+	// Unsynced holds what else was left on one side.
+	Unsynced []UnsyncedStatus `json:"unsynced"`
+}
+
+// UnsyncedStatus is a name in a folder, and the reason.
+type UnsyncedStatus struct {
+	Name string `json:"name"`
+	Why  string `json:"why"`
+}
+
+// PortStatus is a forward. One that no port block names is called "auto".
 type PortStatus struct {
 	Name     string `json:"name"`
 	Guest    int    `json:"guest"`
@@ -70,7 +91,8 @@ func (p *Project) statuses(ctx context.Context, names []string) []Status {
 }
 
 func (p *Project) status(ctx context.Context, name string) Status {
-	s := Status{Name: name, State: provider.Unknown, Addresses: map[string]string{}, Ports: []PortStatus{}}
+	s := Status{Name: name, State: provider.Unknown, Addresses: map[string]string{}, Ports: []PortStatus{}, Folders: []FolderStatus{}}
+	var sharing machine.Sharing
 	if config := p.declared(name); config != nil {
 		s.Provider, s.Box = p.choices[name].kind.Name, box.Public(config.Box)
 	} else {
@@ -85,6 +107,9 @@ func (p *Project) status(ctx context.Context, name string) Status {
 		slot.Task.Warnf("%v", err)
 	default:
 		s.State, r = m.State(), m.Record()
+		if sharing, err = m.Sharing(ctx); err != nil {
+			slot.Task.Warnf("%v", err)
+		}
 		if trouble := m.Trouble(); trouble != nil {
 			s.Problem = trouble.Error()
 			slot.Task.Warnf("%v; %s", trouble, ui.HintOf(trouble))
@@ -101,7 +126,26 @@ func (p *Project) status(ctx context.Context, name string) Status {
 			s.Ports = append(s.Ports, PortStatus{port.Name, port.Guest, host, port.Protocol})
 		}
 	}
+	s.addSharing(sharing)
 	return s
+}
+
+func (s *Status) addSharing(sharing machine.Sharing) {
+	for _, f := range sharing.Forwards {
+		s.Ports = append(s.Ports, PortStatus{"auto", f.Guest, f.Host, "tcp"})
+	}
+	for _, pairing := range sharing.Folders {
+		f := FolderStatus{pairing.Guest, pairing.Host, sharing.Live, []string{}, []UnsyncedStatus{}}
+		for _, problem := range pairing.Left {
+			if problem.Why == folder.WhyConflict {
+				f.Conflicts = append(f.Conflicts, problem.Name)
+			} else if !problem.IsNote() {
+				f.Unsynced = append(f.Unsynced, UnsyncedStatus{problem.Name, problem.Why})
+			}
+		}
+		s.Folders = append(s.Folders, f)
+	}
+	slices.SortFunc(s.Folders, func(a, b FolderStatus) int { return strings.Compare(a.Guest, b.Guest) })
 }
 
 func nullIfEmpty(text string) *string {

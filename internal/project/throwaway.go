@@ -61,9 +61,11 @@ func (p *Project) makeThrowAway(m *devfile.Machine, options RunOptions) error {
 	for i := range m.Ports {
 		m.Ports[i].Host = 0
 	}
+	// Each folder is a copy, so that nothing in the guest can change the host's files.
 	for i := range m.Folders {
-		m.Folders[i].TwoWay = false
+		m.Folders[i].TwoWay, m.Folders[i].Mount = false, false
 	}
+	m.AutoPorts = false
 	if len(m.Folders) == 0 {
 		m.Folders = []devfile.Folder{p.wholeFolder(m.Name)}
 	}

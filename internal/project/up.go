@@ -51,12 +51,12 @@ func (p *Project) Reload(ctx context.Context, selectors []string, options UpOpti
 }
 
 // Rebuild destroys machines and creates them anew. It asks first if any of them exists.
-func (p *Project) Rebuild(ctx context.Context, selectors []string, options UpOptions, confirm Confirm) error {
+func (p *Project) Rebuild(ctx context.Context, selectors []string, options UpOptions, loss Loss) error {
 	names, err := p.selectDeclared(selectors, func(m *devfile.Machine) bool { return m.Autostart || p.exists(m) })
 	if err != nil {
 		return err
 	}
-	if err := p.confirmLoss(names, confirm); err != nil {
+	if err := p.confirmLoss(names, loss.Confirm); err != nil {
 		return err
 	}
 	selected := func(m *member) bool { return slices.Contains(names, m.Name) }
@@ -70,7 +70,7 @@ func (p *Project) Rebuild(ctx context.Context, selectors []string, options UpOpt
 			}
 			return p.checkNew(ctx, m)
 		})
-		b.failDependents(ctx).where(selected).each(ctx, p.destroy)
+		b.failDependents(ctx).where(selected).each(ctx, p.destroyer(loss.Discard))
 	})
 }
 
@@ -79,7 +79,11 @@ func (p *Project) launch(ctx context.Context, names []string, options UpOptions,
 	if err := cmp.Or(p.checkOverride(names), p.checkProvisioners(names, options.Provision)); err != nil {
 		return err
 	}
+	if err := p.createFolders(names); err != nil {
+		return err
+	}
 	return p.change(ctx, names, func(b *batch) error {
+		p.stopOutdatedCompanions(ctx)
 		b.parallel = cmp.Or(options.Parallel, b.parallel)
 		p.followMove()
 		if err := p.assignAddresses(ctx, b); err != nil {

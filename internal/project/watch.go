@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"devbox/internal/companion"
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
 	"devbox/internal/machine"
@@ -42,6 +43,10 @@ func (p *Project) Watch(ctx context.Context, selectors []string, options WatchOp
 		stop()
 		next := <-edited
 		if next == nil {
+			// The machines' own companions take over again.
+			brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+			defer cancel()
+			p.renewCompanions(brief, p.recorded(p.Names()))
 			return err
 		}
 		p.UI.Sayf("The Devfile has changed.")
@@ -77,16 +82,21 @@ func (p *Project) watch(ctx context.Context, selectors []string, options WatchOp
 	if err != nil {
 		return err
 	}
+	if err := p.createFolders(names); err != nil {
+		return err
+	}
 	b := p.batch(slices.DeleteFunc(names, func(name string) bool {
 		m := p.declared(name)
 		return !m.SSH.Enabled || !options.Ports && len(m.Folders) == len(m.Mounts())
 	}))
 	b.parallel = len(b.members)
 	w := machine.Watching{
-		Force: options.Force, Ports: options.Ports, Reserved: p.reservedPorts(),
+		Settings: companion.Settings{Ports: options.Ports, Reserved: p.reservedPorts()}, Foreground: true, Force: options.Force,
 		Moved: func() { p.generateOrWarn(ctx) }, Disconnect: p.disconnect,
 	}
 	return b.each(ctx, func(ctx context.Context, m *member) error {
+		w := w
+		w.Ports = w.Ports || m.Settings.Companion.Ports // it stands in for the companion
 		err := m.Watch(ctx, w)
 		if ctx.Err() == nil && len(b.members) > 1 {
 			m.Task.Warnf("%v", err) // the others may go on for hours
@@ -139,7 +149,7 @@ func (p *Project) watched() string {
 	var text strings.Builder
 	fmt.Fprintln(&text, p.reservedPorts())
 	for _, m := range p.File.Machines {
-		fmt.Fprintln(&text, m.Name, m.Groups, m.SSH.Enabled)
+		fmt.Fprintln(&text, m.Name, m.Groups, m.SSH.Enabled, m.AutoPorts)
 		for _, f := range m.Folders {
 			f.Block = nil
 			fmt.Fprintf(&text, "%#v\n", f)

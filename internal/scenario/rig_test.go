@@ -44,6 +44,7 @@ func scenario(t *testing.T, run func(*rig)) {
 	t.Chdir(root)
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, root: root, dir: root + "/shop", world: fake.New()}
+		r.world.Dir = root + "/guests"
 		r.check(os.Mkdir(r.dir, 0o700))
 		r.check(os.WriteFile(root+"/box.img", fake.Box(), 0o600))
 		run(r)

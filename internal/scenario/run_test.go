@@ -96,7 +96,9 @@ func TestARunIsACopyThatTouchesNothingOfTheProject(t *testing.T) {
 		}, "--cpus", "3", "--memory", "2G")
 		r.wantNoRun(2)
 		after := r.readFiles()
-		shared := func(path string, _ []byte) bool { return regexp.MustCompile(`/home/(locks|cache)/`).MatchString(path) }
+		shared := func(path string, _ []byte) bool {
+			return regexp.MustCompile(`/home/(locks|cache)/|/guests/`).MatchString(path)
+		}
 		maps.DeleteFunc(before, shared)
 		maps.DeleteFunc(after, shared)
 		if !maps.EqualFunc(before, after, slices.Equal) {
@@ -110,8 +112,10 @@ func TestARunOfABoxReadsNoDevfileAndLeavesNoFile(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.exits(255, "run -- true", "no Devfile.hcl", "--box")
 		r.must("run --box ../box.img -- true")
+		r.check(os.RemoveAll(r.world.Dir))
 		before := len(r.readFiles())
 		r.must("run --box ../box.img -- true")
+		r.check(os.RemoveAll(r.world.Dir))
 		if entries, _ := os.ReadDir(r.dir); len(entries) > 0 || len(r.readFiles()) != before {
 			r.failf("the folder holds %v, and %d files have become %d", entries, before, len(r.readFiles()))
 		}

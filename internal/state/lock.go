@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 
 	"devbox/internal/ui"
 )
@@ -45,6 +47,29 @@ func (l Lock) Share(ctx context.Context, task *ui.Task) (release func(), err err
 
 // Try takes the lock if it is free. If it is not, release is nil.
 func (l Lock) Try() (release func(), err error) { return l.try((*flock.Flock).TryLock) }
+
+// IsHeld reports whether anyone holds or shares the lock. It makes no file.
+func (l Lock) IsHeld() bool { return !l.isFree(unix.LOCK_EX) }
+
+// Holder returns the id of the process that has acquired the lock, below zero if that is not known, or zero if none has.
+func (l Lock) Holder() int {
+	if l.isFree(unix.LOCK_SH) {
+		return 0
+	}
+	data, _ := os.ReadFile(l.path)
+	pid := -1
+	_, _ = fmt.Sscan(string(data), &pid) // it may be being written
+	return pid
+}
+
+func (l Lock) isFree(how int) bool {
+	file, err := os.Open(l.path)
+	if err != nil {
+		return true
+	}
+	defer func() { _, _ = unix.Flock(int(file.Fd()), unix.LOCK_UN), file.Close() }()
+	return !errors.Is(unix.Flock(int(file.Fd()), how|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
 
 func (l Lock) wait(ctx context.Context, task *ui.Task, take func(*flock.Flock) (bool, error)) (func(), error) {
 	if release, err := l.try(take); release != nil || err != nil {

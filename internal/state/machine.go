@@ -245,3 +245,6 @@ func (s Stamp) MAC(network string) string {
 	sum := sha256.Sum256([]byte(s.String() + "/" + network))
 	return fmt.Sprintf("52:%02x:%02x:%02x:%02x:%02x", sum[0], sum[1], sum[2], sum[3], sum[4])
 }
+
+// FoldersLock is held by whoever has the machine's folders open.
+func (m *Machine) FoldersLock() Lock { return Lock{path: m.Path("folders.lock")} }

@@ -227,3 +227,6 @@ func (p *Project) Tidy() error {
 	}
 	return os.RemoveAll(p.home.projectDir(p.ID))
 }
+
+// HostStepLock is shared by the steps that run on this computer. Meanwhile no companion changes the files that they read.
+func (p *Project) HostStepLock() Lock { return p.ownLock("steps") }

@@ -72,7 +72,6 @@ func (c *converter) convertFolders(m *machine) {
 			b.notef(s.at, "%s is now a copy, which `devbox watch` keeps up; what the guest writes there stays in the guest", s.guest)
 		default:
 			b.set("type", c.quote("two-way"))
-			b.notef(s.at, "%s is now copied both ways, at commands such as `devbox ssh` and all the time under `devbox watch`", s.guest)
 		}
 		b.set("exclude", c.quoteAll(excludes))
 		s.options.takeUsual("id", "create", "nfs", "nfs_version", "nfs_udp", "owner=vagrant", "group=vagrant", "rsync__auto", "automount=true")

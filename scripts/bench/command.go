@@ -58,9 +58,7 @@ func (t tool) start(args ...string) (*process, error) {
 	p.cmd = exec.CommandContext(ctx, t.program, args...)
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = t.dir, stdout, stderr
 	p.cmd.Cancel, p.cmd.WaitDelay = func() error { return p.cmd.Process.Signal(os.Interrupt) }, 10*time.Second
-	p.cmd.Env = append(p.cmd.Environ(),
-		"LIBVIRT_DEFAULT_URI=qemu:///system", "DEVBOX_HOME="+t.b.devboxHome(),
-		"VAGRANT_HOME="+filepath.Join(t.b.dir, "vagrant"), "VAGRANT_CHECKPOINT_DISABLE=1", "VAGRANT_DEFAULT_PROVIDER=libvirt")
+	p.cmd.Env = t.environment()
 	if err := p.cmd.Start(); err != nil {
 		p.cancel()
 		return nil, err
@@ -141,4 +139,10 @@ func (b *bench) retry(limit, pause time.Duration, try func() error) error {
 		}
 		time.Sleep(pause)
 	}
+}
+
+func (t tool) environment() []string {
+	return append(os.Environ(),
+		"LIBVIRT_DEFAULT_URI=qemu:///system", "DEVBOX_HOME="+t.b.devboxHome(),
+		"VAGRANT_HOME="+filepath.Join(t.b.dir, "vagrant"), "VAGRANT_CHECKPOINT_DISABLE=1", "VAGRANT_DEFAULT_PROVIDER=libvirt")
 }

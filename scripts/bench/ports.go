@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"devbox/internal/guest"
+	"devbox/internal/agent"
 )
 
 const firstPort = 4000
@@ -25,8 +25,8 @@ for port in itertools.count(int(sys.argv[1])):
 func (b *bench) ports() []row {
 	bare, opened := timings("ssh -c true"), timings("new port")
 	within := goal{
-		fmt.Sprintf("at most 5 times slower, plus the polling interval of %s", seconds(guest.GlanceEvery.Seconds())),
-		func(ours, theirs float64) bool { return ours <= 5*theirs+guest.GlanceEvery.Seconds() },
+		fmt.Sprintf("at most 5 times slower, plus the polling interval of %s", seconds(agent.GlanceEvery.Seconds())),
+		func(ours, theirs float64) bool { return ours <= 5*theirs+agent.GlanceEvery.Seconds() },
 	}
 	rows := []row{{"`watch`, until a port that the guest has opened answers", opened, "`ssh -c true`", bare, within}}
 	project, err := b.usedDevbox(oneMachine)
@@ -67,7 +67,7 @@ func (b *bench) openPorts(project tool, bare, opened *series) error {
 	rounds := b.runs * quickRepeats
 	for n := range rounds {
 		// Each round falls on another part of the polling interval.
-		time.Sleep(time.Second + guest.GlanceEvery*time.Duration(n)/time.Duration(rounds))
+		time.Sleep(time.Second + agent.GlanceEvery*time.Duration(n)/time.Duration(rounds))
 		if !b.time(opened, inOrder(reach(firstPort+n), reach(firstPort+n+1))) {
 			break
 		}

@@ -1,12 +1,8 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -22,7 +18,7 @@ import (
 
 const (
 	smallTree      = 20_000
-	largeTree      = 10 * smallTree
+	largeTree      = 5 * smallTree
 	filesPerFolder = 100
 	oneWayTree     = "/one-way"
 	twoWayTree     = "/two-way"
@@ -34,17 +30,13 @@ const (
 
 // syncFigures is what is measured of one way to copy a tree.
 type syncFigures struct {
-	first, unchanged, firstMemory, unchangedMemory *series
+	first, unchanged *series
 	// rsync takes turns with unchanged, so that both meet the same load on the host.
 	rsync *series
 }
 
 func newSyncFigures(name string) syncFigures {
-	return syncFigures{
-		first: timings(name + ", first"), unchanged: timings(name + ", unchanged"), rsync: timings("rsync beside " + name),
-		firstMemory:     &series{name: name + ", first, memory", format: megabytes},
-		unchangedMemory: &series{name: name + ", unchanged, memory", format: megabytes},
-	}
+	return syncFigures{timings(name + ", first"), timings(name + ", unchanged"), timings("rsync beside " + name)}
 }
 
 // syncBench is one guest, and a tree in the host's memory.
@@ -58,24 +50,15 @@ type syncBench struct {
 
 func (b *bench) sync() []row {
 	firstRsync, oneWay, twoWay := timings("rsync, first"), newSyncFigures("one-way"), newSyncFigures("two-way")
-	largeOneWay, large := newSyncFigures("one-way, 200,000 files"), newSyncFigures("two-way, 200,000 files")
-	bare, toGuest, toHost := timings("ssh -c true"), timings("saved on the host"), timings("saved in the guest")
-	noSlower := goal{"no slower", func(ours, theirs float64) bool { return ours <= theirs }}
-	soon := goal{"at most 5 times slower", func(ours, theirs float64) bool { return ours <= 5*theirs }}
-	small := goal{"at most 10 times as much", func(ours, theirs float64) bool { return ours <= 10*theirs }}
-	rows := []row{
-		{"First `sync` of 20,000 small files, one-way", oneWay.first, "rsync", firstRsync, noSlower},
-		{"The same, two-way", twoWay.first, "rsync", firstRsync, noSlower},
+	large, live := newSyncFigures("two-way, 100,000 files"), newLiveFigures()
+	rows := append([]row{
+		{"First `sync` of 20,000 small files, one-way", oneWay.first, "rsync", firstRsync, timesFaster(3)},
+		{"The same, two-way", twoWay.first, "rsync", firstRsync, timesFaster(3)},
 		{"`sync` of 20,000 unchanged files, one-way", oneWay.unchanged, "rsync", oneWay.rsync, timesFaster(2)},
 		{"The same, two-way", twoWay.unchanged, "rsync", twoWay.rsync, timesFaster(2)},
-		{"`watch` on 20,000 files, until the guest reads a file saved on the host", toGuest, "`ssh -c true`", bare, soon},
-		{"The same, until the host reads a file saved in the guest", toHost, "`ssh -c true`", bare, soon},
-		{"Two-way `sync` that takes the tree to 200,000 files", large.first, "first 20,000", twoWay.first, inLine},
-		{"Its peak memory", large.firstMemory, "first 20,000", twoWay.firstMemory, small},
-		{"Two-way `sync` of 200,000 unchanged files", large.unchanged, "20,000 files", twoWay.unchanged, inLine},
-		{"Its peak memory", large.unchangedMemory, "20,000 files", twoWay.unchangedMemory, small},
-		{"One-way `sync` of 200,000 unchanged files", largeOneWay.unchanged, "20,000 files", oneWay.unchanged, inLine},
-	}
+		{"Two-way `sync` that takes the tree to 100,000 files", large.first, "first 20,000", twoWay.first, atMost(5)},
+		{"Two-way `sync` of 100,000 unchanged files", large.unchanged, "20,000 files", twoWay.unchanged, atMost(6)},
+	}, live.rows()...)
 	tree, err := os.MkdirTemp("/dev/shm", "bench")
 	if !b.ok("making the tree", err) {
 		return rows
@@ -91,23 +74,16 @@ func (b *bench) sync() []row {
 		!b.ok("making the tree", plant(tree, 0, smallTree)) {
 		return rows
 	}
-	for range b.runs * quickRepeats {
-		b.time(bare, project.step("ssh", "-c", "true"))
-	}
 	if s.rsyncArgs, err = s.prepareRsync(); !b.ok("giving the guest rsync", err) ||
 		!b.time(firstRsync, s.rsync) || !b.ok("counting rsync's files", requireFiles(project, "copy", smallTree)) {
 		return rows
 	}
 	s.measureFolder(oneWay, "sync", oneWayTree, smallTree)
 	s.measureFolder(twoWay, "two-way", twoWayTree, smallTree)
-	if err := s.watch(toGuest, toHost); err != nil {
-		b.record(toGuest, 0, err)
-		toHost.failed = true
-	}
 	log.Printf("copying %d more files", largeTree-smallTree)
 	if b.ok("making the tree", plant(tree, smallTree, largeTree)) {
 		s.measureFolder(large, "two-way", twoWayTree, largeTree)
-		s.measureFolder(largeOneWay, "sync", twoWayTree, largeTree)
+		s.measureLive(live)
 	}
 	return rows
 }
@@ -120,17 +96,10 @@ func (s syncBench) measureFolder(f syncFigures, folderType, guestTree string, fi
 	if !s.ok("writing the Devfile", os.WriteFile(filepath.Join(s.project.dir, "Devfile.hcl"), []byte(devfile(text)), 0o644)) {
 		return
 	}
-	run := func(elapsed, memory *series) bool {
-		var p *process
-		succeeded := s.time(elapsed, func() (err error) {
-			p, err = s.project.finish("sync")
-			return err
-		})
-		return succeeded && s.record(memory, p.peakBytes(), nil)
-	}
-	if run(f.first, f.firstMemory) && s.ok("counting the guest's files", requireFiles(s.project, guestTree, files)) {
+	sync := s.project.step("sync")
+	if s.time(f.first, sync) && s.ok("counting the guest's files", requireFiles(s.project, guestTree, files)) {
 		for range s.runs * quickRepeats {
-			run(f.unchanged, f.unchangedMemory)
+			s.time(f.unchanged, sync)
 			if files == smallTree {
 				s.time(f.rsync, s.rsync)
 			}
@@ -196,88 +165,4 @@ func requireFiles(project tool, guestTree string, want int) error {
 		return fmt.Errorf("the guest has %s files, not %d", got, want)
 	}
 	return err
-}
-
-// follower prints a one-line file whenever it changes, and writes to it each line that it is given.
-// A shell loop would start a process for each look, which takes too much of an emulated guest.
-const follower = `
-import select, sys
-last = ""
-while True:
-    try:
-        with open(sys.argv[1]) as file:
-            text = file.read()
-    except FileNotFoundError:
-        text = last
-    if text != last and text.endswith("\n"):
-        last = text
-        print(text, end="", flush=True)
-    if select.select([sys.stdin], [], [], 0.02)[0]:
-        last = sys.stdin.readline()
-        if not last:
-            break
-        with open(sys.argv[1], "w") as file:
-            file.write(last)
-`
-
-// watch times saves of a file, from the write on one side until a program on the other has read the new text.
-func (s syncBench) watch(toGuest, toHost *series) error {
-	watcher, err := s.project.start("watch")
-	if err != nil {
-		return err
-	}
-	defer watcher.stop()
-	err = s.retry(watchWait, 100*time.Millisecond, func() error {
-		if !strings.Contains(watcher.output(), "watching "+s.tree) {
-			return errors.New("it has not begun to watch")
-		}
-		return nil
-	})
-	if err != nil {
-		return watcher.blame(err)
-	}
-
-	ctx, cancel := context.WithTimeout(s.ctx, commandLimit)
-	defer cancel()
-	reader := exec.CommandContext(ctx, s.binary, "ssh", "--", "python3", "-c", follower, twoWayTree+"/"+savedFile)
-	reader.Dir, reader.Env = s.project.dir, watcher.cmd.Env
-	input, inputErr := reader.StdinPipe()
-	output, outputErr := reader.StdoutPipe()
-	if err := cmp.Or(inputErr, outputErr, reader.Start()); err != nil {
-		return err
-	}
-	defer func() { _, _ = input.Close(), reader.Wait() }()
-	lines, file := bufio.NewReader(output), filepath.Join(s.tree, savedFile)
-	saveOnHost := func(text string) error {
-		defer time.AfterFunc(watchWait, cancel).Stop()
-		err := os.WriteFile(file, []byte(text), 0o644)
-		for line := ""; err == nil && line != text; {
-			line, err = lines.ReadString('\n')
-		}
-		return watcher.blame(err)
-	}
-	saveInGuest := func(text string) error {
-		if _, err := io.WriteString(input, text); err != nil {
-			return err
-		}
-		return watcher.blame(s.retry(watchWait, 2*time.Millisecond, func() error {
-			if contents(file) != text {
-				return errors.New("the guest's save has not arrived")
-			}
-			return nil
-		}))
-	}
-
-	if err := saveOnHost("start\n"); err != nil { // this one waits for Python too
-		return err
-	}
-	for n := range s.runs * quickRepeats {
-		time.Sleep(restTime)
-		arrived := s.time(toGuest, func() error { return saveOnHost(fmt.Sprintf("host %d\n", n)) })
-		time.Sleep(restTime)
-		if !arrived || !s.time(toHost, func() error { return saveInGuest(fmt.Sprintf("guest %d\n", n)) }) {
-			break
-		}
-	}
-	return nil
 }

@@ -3,16 +3,12 @@
 
 wake_pipe=/run/devbox-wake waiter_file=/run/devbox-wake.pid
 
-# prepare_checkpoint USER PROGRAM starts the Python program that waits for a restore, and prints "waiting" if it could.
+# prepare_checkpoint USER leaves the agent to wait for a restore, and prints "waiting" if it could.
 prepare_checkpoint() {
   find_login
   umask 022
-  for python in python3 /usr/libexec/platform-python; do
-    if has "$python" && "$python" -ISc "$2" "$wake_pipe" "${SUDO_UID:-$(id -u "$1")}" "$login" >"$waiter_file" 2>/dev/null; then
-      echo waiting
-      return
-    fi
-  done
+  # shellcheck disable=SC2154 # leave_agent sets it
+  if leave_agent await-wake "$1" "$login" 2>/dev/null; then echo "$waiter" >"$waiter_file" && echo waiting; fi
 }
 
 # find_login sets login to the id of the sshd process that serves this connection, or to 1.

@@ -21,7 +21,7 @@ set_machine_id() {
   fi
 }
 
-# make_folder USER PATH spares the first sync two logins' worth of work. It leaves all but the plain case to that sync.
+# make_folder USER PATH spares the first sync a sudo. It leaves all but the plain case to that sync.
 make_folder() {
   if [ -d "${2%/*}/" ] && [ ! -e "$2" ] && mkdir -m 755 "$2" 2>/dev/null; then
     chown "$1:" "$2" || rmdir "$2"

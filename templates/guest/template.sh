@@ -2,7 +2,7 @@
 # Readying a booted guest to be saved, and restored many times. Its caches stay:
 # QEMU saves freed pages too, and every copy would only have to fill them again.
 
-# prepare_template USER PROGRAM
+# prepare_template USER
 prepare_template() {
   hardware_time || { echo 'the guest has no hardware clock to read the time from' >&2 && return 1; }
   # Keep the user's service manager running, so that a copy's first login need not start it.
@@ -10,20 +10,10 @@ prepare_template() {
   # These would be the same in every copy.
   rm -rf /etc/ssh/ssh_host_rsa_key* /etc/ssh/ssh_host_ecdsa_key* /etc/ssh/ssh_host_dsa_key* \
     /var/lib/systemd/random-seed /var/lib/seedrng
-  await_identity "$2"
+  leave_agent await-identity
   hold_sshd
   wait
   sync
-}
-
-# await_identity PROGRAM starts the Python program that waits for a copy's identity.
-await_identity() {
-  python=python3
-  if ! has python3; then
-    read -r python <"$(command -v cloud-init)"
-    python=${python#\#!}
-  fi
-  $python -ISc "$1"
 }
 
 # hold_sshd keeps a copy from answering before it has its identity.

@@ -21,6 +21,7 @@ import (
 //
 //	fake-write NAME   writes a file, which reaches the disk at the next sync
 //	fake-step NAME    does the same, but goes on running if its connection is lost halfway
+//	fake-share NAME   writes the machine's name to the real file /project/NAME
 //	fake-slow         takes 40 seconds
 //	fake-sync         flushes the disk
 //	fake-list         prints the files' names
@@ -31,7 +32,7 @@ import (
 //
 // All else succeeds and does nothing.
 var (
-	userCommand = regexp.MustCompile(`fake-(write|step|sync|list|fail|restart|crash|schedule)\b ?(\w*)`)
+	userCommand = regexp.MustCompile(`fake-(write|share|step|sync|list|fail|restart|crash|schedule)\b ?(\w*)`)
 	ownRequest  = regexp.MustCompile(`(?m)^(sync|reboot|poweroff|await_cloud_init|prepare_template|end_marked|authorize|` +
 		`prepare_checkpoint|wake_guest restored|cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
 	publicKey = regexp.MustCompile(`ssh-ed25519 [A-Za-z0-9+/=]+`)
@@ -95,8 +96,8 @@ func (l *login) admission(vm *VM) error {
 func (*login) Close() {}
 
 func (l *login) Run(ctx context.Context, c guest.Command) error {
-	if isSync(c) {
-		return answerSync(c)
+	if isAgent(c) {
+		return l.serveAgent(ctx, c)
 	}
 	text := c.Script
 	if c.Stdin != nil && !strings.Contains(c.Script, "tar -x") { // an archive holds no commands
@@ -122,6 +123,12 @@ func (l *login) Run(ctx context.Context, c guest.Command) error {
 			actions = append(actions, l.world.actions(words[1], words[2], c.Stdout, &exit)...)
 		}
 	}
+	err := l.onVM(ctx, name, actions...)
+	return cmp.Or(err, exit)
+}
+
+// onVM is a call that needs this login's guest.
+func (l *login) onVM(ctx context.Context, name string, actions ...vmStep) error {
 	var steps []step
 	for _, action := range actions {
 		steps = append(steps, func() error {
@@ -136,7 +143,7 @@ func (l *login) Run(ctx context.Context, c guest.Command) error {
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w: %w", guest.ErrLost, err)
 	}
-	return cmp.Or(err, exit)
+	return err
 }
 
 // actions returns the steps of one command.
@@ -156,6 +163,8 @@ func (w *World) actions(command, argument string, out io.Writer, exit *error) []
 		switch command {
 		case "write":
 			write(vm)
+		case "share":
+			err = writeFile(w.Path(vm, "/project/"+argument), vm.Name)
 		case "step":
 			write(vm)
 			vm.Steps = 0

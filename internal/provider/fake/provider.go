@@ -118,6 +118,7 @@ func (h hypervisor) makeDisk(m provider.Machine, contents Guest) error {
 		return err
 	}
 	h.world.lastPort++
+	contents.files = h.world.copyFiles("")
 	h.world.VMs[m.Stamp] = &VM{
 		Name: m.Name, token: h.token, Port: h.world.lastPort, Memory: m.Spec.Memory, HasDisk: true, Power: provider.Stopped,
 		Guest: contents, Snapshots: map[string]Guest{},

@@ -29,7 +29,7 @@ func (h hypervisor) SaveSnapshot(ctx context.Context, m provider.Machine, s stat
 		if err := h.needRoom(); err != nil {
 			return err
 		}
-		vm.Snapshots[s.ID] = vm.Guest
+		vm.Snapshots[s.ID] = h.world.copyOf(vm.Guest)
 		return nil
 	})
 }
@@ -45,7 +45,7 @@ func (h hypervisor) RestoreSnapshot(ctx context.Context, m provider.Machine, s s
 		return nil
 	}, func(vm *VM) error {
 		vm.PullPlug()
-		vm.Guest, vm.Defined, vm.Memory = vm.Snapshots[s.ID], true, s.Contents.Spec.Memory
+		vm.Guest, vm.Defined, vm.Memory = h.world.copyOf(vm.Snapshots[s.ID]), true, s.Contents.Spec.Memory
 		if vm.Running {
 			vm.Power = provider.Running
 		}
@@ -72,7 +72,7 @@ func (h hypervisor) SaveImage(ctx context.Context, m provider.Machine) (provider
 		if err := h.needRoom(); err != nil {
 			return err
 		}
-		h.world.Images[image.Disk] = vm.Guest
+		h.world.Images[image.Disk] = h.world.copyOf(vm.Guest)
 		vm.PullPlug()
 		return nil
 	})
@@ -112,7 +112,7 @@ func (h hypervisor) CopyImage(ctx context.Context, m provider.Machine, memory bo
 		if _, found := h.world.Images[image.Disk]; !found {
 			h.world.Wrongs = append(h.world.Wrongs, "an image was swept away while it was being saved")
 		}
-		saved := vm.Guest
+		saved := h.world.copyOf(vm.Guest)
 		saved.Running = memory
 		h.world.Images[image.Disk] = saved
 		return nil
@@ -143,7 +143,7 @@ func (h hypervisor) RestoreImage(ctx context.Context, m provider.Machine, bp pro
 		if bp.Identity == nil {
 			vm.HostKey, vm.LoginKey = saved.HostKey, saved.LoginKey
 		}
-		vm.Disk = saved.Disk
+		vm.Disk, vm.files = saved.Disk, h.world.copyFiles(saved.files)
 		if image.Memory == "" {
 			return h.start(vm)
 		}

@@ -20,6 +20,8 @@ type World struct {
 	VMs    map[state.Stamp]*VM
 	Images map[string]Guest // by the name of their disk. One that is not Running has no memory
 
+	// Dir is a folder for the guests' shared folders.
+	Dir string
 	// Away means that the hypervisor cannot be reached, and Full that its storage has no room.
 	Away, Full bool
 	// BootTime is how long a guest takes to answer. It makes progress meanwhile, unless it is Stalled.
@@ -37,8 +39,8 @@ type World struct {
 	// Intercept, if set, is called at every point where a call can be cut short. Its error ends the call there.
 	Intercept func(ctx context.Context, point Point) error
 
-	mu       sync.Mutex
-	lastPort int
+	mu                  sync.Mutex
+	lastPort, lastFiles int
 }
 
 // Point is a moment in a call.
@@ -83,6 +85,8 @@ type Guest struct {
 	// The public keys. A guest with no LoginKey answers no login.
 	HostKey, LoginKey string
 
+	// files names the folder in the World's Dir that is its "/".
+	files string
 	// half marks an image that is still being saved.
 	half  bool
 	boots int
@@ -124,6 +128,7 @@ func (w *World) Clone() *World {
 	c := New()
 	c.Away, c.Full, c.BootTime, c.Stalled, c.FirstBoots, c.lastPort = w.Away, w.Full, w.BootTime, w.Stalled, w.FirstBoots, w.lastPort
 	c.Plain, c.Version, c.Wrongs = w.Plain, w.Version, slices.Clone(w.Wrongs)
+	c.Dir, c.lastFiles = w.Dir, w.lastFiles
 	maps.Copy(c.Images, w.Images)
 	for stamp, vm := range w.VMs {
 		copied := *vm

@@ -1,0 +1,96 @@
+package machine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"devbox/internal/companion"
+	"devbox/internal/folder"
+	"devbox/internal/forward"
+	"devbox/internal/state"
+)
+
+// This file is what commands do with a machine's companion.
+
+func (s Slot) companionPlace(record *state.Machine) companion.Place {
+	place := companion.Place{Alive: s.Home.Lock("companion-" + s.Project.ID + "-" + s.Name)}
+	if record != nil {
+		place.Dir, place.Folders = record.Path(""), record.FoldersLock()
+	}
+	return place
+}
+
+func (m *Machine) stopCompanion(ctx context.Context) {
+	if m.slot.Project != nil {
+		m.slot.companionPlace(m.record).Stop(ctx)
+	}
+}
+
+func (s Slot) wantsCompanion(record *state.Machine) bool {
+	if !record.Exists() || !record.WasReady || requireLogin(record) != nil || record.Login.WindowsShell != "" || s.Project.Run != nil {
+		return false
+	}
+	return s.Settings.Companion.Ports || s.hasFolders(record, false)
+}
+
+// describeLimit is how long a companion that is still logging in may take to answer.
+const describeLimit = 10 * time.Second
+
+func (s Slot) describeCompanion(ctx context.Context, record *state.Machine) (companion.Description, error) {
+	ctx, cancel := context.WithTimeout(ctx, describeLimit)
+	defer cancel()
+	return s.companionPlace(record).Describe(ctx)
+}
+
+// StopOutdatedCompanion ends one that does not do what the Devfile now says, and so frees the ports that it holds.
+func (s Slot) StopOutdatedCompanion(ctx context.Context) {
+	record, _ := s.Record()
+	if record == nil || s.Settings.Undeclared || s.companionPlace(record).Alive.Holder() == 0 {
+		return
+	}
+	running, err := s.describeCompanion(ctx, record)
+	if err == nil && !running.Foreground && (!s.wantsCompanion(record) || !running.Equal(s.Settings.Companion)) {
+		s.companionPlace(record).Stop(ctx)
+	}
+}
+
+// StartCompanion gives a running machine one if it needs one, unless a command is working on it and will do so itself.
+func (s Slot) StartCompanion(ctx context.Context) {
+	record, _ := s.Record()
+	if s.Program == "" || !s.wantsCompanion(record) || s.Project.MachineLock(s.Name).Holder() != 0 {
+		return
+	}
+	if err := s.companionPlace(record).Start(ctx, s.Program, s.Project.ID, s.Name, s.Settings.Companion); err != nil {
+		s.Task.Warnf("its folders and ports are not live, since devbox cannot start itself in the background: %v", err)
+	}
+}
+
+// RenewCompanion ends a command that has held the machine's lock.
+func (s Slot) RenewCompanion(ctx context.Context) {
+	s.StopOutdatedCompanion(ctx)
+	if record, _ := s.Record(); s.Program == "" || !s.wantsCompanion(record) || s.companionPlace(record).Alive.Holder() != 0 {
+		return
+	}
+	if m, err := s.Peek(ctx); err == nil && m.RequireRunning() == nil {
+		s.StartCompanion(ctx)
+	}
+}
+
+// Sharing is the state of a machine's two-way folders, and of the ports that its companion forwards.
+type Sharing struct {
+	Live     bool
+	Folders  []*folder.Pairing
+	Forwards []forward.Forward
+}
+
+// Sharing changes nothing.
+func (m *Machine) Sharing(ctx context.Context) (sharing Sharing, err error) {
+	if m.RequireRunning() == nil && m.slot.companionPlace(m.record).Alive.Holder() != 0 {
+		running, err := m.slot.describeCompanion(ctx, m.record)
+		sharing.Live, sharing.Forwards = err == nil, running.Forwards
+	}
+	sharing.Folders, err = pairingsOf(m.record).Pairings()
+	sharing.Folders = slices.DeleteFunc(sharing.Folders, func(p *folder.Pairing) bool { return !p.TwoWay })
+	return sharing, err
+}

@@ -70,8 +70,8 @@ type report struct {
 	closed bool
 }
 
-func newReport(dir string, s *secrets) *report {
-	r := &report{sources: map[string][]string{}, secrets: s}
+func newReport(dir string, s *secrets, files *filesRead) *report {
+	r := &report{sources: map[string][]string{}, secrets: s, files: files}
 	r.functions, r.variables = r.functionsIn(dir), r.meter.variables()
 	return r
 }

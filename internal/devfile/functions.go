@@ -20,7 +20,6 @@ import (
 
 // functionsIn is what a Devfile in dir can call, under Terraform's names and with its meanings.
 func (r *report) functionsIn(dir string) map[string]function.Function {
-	r.files = &filesRead{}
 	all := map[string]function.Function{
 		"chomp": stdlib.ChompFunc, "endswith": endsWithFunc, "format": stdlib.FormatFunc, "formatlist": stdlib.FormatListFunc,
 		"indent": stdlib.IndentFunc, "join": stdlib.JoinFunc, "lower": stdlib.LowerFunc, "regex": stdlib.RegexFunc,

@@ -15,7 +15,7 @@ func TestFunctions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name := range newReport("", nil).functions {
+	for name := range newReport("", nil, nil).functions {
 		if !regexp.MustCompile(`\b` + name + `\(`).Match(cases) {
 			t.Errorf("%s has no case", name)
 		}

@@ -81,7 +81,7 @@ func (l Late) Check(s Scope, decode func(*Block)) { decode(l.open(l.block.report
 
 // Read decodes the block with the machines as they are now.
 func (l Late) Read(s Scope, decode func(*Block)) error {
-	r := newReport(l.block.dir, l.block.report.secrets)
+	r := newReport(l.block.dir, l.block.report.secrets, l.block.report.files)
 	r.sources = l.block.report.sources
 	decode(l.open(r, s))
 	return r.err()

@@ -57,7 +57,7 @@ type loader struct {
 // Load reads the Devfile in dir as far as it can. The packages that own some
 // of its blocks then decode those, and Err gives every fault at once.
 func Load(dir string, options Options) *File {
-	r := newReport(dir, &secrets{values: map[string]bool{}, settings: map[setting]bool{}})
+	r := newReport(dir, &secrets{values: map[string]bool{}, settings: map[setting]bool{}}, &filesRead{})
 	root := &Block{report: r, dir: dir}
 	f := &File{Dir: dir, Project: slug(filepath.Base(dir)), root: root, providers: map[string]*Block{}, byName: map[string]*Machine{}, groups: map[string]*Group{}}
 	l := &loader{report: r, Options: options, file: f, root: root, switchedOff: map[string]bool{}}

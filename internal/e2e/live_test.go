@@ -32,7 +32,7 @@ func (p *project) behindTheBack(text string) string {
 	if ids := p.companions(); len(ids) > 0 {
 		p.tool("kill", append([]string{"-KILL"}, ids...)...)
 	}
-	return p.plainSSH("web", "cd /project && "+text)
+	return p.plainSSH("web", "cd /project || exit; "+text)
 }
 
 // rescued returns the content of the project's files in the trash.

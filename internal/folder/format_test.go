@@ -70,6 +70,17 @@ func TestARestoredGuestOfTheSecondReleaseHasNoSay(t *testing.T) {
 	r.wantHostKept(func() { r.want("copied 1, rescued src/é") })
 }
 
+func TestASnapshotOfAnEarlierReleaseBringsItsRecord(t *testing.T) {
+	r := newRig(t, "dash")
+	r.asReleased(t, "2", false)
+	r.inGuest(`cp -a ` + r.stateDir() + ` ../record-then`)
+	r.onHost(`echo two >src/é`)
+	r.want("copied 1")
+	r.inGuest(`printf one >src/é; rm -r ` + r.stateDir() + `; mv ../record-then ` + r.stateDir())
+	must(t, r.store.SetRestored(true))
+	r.want("copied 1")
+}
+
 func TestBaseFormat3(t *testing.T) {
 	journal := testdata(t, "base-3")
 	for step, want := range map[uint64]string{1: "2 src", 2: "2 src/é", math.MaxUint64: "2 src/é"} {

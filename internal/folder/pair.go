@@ -223,9 +223,9 @@ func (p *pair) recallPast() (then past, hasSay func(name string) bool, err error
 		return past{}, nil, nil
 	}
 	never := func(string) bool { return false }
-	if theirs.ID == "" && ours.ID == "" {
+	if theirs.ID == "" {
 		then, current, err := p.readOldBase()
-		if !current || p.Restored || p.guest.Exchanged {
+		if !current || ours.ID != "" || p.Restored || p.guest.Exchanged {
 			return then, never, err
 		}
 		// Those releases kept excluded names in the base, and gave a guest's commits the host's index.

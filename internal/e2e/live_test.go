@@ -352,7 +352,7 @@ func TestLongFoldersWithoutSudo(t *testing.T) {
 	p := newProject(t, tester, "bookworm.qcow2", liveMachine)
 	p.write("src/file", "")
 	p.must("up")
-	p.behindTheBack("echo work >work; sudo rm -r /usr/local/lib/devbox /etc/sudoers.d/*")
+	p.behindTheBack("echo work >work; sudo rm -r /usr/local/lib/devbox /etc/sudoers.d")
 	p.must("sync")
 	equal(t, p.read("src/work"), "work\n")
 	p.wantLive("web", "src")

@@ -9,7 +9,7 @@ endif
 # Nothing here keeps debug information. Not making it, and collecting garbage less often, saves a quarter of that time.
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS 2>/dev/null) -trimpath -gcflags=all=-dwarf=false)
-build released lint unit: export GOGC := 400
+build released lint unit unit-quick: export GOGC := 400
 
 GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 SOURCES = go.mod go.sum $(shell find cmd internal boxes templates -name testdata -prune -o -type f -print 2>/dev/null)
@@ -19,7 +19,7 @@ override RUN := $(value RUN)
 export RUN
 MAKEFLAGS += --no-print-directory
 
-.PHONY: agent build demo test quick deps linter images host released lint unit unit-race unit-rest scenarios guests upgrade guests-long soak arm64 bench check-catalog install dist clean
+.PHONY: agent build demo test quick deps linter images host released lint unit unit-quick unit-race unit-rest scenarios guests upgrade guests-long soak arm64 bench check-catalog install dist clean
 
 build: agent
 	$(GO_BUILD) -o bin/devbox ./cmd/devbox
@@ -45,7 +45,7 @@ test:
 
 quick:
 	@$(MAKE) -j2 deps linter agent
-	@$(MAKE) -j2 unit lint
+	@$(MAKE) -j2 unit-quick lint
 
 deps:
 	@scripts/deps run image test
@@ -66,10 +66,13 @@ lint:
 	@scripts/lint
 
 # The race detector has every dependency compiled a second time, and makes tests several times slower.
-# So it is for the packages whose goroutines share data, less the exhaustive scenarios. lint runs go vet.
-RACY := $(addprefix devbox/internal/,agent folder forward guest project provision scenario tree ui)
-EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing|^TestCheckpointsCutShort|^TestAnyChangeToTheKey
+# So it is for the packages whose goroutines share data, less the exhaustive scenarios. golangci-lint runs go vet.
+RACY := $(addprefix devbox/internal/,agent folder forward guest ops provision scenario tree ui)
+EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing|^TestCheckpointsCutShort|^TestAnyChangeToTheKey|^TestRandomHistories
 unit: unit-race unit-rest scenarios
+
+unit-quick:
+	go test -vet=off -skip '$(EXHAUSTIVE)' ./...
 
 unit-race:
 	CGO_ENABLED=1 go test -race -vet=off -skip '$(EXHAUSTIVE)' $(RACY)

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"devbox/internal/agent"
+	"devbox/internal/trace"
 )
 
 func main() {
@@ -56,6 +57,6 @@ func serve(name string) error {
 	signal.Ignore(syscall.SIGPIPE) // a lost connection must not end it in the middle of a file
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
 	defer stop()
-	server := agent.Server{Root: "/", Home: u.HomeDir, User: agent.OwnerOf(u)}
+	server := agent.Server{Root: "/", Home: u.HomeDir, User: agent.OwnerOf(u), StartTracer: trace.Start}
 	return server.Serve(ctx, os.Stdin, os.Stdout)
 }

@@ -11,9 +11,10 @@ import (
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/state"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 const root = "../.."
@@ -37,7 +38,7 @@ func glob(t *testing.T, pattern string) []string {
 }
 
 // valid opens a Devfile in a copy of the folder beside, as `devbox validate` does.
-func valid(t *testing.T, beside, text string) *project.Project {
+func valid(t *testing.T, beside, text string) *workspace.Project {
 	t.Helper()
 	home, dir := t.TempDir(), t.TempDir()
 	for name, value := range isolation(home) {
@@ -50,9 +51,9 @@ func valid(t *testing.T, beside, text string) *project.Project {
 	if err := os.WriteFile(filepath.Join(dir, devfile.Name), []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	p, err := project.NewHost(state.HomeAt(home), ui.New(os.Stdin, os.Stdout, os.Stderr), providers, guest.SSH{}).Open(dir, project.OpenOptions{})
+	p, err := workspace.NewHost(state.HomeAt(home), ui.New(os.Stdin, os.Stdout, os.Stderr), providers, guest.SSH{}).Open(dir, workspace.OpenOptions{})
 	if err == nil {
-		_, _, err = p.BoxRefs()
+		_, _, err = ops.BoxRefs(p)
 	}
 	if err != nil {
 		t.Fatal(err)

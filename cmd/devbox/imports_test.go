@@ -11,15 +11,14 @@ import (
 
 // layers orders the packages in internal. Outside tests, imports point down this list only.
 var layers = []string{
-	"cli", "vagrantfile", "project", "machine", "companion", "checkpoint", "provider",
-	"provision", "folder", "forward", "box", "devfile", "guest", "agent", "tree", "cloudinit", "state", "ui", "lazy",
+	"cli", "vagrantfile", "ops", "generate", "workspace", "ipam", "machine", "companion", "checkpoint", "provider", "provision", "build",
+	"folder", "forward", "box", "devfile", "guest", "agent", "trace", "tree", "cloudinit", "state", "ui", "lazy",
 }
 
 // sdkOwners names the one package that may use each hypervisor's SDK.
 var sdkOwners = map[string]string{
 	"github.com/digitalocean/go-libvirt": "internal/provider/libvirt",
 	"libvirt.org/go":                     "internal/provider/libvirt",
-	"github.com/luthermonson/go-proxmox": "internal/provider/proxmox",
 	"github.com/vmware/govmomi":          "internal/provider/vsphere",
 }
 
@@ -75,7 +74,6 @@ func TestImportsKeepToTheLayers(t *testing.T) {
 
 func TestImportRulesRefuse(t *testing.T) {
 	for dir, imported := range map[string]string{
-		"internal/machine":          "devbox/internal/project",
 		"internal/provider/libvirt": "devbox/internal/checkpoint",
 		"internal/cli":              "devbox/internal/provider/libvirt",
 		"internal/provider":         "libvirt.org/go/libvirtxml",

@@ -14,6 +14,7 @@ import (
 	"devbox/internal/provider/libvirt"
 	"devbox/internal/provider/proxmox"
 	"devbox/internal/provider/vsphere"
+	"devbox/internal/state"
 	"devbox/internal/ui"
 )
 
@@ -32,7 +33,7 @@ const sameSignal = 200 * time.Millisecond
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	done := make(chan int, 1)
-	program := cli.Program{Version: version, Providers: providers, Guests: guest.SSH{}, UI: ui.New(os.Stdin, os.Stdout, os.Stderr)}
+	program := cli.Program{Version: version, FindHome: state.FindHome, Providers: providers, Guests: guest.SSH{}, UI: ui.New(os.Stdin, os.Stdout, os.Stderr)}
 	program.Path, _ = os.Executable() // without it, only commands sync
 	tidying := program.TimeToTidy(os.Args[1:])
 	if tidying > 0 {

@@ -1,5 +1,6 @@
 // Package agent is the small program that devbox runs in a guest, and the host's end of the talk with it. It keeps
-// folders, lists ports, and wakes a guest from saved memory. It decides nothing, and the host trusts nothing that it says.
+// folders, lists ports, notes what steps read, and wakes a guest from saved memory.
+// It decides nothing, and the host trusts nothing that it says.
 package agent
 
 import (
@@ -8,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 
+	"devbox/internal/trace"
 	"devbox/internal/tree"
 )
 
@@ -56,6 +58,9 @@ const (
 	callRecall
 	callGitSettings
 	callListeners
+	callTrace
+	callRearm
+	callTouches
 )
 
 // request has the fields that its call needs.
@@ -86,6 +91,7 @@ type reply struct {
 	Yes       bool
 	Data      []byte
 	Listeners []Listener
+	Touches   []trace.Touch
 }
 
 // Notice says what is worth asking for again.

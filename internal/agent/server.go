@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"devbox/internal/trace"
 	"devbox/internal/tree"
 )
 
@@ -21,9 +22,12 @@ type Server struct {
 	// Home and User are those of the SSH user.
 	Home string
 	User tree.Owner
+	// StartTracer is as trace.Start.
+	StartTracer func(folders []string) (trace.Tracer, error)
 
 	folders map[string]*folder
 	ports   *portWatch
+	tracing tracing
 	notices [PortsChanged + 1]chan struct{}
 
 	out *sender
@@ -41,6 +45,7 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		s.notices[notice] = make(chan struct{}, 1)
 	}
 	defer func() {
+		s.tracing.close()
 		for _, f := range s.folders {
 			f.close()
 		}
@@ -132,6 +137,8 @@ func (s *Server) answer(ctx context.Context, r request) (answer reply, err error
 		}
 		answer.Listeners = s.ports.list(r.Watch)
 		return answer, nil
+	case callTrace, callRearm, callTouches:
+		return s.trace(r)
 	case callGitSettings:
 		return answer, s.setGit(r.Git)
 	case callOpen, callClose:

@@ -18,6 +18,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"devbox/internal/trace"
 )
 
 // The two programs here wait inside saved memory. A shell starts each in the background, and reads its output to the
@@ -153,6 +155,9 @@ func obeyWake(pipe int, noticed bool) (restored bool, err error) {
 	restored = what == "restored"
 	if restored && !noticed {
 		forgetNeighbours()
+	}
+	if restored {
+		trace.EndOthers()
 	}
 	return restored, os.Remove(wakePipe)
 }

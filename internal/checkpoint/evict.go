@@ -2,7 +2,10 @@ package checkpoint
 
 import (
 	"context"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
@@ -34,17 +37,22 @@ func (s Store) Trim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	all, err := list(s.home, s.scope, warmPrefix, ownedPrefix)
+	all, err := list(s.home, s.scope, "")
 	if err != nil {
 		return err
 	}
-	over := map[*Checkpoint]bool{}
+	over, counted := map[*Checkpoint]bool{}, map[string]int64{}
 	for _, c := range all {
-		room -= c.Size()
+		// A layer takes its room for as long as a later one is built on it.
+		for _, volumes := range []map[string]int64{c.Volumes(), c.Layers} {
+			for name, size := range volumes {
+				room, counted[name] = room-size+counted[name], size
+			}
+		}
 		over[c] = room < 0 && c.Size() > 0
 	}
 	for _, c := range withTheirMoments(all, func(c *Checkpoint) bool { return over[c] }) {
-		release, err := s.lockOf(c).Try()
+		release, err := c.lock(s.home).Try()
 		if release != nil {
 			err = c.forget()
 			release()
@@ -71,5 +79,18 @@ func (s Store) Sweep(ctx context.Context) error {
 	for _, c := range all {
 		keep = append(keep, c.Image)
 	}
+	s.removeLitter(all)
 	return s.saver.SweepImages(ctx, keep)
+}
+
+// removeLitter removes the reads that have no record, and the records that earlier releases have left, with their private keys.
+func (s Store) removeLitter(all []*Checkpoint) {
+	for _, pattern := range []string{"warm-*.json", "checkpoint-*.json", recordPrefix + "*" + readsSuffix} {
+		names, _ := fs.Glob(os.DirFS(s.home.Cache), s.scope+"/"+pattern) // the pattern is valid
+		for _, name := range names {
+			if path := filepath.Join(s.home.Cache, name); !slices.ContainsFunc(all, func(c *Checkpoint) bool { return c.readsPath() == path }) {
+				_ = os.Remove(path) // the next sweep tries again
+			}
+		}
+	}
 }

@@ -9,8 +9,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/box"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 func (c *command) boxCommands() []*cli.Command {
@@ -53,9 +54,9 @@ func (c *command) boxCommands() []*cli.Command {
 				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "also write the box to `FILE`, for sharing"},
 				switchFlag("force", "f", "replace a box or file of that name"),
 			},
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				options := project.PackageOptions{Output: localPath(ctx, ctx.String("output")), Replace: ctx.Bool("force")}
-				return p.Package(ctx.Context, ctx.Args().Get(0), ctx.Args().Get(1), options)
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				options := ops.PackageOptions{Output: localPath(ctx, ctx.String("output")), Replace: ctx.Bool("force")}
+				return ops.Package(ctx.Context, p, ctx.Args().Get(0), ctx.Args().Get(1), options)
 			}),
 		}),
 	}
@@ -66,7 +67,7 @@ type listedBox struct {
 	UsedBy []string `json:"used_by"`
 }
 
-func (c *command) listBoxes(ctx *cli.Context, host *project.Host) error {
+func (c *command) listBoxes(ctx *cli.Context, host *workspace.Host) error {
 	entries, err := host.Boxes.List()
 	if err != nil {
 		return err
@@ -75,7 +76,7 @@ func (c *command) listBoxes(ctx *cli.Context, host *project.Host) error {
 	var doubt error
 	for _, entry := range entries {
 		var users []string
-		users, doubt = host.BoxUsers(entry.Digest)
+		users, doubt = ops.BoxUsers(host, entry.Digest)
 		boxes = append(boxes, listedBox{entry, append([]string{}, users...)})
 	}
 	if doubt != nil {
@@ -98,7 +99,7 @@ func (c *command) boxTable(boxes []listedBox, empty string) error {
 	return c.table(empty, []string{"BOX", "KIND", "ARCH", "SIZE", "USED BY"}, rows)
 }
 
-func (c *command) searchBoxes(ctx *cli.Context, host *project.Host) error {
+func (c *command) searchBoxes(ctx *cli.Context, host *workspace.Host) error {
 	found, err := host.Boxes.Search(ctx.Args().First())
 	if err != nil {
 		return err
@@ -122,7 +123,7 @@ func boxRef(ctx *cli.Context, source, arch string) (box.Ref, error) {
 	return box.Ref{Source: source, Checksum: ctx.String("checksum"), Arch: arch, Dir: dir}, err
 }
 
-func (c *command) addBox(ctx *cli.Context, host *project.Host) error {
+func (c *command) addBox(ctx *cli.Context, host *workspace.Host) error {
 	name := ctx.Args().First()
 	ref, err := boxRef(ctx, ctx.Args().Get(1), "")
 	if err != nil {
@@ -145,7 +146,7 @@ func (c *command) eachBox(ctx *cli.Context, visit func(*ui.Task, box.Ref, *box.L
 	var lock *box.LockFile
 	p, err := c.project(ctx)
 	if err == nil {
-		declared, lock, err = p.BoxRefs()
+		declared, lock, err = ops.BoxRefs(p)
 	}
 	refs := declared
 	if ctx.Args().Present() {
@@ -178,7 +179,7 @@ func (c *command) eachBox(ctx *cli.Context, visit func(*ui.Task, box.Ref, *box.L
 	return ui.Join(errs...)
 }
 
-func (c *command) pullBoxes(ctx *cli.Context, host *project.Host) error {
+func (c *command) pullBoxes(ctx *cli.Context, host *workspace.Host) error {
 	return c.eachBox(ctx, func(task *ui.Task, ref box.Ref, lock *box.LockFile) error {
 		_, err := host.Boxes.Get(ctx.Context, task, ref, lock)
 		if err == nil {
@@ -188,7 +189,7 @@ func (c *command) pullBoxes(ctx *cli.Context, host *project.Host) error {
 	})
 }
 
-func (c *command) updateBoxes(ctx *cli.Context, host *project.Host) error {
+func (c *command) updateBoxes(ctx *cli.Context, host *workspace.Host) error {
 	return c.eachBox(ctx, func(task *ui.Task, ref box.Ref, lock *box.LockFile) error {
 		changed, err := host.Boxes.Update(ctx.Context, task, ref, lock)
 		if changed {
@@ -200,11 +201,11 @@ func (c *command) updateBoxes(ctx *cli.Context, host *project.Host) error {
 	})
 }
 
-func (c *command) removeBoxes(ctx *cli.Context, host *project.Host) error {
+func (c *command) removeBoxes(ctx *cli.Context, host *workspace.Host) error {
 	var errs []error
 	for _, name := range ctx.Args().Slice() {
 		task := c.UI.Task(shorten(box.Public(name)))
-		err := host.Boxes.Remove(ctx.Context, task, name, host.BoxUsers)
+		err := host.Boxes.Remove(ctx.Context, task, name, func(digest string) ([]string, error) { return ops.BoxUsers(host, digest) })
 		if errs = append(errs, err); err == nil {
 			task.Finish("removed", "")
 		}
@@ -215,8 +216,8 @@ func (c *command) removeBoxes(ctx *cli.Context, host *project.Host) error {
 	return ui.Join(errs...)
 }
 
-func (c *command) pruneBoxes(ctx *cli.Context, host *project.Host) error {
-	unused, err := host.Boxes.Unused(host.BoxUsers)
+func (c *command) pruneBoxes(ctx *cli.Context, host *workspace.Host) error {
+	unused, err := host.Boxes.Unused(func(digest string) ([]string, error) { return ops.BoxUsers(host, digest) })
 	if err != nil {
 		return err
 	}
@@ -228,7 +229,7 @@ func (c *command) pruneBoxes(ctx *cli.Context, host *project.Host) error {
 		return err
 	}
 	for _, entry := range unused {
-		if machines := host.CheckpointsOn(entry.Digest); len(machines) > 0 {
+		if machines := ops.CheckpointsOn(host, entry.Digest); len(machines) > 0 {
 			c.UI.Sayf("With %s go the checkpoints of %s.", entry.Name, ui.List(machines))
 		}
 	}
@@ -243,7 +244,7 @@ func (c *command) pruneBoxes(ctx *cli.Context, host *project.Host) error {
 	return c.pruneCopies(ctx, host)
 }
 
-func (c *command) pruneCopies(ctx *cli.Context, host *project.Host) error {
+func (c *command) pruneCopies(ctx *cli.Context, host *workspace.Host) error {
 	here, _ := c.project(ctx) // outside a project there is none
-	return host.PruneCopies(ctx.Context, here)
+	return ops.PruneCopies(ctx.Context, host, here)
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/checkpoint"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 func (c *command) cacheCommand() *cli.Command {
@@ -25,8 +26,8 @@ func (c *command) cacheCommand() *cli.Command {
 	)
 }
 
-func (c *command) listCache(ctx *cli.Context, host *project.Host) error {
-	list, err := host.Cache()
+func (c *command) listCache(ctx *cli.Context, host *workspace.Host) error {
+	list, err := ops.Cache(host)
 	if err != nil {
 		return err
 	}
@@ -41,8 +42,11 @@ func (c *command) listCache(ctx *cli.Context, host *project.Host) error {
 	var size int64
 	for _, entry := range list {
 		folder, machine, holds := "-", "-", "warm image of "+shorten(entry.Box)
-		if entry.Kind == project.Checkpoint {
+		if entry.Kind == ops.Checkpoint {
 			folder, machine, holds = filepath.Base(entry.Dir), entry.Machine, cmp.Or(strings.Join(entry.Steps, ", "), "first boot")
+			for _, dir := range entry.Dirs[1:] {
+				folder += ", " + filepath.Base(dir)
+			}
 		}
 		if !entry.Memory {
 			holds += " (disk alone)"
@@ -59,13 +63,15 @@ func (c *command) listCache(ctx *cli.Context, host *project.Host) error {
 
 func (c *command) clearCache(ctx *cli.Context) error {
 	if !ctx.Bool("all") {
-		return c.inProject(func(ctx *cli.Context, p *project.Project) error { return p.ClearCache(ctx.Context, ctx.Args().Slice()) })(ctx)
+		return c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+			return ops.ClearCache(ctx.Context, p, ctx.Args().Slice())
+		})(ctx)
 	}
 	if ctx.Args().Present() {
 		return usage(ui.Errorf("--all takes no machine").WithHint("leave out --all or the machine's name."))
 	}
-	return c.onHost(func(ctx *cli.Context, host *project.Host) error {
+	return c.onHost(func(ctx *cli.Context, host *workspace.Host) error {
 		here, _ := c.project(ctx) // outside a project there is none
-		return host.ClearWholeCache(ctx.Context, here)
+		return ops.ClearWholeCache(ctx.Context, host, here)
 	})(ctx)
 }

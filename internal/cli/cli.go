@@ -16,15 +16,17 @@ import (
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
 	"devbox/internal/machine"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 // Program is what the binary is made of.
 type Program struct {
 	Version   string
+	FindHome  func() (state.Home, error)
 	Providers []provider.Kind // the first is the default
 	Guests    guest.Transport
 	UI        *ui.UI
@@ -71,7 +73,7 @@ func (p Program) exit(ctx context.Context, err error) int {
 		return exitUnreachable
 	}
 	p.UI.Report(err)
-	_, usage := errors.AsType[project.UsageError](err)
+	_, usage := errors.AsType[workspace.UsageError](err)
 	_, fault := errors.AsType[*devfile.Fault](err)
 	_, unreachable := errors.AsType[machine.UnreachableError](err)
 	switch {
@@ -83,13 +85,13 @@ func (p Program) exit(ctx context.Context, err error) int {
 	return exitFailed
 }
 
-func usage(err error) error { return project.UsageError{Err: err} }
+func usage(err error) error { return workspace.UsageError{Err: err} }
 
 // command is one run of the program. What it needs is opened on first use, so that help needs nothing.
 type command struct {
 	Program
 	rest   []string // what follows "--"
-	opened *project.Host
+	opened *workspace.Host
 }
 
 func (c *command) app() *cli.App {
@@ -177,13 +179,13 @@ func switchFlag(name, short, help string) cli.Flag {
 
 func jsonFlag() cli.Flag { return switchFlag("json", "", "print JSON") }
 
-func (c *command) host() (*project.Host, error) {
+func (c *command) host() (*workspace.Host, error) {
 	if c.opened == nil {
-		home, err := state.FindHome()
+		home, err := c.FindHome()
 		if err != nil {
 			return nil, err
 		}
-		c.opened = project.NewHost(home, c.UI, c.Providers, c.Guests)
+		c.opened = workspace.NewHost(home, c.UI, c.Providers, c.Guests)
 		c.opened.Program = c.Path
 	}
 	return c.opened, nil
@@ -209,8 +211,8 @@ func localPath(ctx *cli.Context, path string) string {
 	return path
 }
 
-func (c *command) project(ctx *cli.Context) (*project.Project, error) {
-	options := project.OpenOptions{Vars: map[string]string{}, Provider: ctx.String("provider")}
+func (c *command) project(ctx *cli.Context) (*workspace.Project, error) {
+	options := workspace.OpenOptions{Vars: map[string]string{}, Provider: ctx.String("provider")}
 	for _, pair := range ctx.StringSlice("var") {
 		name, value, found := strings.Cut(pair, "=")
 		if !found {
@@ -233,7 +235,7 @@ func (c *command) project(ctx *cli.Context) (*project.Project, error) {
 }
 
 // inProject is an action that needs the project.
-func (c *command) inProject(run func(*cli.Context, *project.Project) error) cli.ActionFunc {
+func (c *command) inProject(run func(*cli.Context, *workspace.Project) error) cli.ActionFunc {
 	return func(ctx *cli.Context) error {
 		p, err := c.project(ctx)
 		if err != nil {
@@ -244,7 +246,7 @@ func (c *command) inProject(run func(*cli.Context, *project.Project) error) cli.
 }
 
 // onHost is an action that works from any folder.
-func (c *command) onHost(run func(*cli.Context, *project.Host) error) cli.ActionFunc {
+func (c *command) onHost(run func(*cli.Context, *workspace.Host) error) cli.ActionFunc {
 	return func(ctx *cli.Context) error {
 		host, err := c.host()
 		if err != nil {
@@ -255,7 +257,7 @@ func (c *command) onHost(run func(*cli.Context, *project.Host) error) cli.Action
 }
 
 // confirm asks, unless -f is given.
-func (c *command) confirm(ctx *cli.Context) project.Confirm {
+func (c *command) confirm(ctx *cli.Context) ops.Confirm {
 	return func(question string) error {
 		if ctx.Bool("force") {
 			return nil
@@ -275,8 +277,8 @@ func discardFlag() cli.Flag {
 	return switchFlag("discard", "", "go on even if a guest's unsynced files cannot be saved")
 }
 
-func (c *command) loss(ctx *cli.Context) project.Loss {
-	return project.Loss{Confirm: c.confirm(ctx), Discard: ctx.Bool("discard")}
+func (c *command) loss(ctx *cli.Context) ops.Loss {
+	return ops.Loss{Confirm: c.confirm(ctx), Discard: ctx.Bool("discard")}
 }
 
 func (c *command) print(text string) error {

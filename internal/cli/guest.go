@@ -5,8 +5,9 @@ import (
 
 	"devbox/internal/companion"
 	"devbox/internal/guest"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 func (c *command) guestCommands() []*cli.Command {
@@ -29,9 +30,9 @@ func (c *command) guestCommands() []*cli.Command {
 			name: "cp", arguments: "SOURCE... DESTINATION", least: 2, most: -1, summary: "copy files or folders to or from a machine",
 			example: "devbox cp app.tar notes.txt web:/tmp/\ndevbox cp web:/var/log/nginx logs",
 			flags:   []cli.Flag{switchFlag("update", "u", "leave alone the files that are newer on this computer")},
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
 				paths := ctx.Args().Slice()
-				return p.Copy(ctx.Context, project.Copying{
+				return ops.Copy(ctx.Context, p, ops.Copying{
 					Sources: paths[:len(paths)-1], Destination: paths[len(paths)-1], KeepNewer: ctx.Bool("update"),
 					Local: func(path string) string { return localPath(ctx, path) },
 				})
@@ -44,30 +45,32 @@ func (c *command) guestCommands() []*cli.Command {
 				switchFlag("watch", "w", "go on, whenever a file changes"),
 				switchFlag("force", "f", "where both sides changed a file, make the host's win"),
 			},
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
 				if ctx.Bool("watch") {
-					return c.watch(ctx, p, project.WatchOptions{Force: ctx.Bool("force")})
+					return c.watch(ctx, p, ops.WatchOptions{Force: ctx.Bool("force")})
 				}
-				return p.Sync(ctx.Context, ctx.Args().Slice(), ctx.Bool("force"))
+				return ops.Sync(ctx.Context, p, ctx.Args().Slice(), ctx.Bool("force"))
 			}),
 		}),
 		c.define(spec{
 			name: "watch", arguments: machines, most: -1, summary: "sync folders and forward guests' ports, until Ctrl-C",
 			example: "devbox watch\ndevbox watch web",
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return c.watch(ctx, p, project.WatchOptions{Ports: true})
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return c.watch(ctx, p, ops.WatchOptions{Ports: true})
 			}),
 		}),
 		c.companionCommand(),
 		c.define(spec{
 			name: "console", arguments: "[MACHINE]", most: 1, summary: "attach to the serial console; Ctrl-] leaves", example: "devbox console web",
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error { return p.Console(ctx.Context, ctx.Args().First()) }),
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.Console(ctx.Context, p, ctx.Args().First())
+			}),
 		}),
 		c.define(spec{
 			name: "logs", arguments: "[MACHINE]", most: 1, summary: "print the serial console's output", example: "devbox logs web --follow",
 			flags: []cli.Flag{switchFlag("follow", "f", "go on until the machine stops")},
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.Logs(ctx.Context, ctx.Args().First(), ctx.Bool("follow"))
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.Logs(ctx.Context, p, ctx.Args().First(), ctx.Bool("follow"))
 			}),
 		}),
 	}
@@ -81,21 +84,21 @@ func (c *command) companionCommand() *cli.Command {
 			switchFlag("ports", "", "forward the guest's ports"),
 			&cli.IntSliceFlag{Name: "reserved", Usage: "never listen on `PORT`"},
 		},
-		run: c.onHost(func(ctx *cli.Context, host *project.Host) error {
+		run: c.onHost(func(ctx *cli.Context, host *workspace.Host) error {
 			settings := companion.Settings{Ports: ctx.Bool("ports"), Reserved: ctx.IntSlice("reserved")}
-			return host.Accompany(ctx.Context, ctx.Args().Get(0), ctx.Args().Get(1), settings)
+			return ops.Accompany(ctx.Context, host, ctx.Args().Get(0), ctx.Args().Get(1), settings)
 		}),
 	})
 	command.Hidden = true
 	return command
 }
 
-func (c *command) watch(ctx *cli.Context, p *project.Project, options project.WatchOptions) error {
-	options.Reopen = func() (*project.Project, error) { return c.project(ctx) }
-	return p.Watch(ctx.Context, ctx.Args().Slice(), options)
+func (c *command) watch(ctx *cli.Context, p *workspace.Project, options ops.WatchOptions) error {
+	options.Reopen = func() (*workspace.Project, error) { return c.project(ctx) }
+	return ops.Watch(ctx.Context, p, ctx.Args().Slice(), options)
 }
 
-func (c *command) ssh(ctx *cli.Context, p *project.Project) error {
+func (c *command) ssh(ctx *cli.Context, p *workspace.Project) error {
 	session, err := c.session(ctx)
 	if err != nil {
 		return usage(err)
@@ -114,5 +117,5 @@ func (c *command) ssh(ctx *cli.Context, p *project.Project) error {
 	if err != nil {
 		return err
 	}
-	return p.SSH(ctx.Context, ctx.Args().First(), session, here)
+	return ops.SSH(ctx.Context, p, ctx.Args().First(), session, here)
 }

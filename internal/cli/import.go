@@ -11,9 +11,9 @@ import (
 	"devbox/internal/box"
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
-	"devbox/internal/project"
 	"devbox/internal/ui"
 	"devbox/internal/vagrantfile"
+	"devbox/internal/workspace"
 )
 
 func (c *command) importCommand() *cli.Command {
@@ -67,7 +67,7 @@ func (c *command) importProject(ctx *cli.Context) error {
 		next = "devbox -C " + guest.Quote(relativeTo(here, dir)) + " up"
 	}
 	wrote := "Wrote " + ui.Printable(relativeTo(here, target)) + ", with " + count(result.Machines, "machine")
-	p, err := host.Open(dir, project.OpenOptions{})
+	p, err := host.Open(dir, workspace.OpenOptions{})
 	if err == nil {
 		err = p.Faults
 	}

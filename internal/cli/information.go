@@ -10,9 +10,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"devbox/internal/project"
+	"devbox/internal/generate"
+	"devbox/internal/ops"
 	"devbox/internal/provider"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 func (c *command) informationCommands() []*cli.Command {
@@ -33,21 +35,21 @@ func (c *command) informationCommands() []*cli.Command {
 		c.define(spec{
 			name: "ssh-config", arguments: machines, most: -1, summary: "print OpenSSH's configuration for machines",
 			example: "devbox ssh-config > ssh.conf && ssh -F ssh.conf web",
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				text, err := p.SSHConfig(ctx.Args().Slice())
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				text, err := generate.SSHConfig(p, ctx.Args().Slice())
 				if err == nil {
 					err = c.print(text)
 				}
 				if err == nil && c.UI.OutIsTerminal() {
-					c.UI.Sayf("\nFor all your machines, kept current, start ~/.ssh/config with:\n  Include %q", p.SSHIncludePath())
+					c.UI.Sayf("\nFor all your machines, kept current, start ~/.ssh/config with:\n  Include %q", generate.SSHIncludePath(p.Host))
 				}
 				return err
 			}),
 		}),
 		c.define(spec{
 			name: "inventory", summary: "print the Ansible inventory", example: "devbox inventory > hosts.yml",
-			run: c.inProject(func(_ *cli.Context, p *project.Project) error {
-				text, err := p.Inventory()
+			run: c.inProject(func(_ *cli.Context, p *workspace.Project) error {
+				text, err := generate.Inventory(p)
 				if err == nil {
 					_, err = c.UI.Out.Write(text)
 				}
@@ -57,8 +59,8 @@ func (c *command) informationCommands() []*cli.Command {
 	}
 }
 
-func (c *command) status(ctx *cli.Context, p *project.Project) error {
-	statuses, err := p.Status(ctx.Context, ctx.Args().Slice())
+func (c *command) status(ctx *cli.Context, p *workspace.Project) error {
+	statuses, err := ops.StatusOf(ctx.Context, p, ctx.Args().Slice())
 	if err != nil {
 		return err
 	}
@@ -81,7 +83,7 @@ func (c *command) status(ctx *cli.Context, p *project.Project) error {
 }
 
 // printFolders has a line for each two-way folder, and one for each reason why files differ in it.
-func (c *command) printFolders(statuses []project.Status) error {
+func (c *command) printFolders(statuses []ops.Status) error {
 	var rows [][]string
 	for _, s := range statuses {
 		for _, f := range s.Folders {
@@ -110,7 +112,7 @@ func (c *command) printFolders(statuses []project.Status) error {
 	return cmp.Or(c.print("\n"), c.UI.ProseTable([]string{"MACHINE", "FOLDER", "SYNC"}, rows))
 }
 
-func stateText(s project.Status) string {
+func stateText(s ops.Status) string {
 	text := strings.ReplaceAll(string(s.State), "_", " ")
 	if s.Orphaned {
 		text += " (orphaned)"
@@ -130,8 +132,8 @@ func shorten(box string) string {
 	return cmp.Or(box, "-")
 }
 
-func (c *command) list(ctx *cli.Context, host *project.Host) error {
-	projects, err := host.List(ctx.Context)
+func (c *command) list(ctx *cli.Context, host *workspace.Host) error {
+	projects, err := ops.List(ctx.Context, host)
 	if err != nil {
 		return err
 	}
@@ -159,8 +161,8 @@ func (c *command) table(empty string, header []string, rows [][]string) error {
 	return c.UI.Table(header, rows)
 }
 
-func (c *command) plan(ctx *cli.Context, p *project.Project) error {
-	plans, err := p.Plan(ctx.Context, ctx.Args().Slice())
+func (c *command) plan(ctx *cli.Context, p *workspace.Project) error {
+	plans, err := ops.PlansOf(ctx.Context, p, ctx.Args().Slice())
 	if err != nil {
 		return err
 	}
@@ -179,7 +181,7 @@ func (c *command) plan(ctx *cli.Context, p *project.Project) error {
 var errChanges = errors.New("something would change")
 
 // verdictOn never lets a script take a hypervisor that did not answer for one on which all is well.
-func verdictOn(plans []project.Plan) (verdict error) {
+func verdictOn(plans []ops.Plan) (verdict error) {
 	for _, plan := range plans {
 		if plan.State == provider.Unknown {
 			return ui.Errorf("%s: its state is not known, and so neither is what would change", plan.Name).
@@ -192,7 +194,7 @@ func verdictOn(plans []project.Plan) (verdict error) {
 	return verdict
 }
 
-func (c *command) printPlans(plans []project.Plan) error {
+func (c *command) printPlans(plans []ops.Plan) error {
 	var rows [][]string
 	for _, plan := range plans {
 		for _, change := range plan.Changes {
@@ -202,8 +204,10 @@ func (c *command) printPlans(plans []project.Plan) error {
 			rows = append(rows, []string{plan.Name, plan.Cache.Command, line})
 		}
 	}
-	if len(rows) == 0 {
-		return c.print("No changes.\n")
+	if !slices.ContainsFunc(plans, func(plan ops.Plan) bool { return len(plan.Changes) > 0 }) {
+		if err := c.print("No changes.\n"); err != nil || len(rows) == 0 {
+			return err
+		}
 	}
 	return c.UI.ProseTable([]string{"MACHINE", "COMMAND", "CHANGE"}, rows)
 }

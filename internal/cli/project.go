@@ -13,9 +13,10 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"devbox/internal/devfile"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/provider"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 	"devbox/templates"
 )
 
@@ -25,11 +26,11 @@ func (c *command) projectCommands() []*cli.Command {
 		c.importCommand(),
 		c.define(spec{
 			name: "validate", summary: "check the Devfile", example: "devbox validate --var workers=3",
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				if _, _, err := p.BoxRefs(); err != nil { // which also reads the lock file
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				if _, _, err := ops.BoxRefs(p); err != nil { // which also reads the lock file
 					return err
 				}
-				if err := p.CheckMounts(ctx.Context, p.Names(), false); err != nil {
+				if err := ops.CheckMounts(ctx.Context, p, p.Names(), false); err != nil {
 					return err
 				}
 				_, err := fmt.Fprintf(c.UI.Out, "The Devfile is valid: %s.\n", count(len(p.File.Machines), "machine"))
@@ -43,8 +44,8 @@ func (c *command) projectCommands() []*cli.Command {
 		c.define(spec{
 			name: "prune", summary: "remove machines whose project folder is gone", example: "devbox prune\ndevbox prune --running -f",
 			flags: []cli.Flag{dontAsk(), discardFlag(), switchFlag("running", "", "also remove those that are running")},
-			run: c.onHost(func(ctx *cli.Context, host *project.Host) error {
-				return host.Prune(ctx.Context, project.Pruning{Loss: c.loss(ctx), Running: ctx.Bool("running")})
+			run: c.onHost(func(ctx *cli.Context, host *workspace.Host) error {
+				return ops.Prune(ctx.Context, host, ops.Pruning{Loss: c.loss(ctx), Running: ctx.Bool("running")})
 			}),
 		}),
 		c.define(spec{
@@ -64,7 +65,7 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-func (c *command) initProject(ctx *cli.Context, host *project.Host) error {
+func (c *command) initProject(ctx *cli.Context, host *workspace.Host) error {
 	ref, err := boxRef(ctx, ctx.Args().First(), runtime.GOARCH)
 	if err != nil {
 		return err
@@ -86,9 +87,9 @@ func (c *command) initProject(ctx *cli.Context, host *project.Host) error {
 	return nil
 }
 
-func (c *command) doctor(ctx *cli.Context, host *project.Host) error {
+func (c *command) doctor(ctx *cli.Context, host *workspace.Host) error {
 	here, _ := c.project(ctx) // outside a project there is none
-	findings, err := host.Doctor(ctx.Context, here)
+	findings, err := ops.Doctor(ctx.Context, host, here)
 	if err != nil {
 		return err
 	}

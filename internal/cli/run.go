@@ -12,8 +12,9 @@ import (
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 )
 
 const runName = "run"
@@ -40,7 +41,7 @@ func (c *command) runCommand() *cli.Command {
 // TimeToTidy is how long a command line may go on after a signal, to remove what it has made. Only a run needs to.
 func (p Program) TimeToTidy(arguments []string) time.Duration {
 	if line, _ := parse((&command{Program: p}).app(), arguments); line.command != nil && line.command.Name == runName {
-		return project.RemovalLimit
+		return ops.RemovalLimit
 	}
 	return 0
 }
@@ -54,7 +55,7 @@ func (c *command) throwAway(ctx *cli.Context) error {
 		return usage(err)
 	}
 	if options.Box != "" && ctx.NArg() == 0 {
-		err = c.onHost(func(ctx *cli.Context, host *project.Host) error { return host.RunBox(ctx.Context, options) })(ctx)
+		err = c.onHost(func(ctx *cli.Context, host *workspace.Host) error { return ops.RunBox(ctx.Context, host, options) })(ctx)
 	} else {
 		err = c.runInProject(ctx, options)
 	}
@@ -64,7 +65,7 @@ func (c *command) throwAway(ctx *cli.Context) error {
 	return notRun{err}
 }
 
-func (c *command) runInProject(ctx *cli.Context, options project.RunOptions) error {
+func (c *command) runInProject(ctx *cli.Context, options ops.RunOptions) error {
 	_, err := devfile.Find(options.Here)
 	if fault, missing := errors.AsType[*devfile.Fault](err); missing && ctx.NArg() == 0 {
 		fault.Hint = "name a box, as in --box debian/13, or write a Devfile with `devbox init`."
@@ -74,11 +75,11 @@ func (c *command) runInProject(ctx *cli.Context, options project.RunOptions) err
 	if err != nil {
 		return err
 	}
-	return p.Run(ctx.Context, ctx.Args().First(), options)
+	return ops.Run(ctx.Context, p, ctx.Args().First(), options)
 }
 
-func (c *command) runOptions(ctx *cli.Context) (options project.RunOptions, err error) {
-	options = project.RunOptions{
+func (c *command) runOptions(ctx *cli.Context) (options ops.RunOptions, err error) {
+	options = ops.RunOptions{
 		Box: strings.TrimSpace(ctx.String("box")), Out: ctx.StringSlice("out"), Keep: ctx.Bool("keep"), NoCache: ctx.Bool("no-cache"),
 	}
 	if options.Session, err = c.session(ctx); err != nil {
@@ -91,7 +92,7 @@ func (c *command) runOptions(ctx *cli.Context) (options project.RunOptions, err 
 		return options, ui.Errorf("--box is empty").WithHint("`devbox box search` lists the catalog.")
 	}
 	for _, out := range options.Out {
-		if err := project.CheckOut(out); err != nil {
+		if err := ops.CheckOut(out); err != nil {
 			return options, err
 		}
 	}

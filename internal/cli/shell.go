@@ -11,8 +11,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/ui"
+	"devbox/internal/workspace"
 	"devbox/templates"
 )
 
@@ -120,7 +121,7 @@ func (c *command) candidates(ctx *cli.Context, line parsed, kind string) []strin
 	return projectCandidates(p, kind)
 }
 
-func projectCandidates(p *project.Project, kind string) (words []string) {
+func projectCandidates(p *workspace.Project, kind string) (words []string) {
 	switch kind {
 	case "MACHINE":
 		words = append(p.Names(), p.File.GroupNames()...)
@@ -129,11 +130,11 @@ func projectCandidates(p *project.Project, kind string) (words []string) {
 			words = append(words, name+":")
 		}
 	case "SNAPSHOT":
-		for _, s := range p.Snapshots(p.Names()) {
+		for _, s := range ops.Snapshots(p, p.Names()) {
 			words = append(words, s.Name)
 		}
 	case "--only":
-		words = p.ProvisionerNames()
+		words = ops.ProvisionerNames(p)
 	}
 	slices.Sort(words)
 	return slices.Compact(words)

@@ -3,9 +3,10 @@ package cli
 import (
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"devbox/internal/ops"
+	"devbox/internal/workspace"
 
-	"devbox/internal/project"
+	"github.com/urfave/cli/v2"
 )
 
 func (c *command) snapshotCommands() []*cli.Command {
@@ -14,21 +15,21 @@ func (c *command) snapshotCommands() []*cli.Command {
 		c.define(spec{
 			name: "save", arguments: named, least: 1, most: -1, summary: "save the disks, and a running machine's memory",
 			example: "devbox snapshot save clean", flags: []cli.Flag{switchFlag("force", "f", "replace a snapshot of that name")},
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.SaveSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail(), ctx.Bool("force"))
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.SaveSnapshot(ctx.Context, p, ctx.Args().First(), ctx.Args().Tail(), ctx.Bool("force"))
 			}),
 		}),
 		c.define(spec{
 			name: "restore", arguments: named, least: 1, most: -1, summary: "go back to a snapshot", example: "devbox snapshot restore clean web",
 			flags: []cli.Flag{discardFlag()},
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.RestoreSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail(), ctx.Bool("discard"))
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.RestoreSnapshot(ctx.Context, p, ctx.Args().First(), ctx.Args().Tail(), ctx.Bool("discard"))
 			}),
 		}),
 		c.define(spec{
 			name: "delete", arguments: named, least: 1, most: -1, summary: "remove a snapshot", example: "devbox snapshot delete clean",
-			run: c.inProject(func(ctx *cli.Context, p *project.Project) error {
-				return p.DeleteSnapshot(ctx.Context, ctx.Args().First(), ctx.Args().Tail())
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.DeleteSnapshot(ctx.Context, p, ctx.Args().First(), ctx.Args().Tail())
 			}),
 		}),
 		c.define(spec{
@@ -38,12 +39,12 @@ func (c *command) snapshotCommands() []*cli.Command {
 	)}
 }
 
-func (c *command) listSnapshots(ctx *cli.Context, p *project.Project) error {
+func (c *command) listSnapshots(ctx *cli.Context, p *workspace.Project) error {
 	names, err := p.Select(ctx.Args().Slice())
 	if err != nil {
 		return err
 	}
-	snapshots := p.Snapshots(names)
+	snapshots := ops.Snapshots(p, names)
 	if ctx.Bool("json") {
 		return printJSON(c.UI, "snapshots", snapshots)
 	}

@@ -25,6 +25,8 @@ type Provisioner struct {
 	Run  RunWhen
 	// Cache is false for a step that no checkpoint may stand in for.
 	Cache bool
+	// CacheSet means that the step says so itself.
+	CacheSet bool
 	Late
 }
 
@@ -40,6 +42,7 @@ func provisioners(parent *Block) []*Provisioner {
 			Cache: b.Bool("cache", true),
 			Late:  Late{&b},
 		}
+		p.CacheSet = b.Has("cache")
 		if b.Bool("enabled", true) {
 			list = append(list, p)
 		}

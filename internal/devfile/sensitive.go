@@ -16,6 +16,24 @@ type sensitiveMark struct{}
 // Hide cuts out of a text the values of sensitive variables, and those of the attributes made from them.
 func (f *File) Hide(text string) string { return f.root.report.secrets.hide(text, false) }
 
+// IsSensitive reports whether any of these attributes has been read, and comes from a sensitive variable. With no name it asks for all.
+func (b *Block) IsSensitive(names ...string) bool {
+	for name, a := range b.attributes {
+		for ; a != nil && (len(names) == 0 || slices.Contains(names, name)); a = a.under {
+			if b.results[a].sensitive {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// HasSensitiveVars reports whether Ansible's inventory holds a sensitive value.
+func (f *File) HasSensitiveVars() bool {
+	return slices.ContainsFunc(f.Machines, func(m *Machine) bool { return m.Block.IsSensitive("vars") }) ||
+		slices.ContainsFunc(f.Groups, func(g *Group) bool { return g.block != nil && g.block.IsSensitive("vars") })
+}
+
 // Shown returns the old or new value of a setting as it may be printed. The setting is named as in a plan:
 // "hostname", "ssh.user", "port http" or "mount /src".
 func (m *Machine) Shown(name, value string) string {

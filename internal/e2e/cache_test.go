@@ -56,6 +56,11 @@ func TestARestoredLabIsWhole(t *testing.T) {
 	has(t, saved, `^\[\('first', '\w{16}'\)\] from port \d+$`)
 	p.ask("insert into t values ('mine', '')")
 	random := p.in("web", randomBytes)
+	for id := range strings.FieldsSeq(p.in("db", bootIDText+"; sudo cat /sys/class/dmi/id/product_uuid")) {
+		lacks(t, p.in("web", bootIDText+"; sudo cat /sys/class/dmi/id/product_uuid"), id)
+	}
+	equal(t, p.in("db", "sudo cat /sys/class/dmi/id/product_uuid; unshare -Urpfn --mount-proc mount -t sysfs none /sys"), *p.status("db").ID)
+	has(t, p.in("db", "sudo journalctl -qb -n1"), `\S`)
 
 	p.destroyAll()
 	p.write("src/file", "new")

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	projects "devbox/internal/project"
+	"devbox/internal/ops"
 )
 
 // asRoot starts a command that needs root, in any guest.
@@ -244,9 +244,9 @@ func (p *project) in(name, text string) string {
 	return strings.TrimSpace(p.must("ssh", name, "-c", text).stdout)
 }
 
-func (p *project) status(name string) projects.Status {
+func (p *project) status(name string) ops.Status {
 	p.t.Helper()
-	var all struct{ Machines []projects.Status }
+	var all struct{ Machines []ops.Status }
 	check(p.t, json.Unmarshal([]byte(p.must("status", "--json", name).stdout), &all))
 	return all.Machines[0]
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	projects "devbox/internal/project"
+	"devbox/internal/ops"
 )
 
 // plainSSH runs shell text in a machine as an editor would, with no devbox command around it.
@@ -59,7 +59,7 @@ func (p *project) wantAutoPort(name, server string) {
 	p.in(name, "setsid "+server+" </dev/null >/dev/null 2>&1 &")
 	p.await(func() string {
 		ports := p.status(name).Ports
-		at := slices.IndexFunc(ports, func(port projects.PortStatus) bool { return port.Name == "auto" && port.Guest == 4700 })
+		at := slices.IndexFunc(ports, func(port ops.PortStatus) bool { return port.Name == "auto" && port.Guest == 4700 })
 		if at < 0 {
 			return "no port yet"
 		}

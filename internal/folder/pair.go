@@ -88,19 +88,12 @@ func (s *Set) open(ctx context.Context, pairing *Pairing, toSave bool) (p *pair,
 }
 
 func (p *pair) openGuest(ctx context.Context, filter *tree.Filter) (err error) {
-	if err := p.ignoreAtTop(ctx); err != nil {
+	ignored, err := ignoredAtTop(ctx, p.Spec, p.host.Path(), p.Ignored)
+	if err != nil {
 		return err
 	}
-	skip := slices.Concat(p.Inner, p.Ignored)
-	// devbox's own data has its keys in it, and changes with each pass.
-	for _, private := range p.set.Host.Private {
-		if place := linksAndEnd(private); len(place) > 0 && strings.HasPrefix(place[len(place)-1], p.host.Path()+"/") {
-			skip = append(skip, place[len(place)-1][len(p.host.Path())+1:])
-		}
-	}
-	if p.TwoWay {
-		skip = append(skip, "lost+found")
-	}
+	p.Ignored = append(p.Ignored, ignored...)
+	skip := slices.Concat(p.set.Host.leftOut(p.Spec, p.host.Path()), p.Ignored)
 	filter.Skip(skip)
 	p.guest, err = p.set.agent.Open(p.Guest, agent.Opening{
 		Key: keyOf(p.Guest), Exclude: p.Exclude, Skip: skip, Owner: p.Owner, Group: p.Group, Watch: p.set.notify != nil && p.TwoWay,
@@ -143,24 +136,19 @@ func refusalError(refusal agent.Refusal) error {
 		WithHint("give that back, or choose a path in the user's home, with no owner or group.")
 }
 
-// ignoreAtTop spares the first scan the largest of the folders that git ignores.
-func (p *pair) ignoreAtTop(ctx context.Context) error {
-	if !p.GitIgnore {
-		return nil
-	}
-	entries, err := os.ReadDir(p.host.Path())
-	if err != nil {
-		return err
-	}
-	var names []string
-	for _, entry := range entries {
-		if !slices.Contains(p.Ignored, entry.Name()) {
-			names = append(names, entry.Name())
+// leftOut returns the names that a folder at root does not share, whatever its patterns say.
+func (h Host) leftOut(spec Spec, root string) []string {
+	names := slices.Clone(spec.Inner)
+	// devbox's own data has its keys in it, and changes with each pass.
+	for _, private := range h.Private {
+		if place := linksAndEnd(private); len(place) > 0 && strings.HasPrefix(place[len(place)-1], root+"/") {
+			names = append(names, place[len(place)-1][len(root)+1:])
 		}
 	}
-	ignored, err := ignoredByGit(ctx, p.host.Path(), State{}, names)
-	p.Ignored = append(p.Ignored, ignored...)
-	return err
+	if spec.TwoWay {
+		names = append(names, "lost+found")
+	}
+	return names
 }
 
 func (p *pair) close() {

@@ -284,12 +284,16 @@ func (p *pass) fitBase() error {
 		return err
 	}
 	p.scanned, p.Restored, p.OldIDs = true, false, nil
-	return errors.Join(p.set.Store.save(p.Pairing), p.set.Store.removeOld(p.Guest))
+	return errors.Join(p.set.Store.save(p.Pairing), p.set.Store.removeOld(p.Guest), removeFile(p.set.Store.usesPath(p.Guest)))
 }
 
 // rebaseAll replaces the base, for a guest that is not as the last sync left it.
 func (p *pass) rebaseAll(then past, hasSay func(name string) bool) error {
-	ours, built := p.base.records, p.Built && p.base.mark.ID == ""
+	uses, err := p.set.Store.readUses(p.Guest)
+	if err != nil {
+		return err
+	}
+	ours := p.base.records
 	for name := range then.records.All() {
 		p.pending[name] = true
 	}
@@ -319,7 +323,10 @@ func (p *pass) rebaseAll(then past, hasSay func(name string) bool) error {
 	for name := range p.pending {
 		r := then.records.Get(name)
 		if !hasSay(name) && !p.hostIsMissing {
-			r = rebase(name, r, s, policy, built)
+			var stands bool
+			if r, stands = uses.rebase(name, r, s, policy); stands && !p.TwoWay {
+				delete(p.pending, name)
+			}
 		}
 		if r.Host.Kind == tree.Absent && r.Guest.HasContent() && !hasSay(name) && !then.held[name] && gitNameOf(name, nil).dir == "" {
 			p.result.Held = append(p.result.Held, name)

@@ -14,6 +14,8 @@ type Result struct {
 	Spec
 	Copied, Deleted        int // in the guest
 	Fetched, DeletedOnHost int // on the host
+	// OnHost is each change that was made there, git's own too.
+	OnHost []tree.Item
 	// ReplacedIn is where the host's former versions are.
 	ReplacedIn string
 	// Left is all that differs now, in the order of its names.

@@ -36,8 +36,8 @@ type Request struct {
 	Only string
 	// Stopping means that the machine is about to stop.
 	Stopping bool
-	// Built means that the machine was made from a checkpoint.
-	Built bool
+	// Itemize asks for each Result's OnHost.
+	Itemize bool
 }
 
 // Set is one machine's folders, over one agent. Only one may be open for a Store at a time.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"devbox/internal/trace"
 )
 
 func TestEveryKindOfFileAndNameTravelsBothWays(t *testing.T) {
@@ -399,7 +401,8 @@ func TestAMachineFromACheckpointGivesTheHostWhatStepsMade(t *testing.T) {
 	r.inGuest(`echo step >unsynced`)
 	must(t, os.RemoveAll(string(r.store)))
 	r.onHost(`rm synced keep; echo two >f`)
-	r.wantOf(Request{Built: true}, "copied 1, deleted 1, fetched 2")
+	must(t, r.store.SetUses(r.guestPath(), Uses{"synced": trace.Overwritten, "unsynced": trace.Opened}))
+	r.want("copied 1, deleted 1, fetched 2")
 	r.wantMirror()
 }
 

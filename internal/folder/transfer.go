@@ -161,7 +161,15 @@ func (p *pass) delivered(to Direction, part parcel, made tree.Entry) {
 	}
 	if to == ToHost {
 		p.record(part.Name, made, part.source, fromGuest)
+		if p.Itemize {
+			p.result.OnHost = append(p.result.OnHost, tree.Item{Name: part.Name, Entry: made})
+		}
 		return
+	}
+	// A mode that the guest has given the file meanwhile is still to be fetched.
+	if was := p.base.records.Get(part.Name).Guest; p.TwoWay && made.Kind == tree.File && was.Kind == tree.File &&
+		made.Mode == part.Old.Mode && made.Mode != was.Mode && made.Mode != part.source.Mode {
+		made.Mode, p.pending[part.Name], p.again = was.Mode, true, true
 	}
 	p.result.changedIgnores = p.result.changedIgnores || isGitIgnore(part.Name) && part.Op == tree.Put && !p.isFirst
 	p.record(part.Name, part.source, made, fromGuest)

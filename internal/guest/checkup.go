@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
@@ -27,6 +28,7 @@ type Health struct {
 	// KeyUnlisted means that ~/.ssh/authorized_keys lacks the machine's key. sshd may still take the spare.
 	KeyUnlisted bool
 	HostKeys    []string
+	Neighbours  []netip.Addr
 }
 
 // mostHostKeys bounds what a guest can have pinned at one time.
@@ -46,6 +48,10 @@ func askHealth(ctx context.Context, r Runner, s *script) (health Health, err err
 			health.Shutdown = Shutdown(value)
 		case "key":
 			health.KeyUnlisted = true
+		case "neighbour":
+			if address, err := netip.ParseAddr(value); err == nil {
+				health.Neighbours = append(health.Neighbours, address)
+			}
 		case "host":
 			if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(value)); err == nil && len(health.HostKeys) < mostHostKeys {
 				health.HostKeys = append(health.HostKeys, state.PublicText(key))
@@ -69,7 +75,13 @@ func BootHealth(ctx context.Context, r Runner) (Health, error) {
 
 // Checkup also renews the spare of the machine's public key.
 func Checkup(ctx context.Context, r Runner, public string) (Health, error) {
-	return askHealth(ctx, r, newScript("login", "checkup").call("report_keys", public, keyText(public)).call("report_boot"))
+	return askHealth(ctx, r, newScript("login", "checkup").call("report_keys", public, keyText(public)).call("report_neighbours").call("report_boot"))
+}
+
+// Neighbours returns that part of the Health alone.
+func Neighbours(ctx context.Context, r Runner) ([]netip.Addr, error) {
+	health, err := askHealth(ctx, r, newScript("checkup").call("report_neighbours"))
+	return health.Neighbours, err
 }
 
 // AwaitShutdown waits for a shutdown that is due, and reports whether it has begun. It may have been called off.

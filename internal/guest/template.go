@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"devbox/internal/agent"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -48,6 +50,10 @@ type Identity struct {
 	Devices  bool     // it has interfaces or disks that the template lacked
 	Folders  []string // those that a sync is about to fill
 	Setup    Setup
+	// UUID is the one that the hardware has from its next boot on.
+	UUID string
+	// Provisioned means that steps are about to run.
+	Provisioned bool
 }
 
 const identityFailure = "devbox: this machine did not get its identity"
@@ -63,7 +69,8 @@ func (id Identity) Message() ([]byte, error) {
 		call("pause_package_jobs").
 		call("catch_up_clock").
 		call("set_hostname", id.Hostname).
-		call("set_machine_id", machineID)
+		call("set_machine_id", machineID).
+		call("set_boot_ids", uuid.NewString(), id.UUID)
 	if id.Devices {
 		s.call("find_devices")
 	}
@@ -74,7 +81,7 @@ func (id Identity) Message() ([]byte, error) {
 		call("write_host_key", id.HostKey.Private, id.HostKey.Public).
 		line("authorize "+home(user)+" "+Words(id.Key, keyText(id.Retired))).
 		call("open_clone").
-		call("settle_clone", user, machineID, strconv.Itoa(id.crowdSeconds()))
+		call("settle_clone", user, machineID, strconv.Itoa(id.quietSeconds()))
 
 	message := bytes.NewBuffer(append([]byte(agent.IdentityMagic), random[:agent.SeedSize]...))
 	packer := zlib.NewWriter(message)
@@ -85,8 +92,14 @@ func (id Identity) Message() ([]byte, error) {
 	return message.Bytes(), err
 }
 
-// crowdSeconds is about how long the machines that a copy knows of may take to start under emulation.
-func (id Identity) crowdSeconds() int { return min(max(10*len(id.Setup.Hosts), 20), 300) }
+// quietSeconds is how long the restart of journald waits. It costs an emulated guest a third of its whole start,
+// which the first login, and the machines that start beside it, would wait for.
+func (id Identity) quietSeconds() int {
+	if id.Provisioned {
+		return 0
+	}
+	return min(2*len(id.Setup.Hosts)*len(id.Setup.Hosts), 300)
+}
 
 // AwaitIdentity returns once a restored copy accepts a login under its own keys.
 func AwaitIdentity(ctx context.Context, login func(context.Context) error, console func(context.Context) (string, error)) error {

@@ -16,13 +16,13 @@ func (m *Machine) Start(ctx context.Context) (*Running, error) {
 	if m.isWarmingUp() {
 		return nil, neverReady(m.slot.Name)
 	}
-	if err := m.powerOn(ctx); err != nil {
+	if err := powerOn(ctx, m); err != nil {
 		return nil, err
 	}
-	return m.makeReady(ctx, (*Running).awaitGuest)
+	return makeReady(ctx, m, awaitGuest)
 }
 
-func (m *Machine) powerOn(ctx context.Context) error {
+func powerOn(ctx context.Context, m *Machine) error {
 	if m.now == provider.Running {
 		return nil
 	}
@@ -46,7 +46,7 @@ func (m *Machine) powerOn(ctx context.Context) error {
 }
 
 // makeReady takes a running machine to where the user can work in it. Await returns when its login works.
-func (m *Machine) makeReady(ctx context.Context, await func(*Running, context.Context) error) (*Running, error) {
+func makeReady(ctx context.Context, m *Machine, await func(context.Context, *Running) error) (*Running, error) {
 	record := m.record
 	if !record.WasReady || record.Todo != (state.Todo{}) {
 		m.changed = true // it finishes what an earlier command began
@@ -60,11 +60,12 @@ func (m *Machine) makeReady(ctx context.Context, await func(*Running, context.Co
 	r := &Running{Machine: m}
 	if !record.Login.Disabled {
 		wasSecured := record.Login.Secured
-		steps := []func(*Running, context.Context) error{
-			await, (*Running).setClock, (*Running).endEarlierStep, (*Running).growRoot, (*Running).applySetup, (*Running).learnAddresses,
+		steps := []func(context.Context, *Running) error{
+			await, setClock, EndCheckpoints, endEarlierStep,
+			growRoot, applySetup, learnAddresses,
 		}
 		for _, step := range steps {
-			if err := step(r, ctx); err != nil {
+			if err := step(ctx, r); err != nil {
 				r.Close()
 				return nil, err
 			}
@@ -109,43 +110,43 @@ func (m *Machine) dial(ctx context.Context) error {
 }
 
 // awaitBoot is how every boot is waited for. It fills in what follows from the machine, and logs in.
-func (m *Machine) awaitBoot(ctx context.Context, boot guest.Boot) (guest.Conn, error) {
-	boot.Transport, boot.Observer = m.slot.Guests, m.observer()
+func awaitBoot(ctx context.Context, m *Machine, boot guest.Boot) (guest.Conn, error) {
+	boot.Transport, boot.Observer = m.slot.Guests, observerOf(m)
 	boot.Task, boot.Timeout = m.task, m.slot.Settings.BootTimeout
 	boot.First = !m.record.Login.Secured && !m.record.Login.Own
 	return boot.Await(ctx)
 }
 
 // awaitGuest returns when the login works and cloud-init has finished.
-func (r *Running) awaitGuest(ctx context.Context) error {
+func awaitGuest(ctx context.Context, r *Running) error {
 	// A guest that comes from saved memory has booted already. Its one login stays open for the user's next command.
 	if r.record.WasReady && r.record.Todo.SetClock {
 		if _, err := r.openShared(ctx); err == nil {
 			return nil
 		}
 	}
-	return r.logInAfterBoot(ctx, guest.Boot{Ready: r.finishBoot})
+	return logInAfterBoot(ctx, r, guest.Boot{Ready: func(ctx context.Context, conn guest.Runner) error { return finishBoot(ctx, r, conn) }})
 }
 
-func (r *Running) logInAfterBoot(ctx context.Context, boot guest.Boot) (err error) {
-	if boot.Target, err = r.firstTarget(); err != nil {
+func logInAfterBoot(ctx context.Context, r *Running, boot guest.Boot) (err error) {
+	if boot.Target, err = firstTarget(r.Machine); err != nil {
 		return err
 	}
 	r.Close()
-	r.conn, err = r.awaitBoot(ctx, boot)
+	r.conn, err = awaitBoot(ctx, r.Machine, boot)
 	if err == nil && r.endingBoot != "" { // cloud-init reboots the guest
-		return r.logInAgain(ctx)
+		return logInAgain(ctx, r)
 	}
 	return err
 }
 
 // finishBoot makes first contact if that is still to do, and waits for cloud-init.
-func (r *Running) finishBoot(ctx context.Context, conn guest.Runner) error {
-	if err := r.requireNewBoot(ctx, conn); err != nil {
+func finishBoot(ctx context.Context, r *Running, conn guest.Runner) error {
+	if err := requireNewBoot(ctx, r, conn); err != nil {
 		return err
 	}
 	// The keys come first, so that the user can log in and look if cloud-init fails.
-	if err := r.secure(ctx, conn); err != nil {
+	if err := secure(ctx, r.Machine, conn); err != nil {
 		return err
 	}
 	result, err := guest.AwaitCloudInit(ctx, conn)
@@ -167,7 +168,7 @@ func (r *Running) finishBoot(ctx context.Context, conn guest.Runner) error {
 		if err != nil {
 			return err
 		}
-		if err := r.followReboot(ctx, conn, health); err != nil || r.endingBoot != "" {
+		if err := followReboot(ctx, r, conn, health); err != nil || r.endingBoot != "" {
 			return err
 		}
 		result.AddLoggedWarnings(ctx, conn)

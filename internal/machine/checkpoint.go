@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -24,24 +22,36 @@ import (
 var ErrNotSaved = errors.New("no checkpoint is saved")
 
 // CanBeSaved reports whether the machine's provider keeps checkpoints.
-func (m *Machine) CanBeSaved() bool {
-	_, saves := m.hv.Provider.(provider.ImageSaver)
-	return saves
-}
+func (m *Machine) CanBeSaved() bool { return m.saver() != nil }
 
 // HadFirstBoot is false of a machine that was restored from a warm image or a checkpoint.
-func (m *Machine) HadFirstBoot() bool { return m.record.InstanceID == "" }
+func HadFirstBoot(m *Machine) bool { return m.record.InstanceID == "" }
 
-// Saving is a machine, and the checkpoint to make of it. That has its Owner and its Chain, and SaveCheckpoints adds the rest.
+func (m *Machine) saver() provider.ImageSaver {
+	saver, _ := m.hv.Provider.(provider.ImageSaver)
+	return saver
+}
+
+func (m *Machine) store() checkpoint.Store {
+	return checkpoint.NewStore(m.slot.Home, m.record.Provider, m.record.Endpoint, m.saver(), m.task)
+}
+
+// Saving is a machine, and the checkpoint to make of it. That has its chain and its user, and SaveCheckpoints adds the rest.
 type Saving struct {
-	*Running
+	Running    *Running
 	Checkpoint *checkpoint.Checkpoint
-	// waiting means that the guest is prepared for a restore, and must be woken.
-	waiting bool
+	// Since is the machine's last checkpoint, if that was saved with More.
+	Since *checkpoint.Checkpoint
+	// More means that another may follow. If none does, EndCheckpoints is due.
+	More bool
+
+	keys     guest.Keys
+	prepared guest.Prepared
 }
 
 // SaveCheckpoints saves machines as they all are at one moment, and lets them go on.
-func SaveCheckpoints(ctx context.Context, machines []*Saving) error {
+// Seal then completes their chains, or says why they are of no use.
+func SaveCheckpoints(ctx context.Context, machines []*Saving, seal func() error) error {
 	start := time.Now()
 	each := func(work func(*Saving, context.Context) error) error {
 		var all errgroup.Group
@@ -50,30 +60,32 @@ func SaveCheckpoints(ctx context.Context, machines []*Saving) error {
 		}
 		return all.Wait()
 	}
-	release, err := machines[0].store().HoldSweeps(ctx)
+	release, err := machines[0].Running.store().HoldSweeps(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	unsaved := each((*Saving).prepare)
-	if unsaved == nil {
-		unsaved = each((*Saving).pause)
-	}
-	if unsaved == nil {
-		unsaved = each((*Saving).copyImage)
+	var unsaved error
+	for _, work := range []func(*Saving, context.Context) error{(*Saving).prepare, (*Saving).pause, (*Saving).saveImage} {
+		if unsaved == nil {
+			unsaved = each(work)
+		}
 	}
 	if err := cmp.Or(context.Cause(ctx), each((*Saving).goOn)); err != nil {
 		return err
 	}
 	if unsaved == nil {
-		unsaved = keepAll(ctx, machines, time.Since(start))
+		unsaved = seal()
+	}
+	if unsaved == nil {
+		unsaved = keepAll(machines, time.Since(start))
 	}
 	release()
 	trimmed := map[Place]bool{}
 	for _, s := range machines {
-		if at := PlaceOf(s.record); !trimmed[at] {
+		if at := PlaceOf(s.Running.record); !trimmed[at] {
 			trimmed[at] = true
-			warn(s.task, s.store().Trim(ctx))
+			warn(s.Running.task, s.Running.store().Trim(ctx))
 		}
 	}
 	if unsaved != nil {
@@ -82,104 +94,136 @@ func SaveCheckpoints(ctx context.Context, machines []*Saving) error {
 	return nil
 }
 
-func (m *Machine) saver() provider.ImageSaver {
-	saver, _ := m.hv.Provider.(provider.ImageSaver) // its Outline has made sure
-	return saver
-}
-
-func (m *Machine) store() checkpoint.Store { return m.checkpoints(m.saver()) }
-
-// whyNoMemory returns what limits the machine's checkpoints to its disks, as far as the record tells, or "".
-func (m *Machine) whyNoMemory() string {
+// whyNoMemory returns what limits a machine's checkpoints to its disks, as far as the record tells, or "".
+func whyNoMemory(r *state.Machine) string {
 	asksDHCP := func(nic state.NIC) bool { return !nic.Address.IsValid() && !nic.Unconfigured }
-	switch spec := m.record.Spec; {
-	case len(spec.Mounts) > 0:
+	switch {
+	case len(r.Spec.Mounts) > 0:
 		return "it has a mount"
-	case slices.ContainsFunc(spec.NICs, asksDHCP):
+	case slices.ContainsFunc(r.Spec.NICs, asksDHCP):
 		return "it must ask DHCP for its address"
-	case m.record.Login.WindowsShell != "":
+	case r.Login.WindowsShell != "":
 		return "it runs Windows"
 	}
 	return ""
 }
 
-// keyFiles are those that hold the machine's side of its login.
-func keyFiles(r *state.Machine) []string {
-	files := []string{r.HostKeyPath(), r.KnownHostsPath()}
-	if r.Login.SharedKey == "" {
-		files = append(files, r.KeyPath())
+// lendingKeys are those of a machine that is saved, and goes on.
+func lendingKeys(home state.Home, r *state.Machine) (guest.Keys, error) {
+	if r.Login.SharedKey != "" {
+		return guest.Keys{}, nil
 	}
-	return files
+	lent, lentErr := state.EnsureKey(home.InsecureKeyPath())
+	own, ownErr := state.EnsureKey(r.KeyPath())
+	return guest.Keys{Lent: lent.Public, Saved: own.Public, Own: own.Public}, cmp.Or(lentErr, ownErr)
 }
 
 func (s *Saving) prepare(ctx context.Context) (err error) {
-	r, c := s.record, s.Checkpoint
-	if err := s.RequireRunning(); err != nil { // the step may have shut it down
+	m, r, c := s.Running, s.Running.record, s.Checkpoint
+	if err := m.RequireRunning(); err != nil { // the step may have shut it down
 		return err
 	}
-	s.stopCompanion(ctx)
-	c.Box, c.InstanceID = r.BoxDigest, s.instanceID()
+	stopCompanion(ctx, m.Machine)
+	if s.keys, err = lendingKeys(m.slot.Home, r); err != nil {
+		return err
+	}
+	pins, err := os.ReadFile(r.KnownHostsPath())
+	if err != nil {
+		return err
+	}
+	c.Box, c.InstanceID, c.WhyNoMemory = r.BoxDigest, m.instanceID(), whyNoMemory(r)
 	c.Identity = checkpoint.Identity{
-		Ancestor: cmp.Or(r.Ancestor, r.Stamp), Files: map[string]string{}, WindowsShell: r.Login.WindowsShell, Setup: r.Setup,
+		Ancestor: cmp.Or(r.Ancestor, r.Stamp), KnownHosts: string(pins), LoginKey: s.keys.Own, WindowsShell: r.Login.WindowsShell, Setup: r.Setup,
 	}
-	for _, path := range keyFiles(r) {
-		if text, err := os.ReadFile(path); err == nil {
-			c.Identity.Files[filepath.Base(path)] = string(text)
-		} else if !errors.Is(err, fs.ErrNotExist) { // a box that brings its login brings its host key
-			return err
-		}
-	}
-	if c.Fingerprint, err = s.saver().Fingerprint(ctx, s.value()); err != nil {
+	if c.Fingerprint, err = m.saver().Fingerprint(ctx, m.value()); err != nil {
 		return err
 	}
-	s.pausePackageJobs(ctx)
-	if c.WhyNoMemory = s.whyNoMemory(); c.WhyNoMemory != "" {
-		return s.flush(ctx)
+	pausePackageJobs(ctx, m)
+	r.Todo.ReturnLogin, r.Todo.EndTracking = true, r.Todo.EndTracking || s.More
+	if err := r.Save(); err != nil {
+		return err
 	}
-	return s.overShared(ctx, "preparing the guest to be saved", func(ctx context.Context, conn guest.Runner) (err error) {
-		if s.waiting, err = guest.PrepareCheckpoint(ctx, conn, r.Login.User); !s.waiting {
-			c.WhyNoMemory = "the guest lacks sudo or a hardware clock"
-		}
+	err = m.overShared(ctx, "preparing the guest to be saved", func(ctx context.Context, conn guest.Runner) (err error) {
+		s.prepared, err = guest.PrepareCheckpoint(ctx, conn, r.Login.User, s.keys, c.WhyNoMemory == "")
 		return err
 	})
+	if c.Identity.KeyCopied = s.prepared.KeyCopied; !s.prepared.Waiting {
+		c.WhyNoMemory = cmp.Or(c.WhyNoMemory, "the guest lacks sudo or a hardware clock")
+	}
+	return err
 }
 
 func (s *Saving) pause(ctx context.Context) error {
-	s.record.Todo.SetClock = true
-	if err := s.begin(state.Pause, ""); err != nil {
+	m := s.Running
+	m.record.Todo.SetClock = true
+	if err := m.begin(state.Pause, ""); err != nil {
 		return err
 	}
-	return s.saver().Pause(ctx, s.value())
+	return m.saver().Pause(ctx, m.value())
 }
 
-func (s *Saving) copyImage(ctx context.Context) (err error) {
-	s.Checkpoint.Image, err = s.saver().CopyImage(ctx, s.value(), s.Checkpoint.WhyNoMemory == "")
+func (s *Saving) saveImage(ctx context.Context) (err error) {
+	m, how := s.Running, provider.Saving{Memory: s.Checkpoint.WhyNoMemory == "", Track: s.More}
+	if s.Since != nil {
+		how.Since = &s.Since.Image
+	}
+	if s.Checkpoint.Image, err = m.saver().SaveImage(ctx, m.value(), how); err == nil {
+		m.record.Todo.EndTracking = s.More
+	}
 	return err
 }
 
 // goOn undoes prepare and pause, however far those came.
 func (s *Saving) goOn(ctx context.Context) error {
-	if s.record.Operation.Name != state.Pause && !s.waiting {
+	m, todo := s.Running, &s.Running.record.Todo
+	if !todo.ReturnLogin {
 		return nil
 	}
-	if err := s.hv.Start(ctx, s.value()); err != nil {
+	if err := m.hv.Start(ctx, m.value()); err != nil {
 		return err
 	}
-	setClock := guest.SetClock
-	if s.waiting {
-		setClock = guest.WakeSaved
-	}
-	err := s.overShared(ctx, "setting the clock", setClock)
+	err := m.overShared(ctx, "setting the clock", func(ctx context.Context, conn guest.Runner) error {
+		if s.prepared.Waiting && guest.WakeSaved(ctx, conn, s.keys) == nil {
+			todo.ReturnLogin = false
+			return nil
+		}
+		if err := guest.ReturnLogin(ctx, conn, s.keys); err != nil {
+			return err
+		}
+		todo.ReturnLogin = false
+		return guest.SetClock(ctx, conn)
+	})
 	if _, refused := errors.AsType[*guest.ExitError](err); refused { // a step may have taken sudo away
-		warn(s.task, err)
+		warn(m.task, err)
 	} else if err != nil {
 		return err
 	}
-	s.record.Todo.SetClock = false
-	return s.end()
+	todo.SetClock = false
+	return m.end()
 }
 
-func keepAll(ctx context.Context, machines []*Saving, took time.Duration) error {
+// EndCheckpoints clears away what the saving of checkpoints has left in a machine, also if that was cut short.
+func EndCheckpoints(ctx context.Context, r *Running) error {
+	todo := &r.record.Todo
+	if !todo.ReturnLogin && !todo.EndTracking {
+		return nil
+	}
+	if todo.ReturnLogin {
+		keys, err := lendingKeys(r.slot.Home, r.record)
+		if err == nil {
+			err = r.overShared(ctx, "checking the login", func(ctx context.Context, conn guest.Runner) error { return guest.ReturnLogin(ctx, conn, keys) })
+		}
+		if err != nil {
+			return err
+		}
+		todo.ReturnLogin = false
+	}
+	// It only costs the next checkpoint its size, so a failure waits for the next start.
+	todo.EndTracking = todo.EndTracking && r.CanBeSaved() && r.saver().EndTracking(ctx, r.value()) != nil
+	return r.record.Save()
+}
+
+func keepAll(machines []*Saving, took time.Duration) error {
 	limit, err := checkpoint.Limit()
 	if err != nil {
 		return err
@@ -194,7 +238,7 @@ func keepAll(ctx context.Context, machines []*Saving, took time.Duration) error 
 	moment := state.NewID()
 	for _, s := range machines {
 		s.Checkpoint.Moment, s.Checkpoint.SaveTime = moment, took
-		if err := s.store().Keep(ctx, s.Checkpoint); err != nil {
+		if err := s.Running.store().Keep(s.Checkpoint); err != nil {
 			return err
 		}
 	}

@@ -21,13 +21,13 @@ func (s Slot) companionPlace(record *state.Machine) companion.Place {
 	return place
 }
 
-func (m *Machine) stopCompanion(ctx context.Context) {
+func stopCompanion(ctx context.Context, m *Machine) {
 	if m.slot.Project != nil {
 		m.slot.companionPlace(m.record).Stop(ctx)
 	}
 }
 
-func (s Slot) wantsCompanion(record *state.Machine) bool {
+func wantsCompanion(s Slot, record *state.Machine) bool {
 	if !record.Exists() || !record.WasReady || requireLogin(record) != nil || record.Login.WindowsShell != "" || s.Project.Run != nil {
 		return false
 	}
@@ -37,28 +37,28 @@ func (s Slot) wantsCompanion(record *state.Machine) bool {
 // describeLimit is how long a companion that is still logging in may take to answer.
 const describeLimit = 10 * time.Second
 
-func (s Slot) describeCompanion(ctx context.Context, record *state.Machine) (companion.Description, error) {
+func describeCompanion(ctx context.Context, s Slot, record *state.Machine) (companion.Description, error) {
 	ctx, cancel := context.WithTimeout(ctx, describeLimit)
 	defer cancel()
 	return s.companionPlace(record).Describe(ctx)
 }
 
 // StopOutdatedCompanion ends one that does not do what the Devfile now says, and so frees the ports that it holds.
-func (s Slot) StopOutdatedCompanion(ctx context.Context) {
+func StopOutdatedCompanion(ctx context.Context, s Slot) {
 	record, _ := s.Record()
 	if record == nil || s.Settings.Undeclared || s.companionPlace(record).Alive.Holder() == 0 {
 		return
 	}
-	running, err := s.describeCompanion(ctx, record)
-	if err == nil && !running.Foreground && (!s.wantsCompanion(record) || !running.Equal(s.Settings.Companion)) {
+	running, err := describeCompanion(ctx, s, record)
+	if err == nil && !running.Foreground && (!wantsCompanion(s, record) || !running.Equal(s.Settings.Companion)) {
 		s.companionPlace(record).Stop(ctx)
 	}
 }
 
 // StartCompanion gives a running machine one if it needs one, unless a command is working on it and will do so itself.
-func (s Slot) StartCompanion(ctx context.Context) {
+func StartCompanion(ctx context.Context, s Slot) {
 	record, _ := s.Record()
-	if s.Program == "" || !s.wantsCompanion(record) || s.Project.MachineLock(s.Name).Holder() != 0 {
+	if s.Program == "" || !wantsCompanion(s, record) || s.Project.MachineLock(s.Name).Holder() != 0 {
 		return
 	}
 	if err := s.companionPlace(record).Start(ctx, s.Program, s.Project.ID, s.Name, s.Settings.Companion); err != nil {
@@ -67,13 +67,13 @@ func (s Slot) StartCompanion(ctx context.Context) {
 }
 
 // RenewCompanion ends a command that has held the machine's lock.
-func (s Slot) RenewCompanion(ctx context.Context) {
-	s.StopOutdatedCompanion(ctx)
-	if record, _ := s.Record(); s.Program == "" || !s.wantsCompanion(record) || s.companionPlace(record).Alive.Holder() != 0 {
+func RenewCompanion(ctx context.Context, s Slot) {
+	StopOutdatedCompanion(ctx, s)
+	if record, _ := s.Record(); s.Program == "" || !wantsCompanion(s, record) || s.companionPlace(record).Alive.Holder() != 0 {
 		return
 	}
 	if m, err := s.Peek(ctx); err == nil && m.RequireRunning() == nil {
-		s.StartCompanion(ctx)
+		StartCompanion(ctx, s)
 	}
 }
 
@@ -84,10 +84,10 @@ type Sharing struct {
 	Forwards []forward.Forward
 }
 
-// Sharing changes nothing.
-func (m *Machine) Sharing(ctx context.Context) (sharing Sharing, err error) {
+// SharingOf changes nothing.
+func SharingOf(ctx context.Context, m *Machine) (sharing Sharing, err error) {
 	if m.RequireRunning() == nil && m.slot.companionPlace(m.record).Alive.Holder() != 0 {
-		running, err := m.slot.describeCompanion(ctx, m.record)
+		running, err := describeCompanion(ctx, m.slot, m.record)
 		sharing.Live, sharing.Forwards = err == nil, running.Forwards
 	}
 	sharing.Folders, err = pairingsOf(m.record).Pairings()

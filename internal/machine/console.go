@@ -12,12 +12,12 @@ import (
 	"devbox/internal/ui"
 )
 
-func (m *Machine) console() (provider.Console, error) {
+func consoleOf(m *Machine) (provider.Console, error) {
 	return ability[provider.Console](m, "show a console's log; use the cluster's own web interface")
 }
 
 // AttachConsole joins the user's terminal to the serial port.
-func (m *Machine) AttachConsole(ctx context.Context, u *ui.UI) error {
+func AttachConsole(ctx context.Context, m *Machine, u *ui.UI) error {
 	terminal, err := ability[provider.Terminal](m, "attach a console; use the cluster's own web interface")
 	if err != nil {
 		return err
@@ -28,7 +28,7 @@ func (m *Machine) AttachConsole(ctx context.Context, u *ui.UI) error {
 const followEvery = 500 * time.Millisecond
 
 // Logs prints the console's output since the machine last started. With follow it goes on until the machine stops.
-func (s Slot) Logs(ctx context.Context, w io.Writer, follow bool) error {
+func Logs(ctx context.Context, s Slot, w io.Writer, follow bool) error {
 	m, err := s.load(ctx)
 	if err != nil {
 		return err
@@ -40,7 +40,7 @@ func (s Slot) Logs(ctx context.Context, w io.Writer, follow bool) error {
 	if m.isGone() {
 		return s.notCreated()
 	}
-	console, err := m.console()
+	console, err := consoleOf(m)
 	if err != nil {
 		return err
 	}
@@ -61,9 +61,9 @@ func (s Slot) Logs(ctx context.Context, w io.Writer, follow bool) error {
 	}
 }
 
-// observer returns nil if the hypervisor shows no console. It works on a copy, since the record changes during a boot.
-func (m *Machine) observer() guest.Observer {
-	console, err := m.console()
+// observerOf returns nil if the hypervisor shows no console. It works on a copy, since the record changes during a boot.
+func observerOf(m *Machine) guest.Observer {
+	console, err := consoleOf(m)
 	if err != nil {
 		return nil
 	}
@@ -73,8 +73,8 @@ func (m *Machine) observer() guest.Observer {
 }
 
 // consoleText is empty if the hypervisor shows no console.
-func (m *Machine) consoleText(ctx context.Context) (string, error) {
-	if o := m.observer(); o != nil {
+func consoleText(ctx context.Context, m *Machine) (string, error) {
+	if o := observerOf(m); o != nil {
 		return o.Console(ctx)
 	}
 	return "", nil

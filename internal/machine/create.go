@@ -33,6 +33,8 @@ type Declared struct {
 	Place    func() (Place, error)
 	Box      box.Ref
 	LockFile func() (*box.LockFile, error)
+	// Provisioned means that the Devfile has steps for it.
+	Provisioned bool
 	// Mounter is nil if the provider cannot tell how it mounts a folder.
 	Mounter provider.Mounter
 }
@@ -100,7 +102,7 @@ func (d *draft) check(ctx context.Context, thorough bool) error {
 	if _, err := checkpoint.Limit(); err != nil {
 		return err
 	}
-	if err := d.slot.checkMountsOfNew(d.declared); err != nil {
+	if err := checkMountsOfNew(d.slot, d.declared); err != nil {
 		return err
 	}
 	return d.hv.Check(ctx, d.value(), provider.Blueprint{Config: d.declared.Config, Options: d.declared.Options, Image: d.image, Thorough: thorough})
@@ -189,7 +191,7 @@ func (d *draft) takeSlot(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case d.continueWarmUp(earlier):
+	case continueWarmUp(d, earlier):
 		return d.record.Save()
 	case earlier.isWarmingUp():
 	case earlier.isGone():
@@ -232,7 +234,7 @@ func (d *draft) blueprint() (provider.Blueprint, error) {
 	if r.Login.Own {
 		return b, nil
 	}
-	setup, err := d.setup()
+	setup, err := setupOf(d.Machine)
 	if err != nil {
 		return b, err
 	}

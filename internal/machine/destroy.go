@@ -54,7 +54,7 @@ func (s Slot) guessRecord(ctx context.Context, place func() (Place, error)) (*st
 
 // remove destroys the machine, then what only it needed, and its record last of all.
 func (m *Machine) remove(ctx context.Context) error {
-	if err := m.removeScratch(ctx); err != nil {
+	if err := removeScratch(ctx, m); err != nil {
 		return err
 	}
 	m.closeShared(ctx)
@@ -66,24 +66,24 @@ func (m *Machine) remove(ctx context.Context) error {
 	if err := m.begin(operation, ""); err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
 		return err
 	}
-	if err := m.destroy(ctx); err != nil {
+	if err := destroyAll(ctx, m); err != nil {
 		return err
 	}
 	return m.record.Remove()
 }
 
-// destroy is the hypervisor's part of remove.
-func (m *Machine) destroy(ctx context.Context) error {
+// destroyAll is the hypervisor's part of remove.
+func destroyAll(ctx context.Context, m *Machine) error {
 	if err := m.hv.Destroy(ctx, m.value()); err != nil {
 		return err
 	}
-	if saver, ok := m.hv.Provider.(provider.ImageSaver); ok {
-		warn(m.task, m.checkpoints(saver).Sweep(ctx))
+	if m.CanBeSaved() {
+		warn(m.task, m.store().Sweep(ctx))
 	}
-	return m.releaseNetworks(ctx)
+	return releaseNetworks(ctx, m)
 }
 
-func (m *Machine) releaseNetworks(ctx context.Context) error {
+func releaseNetworks(ctx context.Context, m *Machine) error {
 	if networker, ok := m.hv.Provider.(provider.Networker); ok {
 		return networker.ReleaseNetworks(ctx, m.record.Stamp.Project)
 	}
@@ -124,4 +124,4 @@ func (s Stray) State(ctx context.Context) provider.State {
 }
 
 // Destroy removes it from the hypervisor.
-func (s Stray) Destroy(ctx context.Context) error { return s.machine.destroy(ctx) }
+func (s Stray) Destroy(ctx context.Context) error { return destroyAll(ctx, s.machine) }

@@ -27,8 +27,8 @@ type keeper struct {
 // errLetGo is why a watch leaves a guest that another command needs to itself.
 var errLetGo = errors.New("another devbox command is working on it")
 
-// keep serves until the connection ends. Reached is true if it got as far as the agent.
-func (r *Running) keep(ctx context.Context, w Watching, patience time.Duration) (reached bool, err error) {
+// keepConnected serves until the connection ends. Reached is true if it got as far as the agent.
+func keepConnected(ctx context.Context, r *Running, w Watching, patience time.Duration) (reached bool, err error) {
 	s, place := r.slot, r.slot.companionPlace(r.record)
 	release, err := place.Folders.Acquire(ctx, r.task)
 	if err != nil {

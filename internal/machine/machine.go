@@ -114,7 +114,7 @@ func (m *Machine) outOfSpace() error {
 }
 
 // requireSettledDisk refuses to copy a disk that lacks what the guest's saved memory holds.
-func (m *Machine) requireSettledDisk() error {
+func requireSettledDisk(m *Machine) error {
 	switch m.now {
 	case provider.OutOfSpace:
 		return m.outOfSpace()
@@ -131,7 +131,7 @@ func neverReady(name string) error {
 }
 
 // Trouble is what a user should know of the machine beside its state, or nil.
-func (m *Machine) Trouble() error {
+func Trouble(m *Machine) error {
 	if m.now == provider.OutOfSpace {
 		return m.outOfSpace()
 	}

@@ -20,14 +20,14 @@ const driverQuestionLimit = 20 * time.Second
 
 // CheckMounts finds a declared mount that the machine does not have yet, and is known not to get. It changes nothing.
 // A guest that runs is asked if its box lacks the driver, since it may have another kernel by now. With ask it always is.
-func (s Slot) CheckMounts(ctx context.Context, d Declared, ask bool) error {
+func CheckMounts(ctx context.Context, s Slot, d Declared, ask bool) error {
 	mounts := d.Config.Mounts()
 	if len(mounts) == 0 {
 		return nil
 	}
 	record, _ := s.Record()
 	if !record.Exists() || d.Kind.Name != record.Provider {
-		return s.checkMountsOfNew(d)
+		return checkMountsOfNew(s, d)
 	}
 	if len(record.Spec.Mounts) > 0 && record.WasReady {
 		return nil
@@ -36,11 +36,11 @@ func (s Slot) CheckMounts(ctx context.Context, d Declared, ask bool) error {
 	if driver == "" {
 		return err
 	}
-	lacks := s.boxLacks(d, driver)
+	lacks := boxLacks(s, d, driver)
 	if !lacks && !ask {
 		return nil
 	}
-	if missing, answered := s.askForMissingDrivers(ctx); answered {
+	if missing, answered := askForMissingDrivers(ctx, s); answered {
 		lacks = slices.Contains(missing, driver)
 	} else if lacks {
 		fault := noDriver(d, driver)
@@ -54,7 +54,7 @@ func (s Slot) CheckMounts(ctx context.Context, d Declared, ask bool) error {
 }
 
 // checkMountsOfNew is CheckMounts for a machine that will be made from its box.
-func (s Slot) checkMountsOfNew(d Declared) error {
+func checkMountsOfNew(s Slot, d Declared) error {
 	if len(d.Config.Mounts()) == 0 {
 		return nil
 	}
@@ -64,7 +64,7 @@ func (s Slot) checkMountsOfNew(d Declared) error {
 	}
 	driver, err := mountDriver(d, place.Endpoint)
 	// A user's cloud_init may install the driver.
-	if driver != "" && d.Spec.CloudInit == "" && s.boxLacks(d, driver) {
+	if driver != "" && d.Spec.CloudInit == "" && boxLacks(s, d, driver) {
 		return noDriver(d, driver)
 	}
 	return err
@@ -88,12 +88,12 @@ func noDriver(d Declared, driver string) *devfile.Fault {
 		WithHint("%s.", useTwoWay)
 }
 
-func (s Slot) boxLacks(d Declared, driver string) bool {
+func boxLacks(s Slot, d Declared, driver string) bool {
 	lock, err := d.LockFile()
 	return err == nil && d.Options.NeedsBox() && slices.Contains(s.Boxes.MissingDrivers(d.Box, lock), driver)
 }
 
-func (s Slot) askForMissingDrivers(ctx context.Context) (missing []string, answered bool) {
+func askForMissingDrivers(ctx context.Context, s Slot) (missing []string, answered bool) {
 	ctx, cancel := context.WithTimeout(ctx, driverQuestionLimit)
 	defer cancel()
 	m, err := s.Peek(ctx)
@@ -110,7 +110,7 @@ func (s Slot) askForMissingDrivers(ctx context.Context) (missing []string, answe
 }
 
 // learnDrivers remembers what a guest's kernel lacks while that is still its box's own.
-func (s Slot) learnDrivers(ctx context.Context, conn guest.Runner, record *state.Machine) {
+func learnDrivers(ctx context.Context, s Slot, conn guest.Runner, record *state.Machine) {
 	if record.WasReady || record.BoxDigest == "" || record.Spec.CloudInit != "" {
 		return
 	}

@@ -10,9 +10,7 @@ import (
 	"strconv"
 
 	"devbox/internal/checkpoint"
-	"devbox/internal/devfile"
 	"devbox/internal/guest"
-	"devbox/internal/provider"
 	"devbox/internal/state"
 )
 
@@ -47,23 +45,22 @@ func (s Slot) Outline(ctx context.Context, declared Declared, fetch bool) (Outli
 	if err != nil {
 		return Outline{}, err
 	}
-	saver, saves := d.hv.Provider.(provider.ImageSaver)
-	if !saves || !declared.Options.NeedsBox() {
+	if !d.CanBeSaved() || !declared.Options.NeedsBox() {
 		return Outline{}, fmt.Errorf("the %s provider %w", d.record.Provider, ErrNoCheckpoints)
 	}
 	if fetch {
 		_, err = state.EnsureKey(s.Home.InsecureKeyPath())
 		err = cmp.Or(err, d.fetchBox(ctx))
 	} else {
-		err = d.useStoredBox()
+		err = useStoredBox(d)
 	}
 	if err != nil {
 		return Outline{}, err
 	}
-	return Outline{d.firstBootInputs(saver), d.record, d.checkpoints(saver)}, nil
+	return Outline{firstBootInputs(d), d.record, d.store()}, nil
 }
 
-func (d *draft) useStoredBox() error {
+func useStoredBox(d *draft) error {
 	lock, err := d.declared.LockFile()
 	if err != nil {
 		return err
@@ -76,14 +73,14 @@ func (d *draft) useStoredBox() error {
 }
 
 // firstBootInputs has each name as the Devfile does, so that a user can be told which has changed.
-func (d *draft) firstBootInputs(saver provider.ImageSaver) state.StepInputs {
+func firstBootInputs(d *draft) state.StepInputs {
 	r, config, in := d.record, d.declared.Config, state.StepInputs{}
 	spec := r.Spec
 	in.Add("box", d.image.Digest)
 	for _, disk := range d.image.Extra {
 		in.Add("box", disk.Digest)
 	}
-	in.Add("pool", saver.Storage())
+	in.Add("name", r.Name)
 	in.Add("arch", spec.Arch)
 	in.Add("firmware", r.Firmware)
 	in.Add("cpus", strconv.Itoa(spec.CPUs))
@@ -94,27 +91,31 @@ func (d *draft) firstBootInputs(saver provider.ImageSaver) state.StepInputs {
 	in.Add("warm_start", strconv.FormatBool(config.WarmStart))
 	for _, nic := range spec.NICs {
 		in.Add("nic "+nic.Network, asJSON(nic))
+		if nic.Mode == state.Bridge { // two copies would have one MAC there
+			in.Add("nic "+nic.Network, d.slot.Dir)
+		}
 	}
 	for _, disk := range spec.Disks {
 		in.Add("disk "+disk.Name, asJSON(disk))
 	}
 	for _, f := range config.Folders {
-		in.Add(FolderInput(f), strconv.FormatBool(f.Mount), strconv.FormatBool(f.GitIgnore), asJSON(f.Exclude), f.Owner, f.Group)
+		in.Add("folder "+f.Guest, strconv.FormatBool(f.Mount), strconv.FormatBool(f.GitIgnore), asJSON(f.Exclude), f.Owner, f.Group)
 	}
 	for _, setting := range spec.Settings {
 		in.Add(setting.Name, setting.Value)
 	}
 	key, _ := os.ReadFile(cmp.Or(r.Login.SharedKey, config.SSH.PrivateKey)) // most machines name none
-	in.Add("the login", r.Login.User, strconv.FormatBool(r.Login.Own), strconv.FormatBool(r.Login.Vagrant), string(key), config.SSH.Password)
-	in.Add("devbox's own set-up", guest.Setup{User: r.Login.User}.FirstBoot(), guest.CheckpointScript(r.Login.User))
-	// The guest sees neither its ports nor what its box is called.
-	spec.Ports, spec.Box, spec.Checksum = nil, "", ""
+	lent, _ := os.ReadFile(d.slot.Home.InsecureKeyPath())
+	in.Add("the login", r.Login.User, strconv.FormatBool(r.Login.Own), strconv.FormatBool(r.Login.Vagrant), string(key), string(lent), config.SSH.Password)
+	in.Add("devbox's own set-up", guest.Setup{User: r.Login.User}.FirstBoot(), guest.CheckpointScript(r.Login.User), guest.TemplateScript(r.Login.User))
+	// The guest sees neither its ports nor what its box is called, nor where its mounts are.
+	spec.Ports, spec.Box, spec.Checksum, spec.Mounts = nil, "", "", nil
+	for _, m := range r.Spec.Mounts {
+		in.Add("folder "+m.Guest, strconv.Itoa(ownerOf(m.Host)))
+	}
 	in.Add(state.AllElse, asJSON(spec))
 	return in
 }
-
-// FolderInput names a folder among an Outline's Inputs.
-func FolderInput(f devfile.Folder) string { return "folder " + f.Guest }
 
 func asJSON[T any](value T) string {
 	text, _ := json.Marshal(value) // plain values

@@ -21,14 +21,14 @@ const scratchSuffix = ".package"
 // IsScratch reports whether a record is that of such a copy.
 func IsScratch(name string) bool { return strings.HasSuffix(name, scratchSuffix) }
 
-func (m *Machine) scratchSlot() Slot {
+func scratchSlot(m *Machine) Slot {
 	s := m.slot
 	s.Name += scratchSuffix
 	return s
 }
 
-func (m *Machine) removeScratch(ctx context.Context) error {
-	scratch, err := m.scratchSlot().load(ctx)
+func removeScratch(ctx context.Context, m *Machine) error {
+	scratch, err := scratchSlot(m).load(ctx)
 	if errors.Is(err, ErrNotCreated) {
 		return nil
 	}
@@ -39,24 +39,24 @@ func (m *Machine) removeScratch(ctx context.Context) error {
 }
 
 // Package makes a box of the machine. It copies the disk, boots the copy to free it of its identity, and stores that.
-func (m *Machine) Package(ctx context.Context, boxName string, replace bool) (image box.Image, err error) {
+func Package(ctx context.Context, m *Machine, boxName string, replace bool) (image box.Image, err error) {
 	exporter, err := ability[provider.Exporter](m, "package a machine")
-	if err := cmp.Or(err, requireLogin(m.record), m.requireSettledDisk()); err != nil {
+	if err := cmp.Or(err, requireLogin(m.record), requireSettledDisk(m)); err != nil {
 		return image, err
 	}
 	defer func() {
 		if ctx.Err() == nil {
-			err = ui.Join(err, m.removeScratch(ctx))
+			err = ui.Join(err, removeScratch(ctx, m))
 		}
 	}()
-	scratch, err := m.newScratch()
+	scratch, err := newScratch(m)
 	if err != nil {
 		return image, err
 	}
-	if err := m.whileStill(ctx, func() error { return exporter.Copy(ctx, m.value(), scratch.value()) }); err != nil {
+	if err := whileStill(ctx, m, func() error { return exporter.Copy(ctx, m.value(), scratch.value()) }); err != nil {
 		return image, err
 	}
-	if err := scratch.removeIdentity(ctx); err != nil {
+	if err := removeIdentity(ctx, scratch); err != nil {
 		return image, err
 	}
 	login := m.record.Login
@@ -68,8 +68,8 @@ func (m *Machine) Package(ctx context.Context, boxName string, replace bool) (im
 }
 
 // newScratch records a machine that has the same login and hardware, and is on no network.
-func (m *Machine) newScratch() (*Machine, error) {
-	slot, from := m.scratchSlot(), m.record
+func newScratch(m *Machine) (*Machine, error) {
+	slot, from := scratchSlot(m), m.record
 	r := slot.Project.NewMachine(slot.Name)
 	r.Provider, r.Endpoint, r.DomainType = from.Provider, from.Endpoint, from.DomainType
 	r.Firmware, r.Spec, r.Login = from.Firmware, from.Spec, from.Login
@@ -84,7 +84,7 @@ func (m *Machine) newScratch() (*Machine, error) {
 }
 
 // whileStill runs work while nothing writes to the machine's disk, and then puts the machine back as it was.
-func (m *Machine) whileStill(ctx context.Context, work func() error) error {
+func whileStill(ctx context.Context, m *Machine, work func() error) error {
 	if m.State() == provider.Stopped {
 		return work()
 	}
@@ -102,9 +102,9 @@ func (m *Machine) whileStill(ctx context.Context, work func() error) error {
 	}
 	if len(m.record.Spec.Mounts) > 0 {
 		m.task.Warnf("a machine with a mount cannot be suspended, so it is restarted")
-		err = m.Halt(ctx, false)
+		err = Halt(ctx, m, false)
 	} else {
-		err = m.saveMemory(ctx)
+		err = saveMemory(ctx, m)
 	}
 	if err != nil {
 		return err
@@ -118,7 +118,7 @@ func (m *Machine) whileStill(ctx context.Context, work func() error) error {
 }
 
 // removeIdentity boots the scratch machine, cleans it, and waits until it is off.
-func (m *Machine) removeIdentity(ctx context.Context) error {
+func removeIdentity(ctx context.Context, m *Machine) error {
 	m.task.Sayf("booting a copy, to remove its identity and keys")
 	if err := m.hv.Start(ctx, m.value()); err != nil {
 		return err
@@ -126,7 +126,7 @@ func (m *Machine) removeIdentity(ctx context.Context) error {
 	if err := m.dial(ctx); err != nil {
 		return err
 	}
-	conn, err := m.awaitBoot(ctx, guest.Boot{Target: guest.TargetOf(m.record), Ready: func(ctx context.Context, conn guest.Runner) error {
+	conn, err := awaitBoot(ctx, m, guest.Boot{Target: guest.TargetOf(m.record), Ready: func(ctx context.Context, conn guest.Runner) error {
 		if result, err := guest.AwaitCloudInit(ctx, conn); !result.Ran {
 			return err
 		}
@@ -143,5 +143,5 @@ func (m *Machine) removeIdentity(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.shutDown(ctx)
+	return shutDown(ctx, m)
 }

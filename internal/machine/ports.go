@@ -14,7 +14,7 @@ import (
 
 // TakePorts makes the Devfile's ports the machine's. One that runs gives up the others at once, so that another machine
 // can have them. Start opens any that is still missing. A new port that is busy changes nothing.
-func (m *Machine) TakePorts(ctx context.Context, d Declared) error {
+func TakePorts(ctx context.Context, m *Machine, d Declared) error {
 	r, config := m.record, *d.Config
 	config.Ports = slices.DeleteFunc(slices.Clone(config.Ports), func(port devfile.Port) bool {
 		return port.Host == 0 || slices.Contains(r.Spec.Ports, port.Port)
@@ -45,7 +45,7 @@ func (m *Machine) TakePorts(ctx context.Context, d Declared) error {
 }
 
 // ExplainPorts tells the user of each port block that cannot reach its server. A guest that cannot say is no failure.
-func (r *Running) ExplainPorts(ctx context.Context) {
+func ExplainPorts(ctx context.Context, r *Running) {
 	isTCP := func(port state.Port) bool { return port.Protocol == "tcp" }
 	login := r.record.Login
 	if login.Disabled || login.WindowsShell != "" || r.slot.Project.Run != nil || !slices.ContainsFunc(r.record.Spec.Ports, isTCP) {

@@ -17,17 +17,17 @@ const (
 )
 
 // Halt shuts the machine down. With force it pulls the plug.
-func (m *Machine) Halt(ctx context.Context, force bool) error {
+func Halt(ctx context.Context, m *Machine, force bool) error {
 	if m.State() == provider.Stopped {
 		m.task.Sayf("already stopped")
 		return nil
 	}
 	m.changed = true
-	if err := m.forgetRest(); err != nil {
+	if err := forgetRest(m); err != nil {
 		return err
 	}
 	if !force {
-		if err := m.syncBeforeStop(ctx); err != nil {
+		if err := syncBeforeStop(ctx, m); err != nil {
 			return err
 		}
 	}
@@ -36,7 +36,7 @@ func (m *Machine) Halt(ctx context.Context, force bool) error {
 	if force || m.isWarmingUp() {
 		err = m.hv.Stop(ctx, m.value(), true)
 	} else {
-		err = m.shutDownOrForce(ctx)
+		err = shutDownOrForce(ctx, m)
 	}
 	if err != nil {
 		return err
@@ -47,12 +47,12 @@ func (m *Machine) Halt(ctx context.Context, force bool) error {
 	return m.record.Save()
 }
 
-func (m *Machine) shutDownOrForce(ctx context.Context) error {
+func shutDownOrForce(ctx context.Context, m *Machine) error {
 	// A suspended guest's memory holds writes that its disk has not seen.
-	if err := m.powerOn(ctx); err != nil {
+	if err := powerOn(ctx, m); err != nil {
 		return err
 	}
-	err := m.shutDown(ctx)
+	err := shutDown(ctx, m)
 	if !errors.Is(err, errIgnored) {
 		return err
 	}
@@ -69,7 +69,7 @@ func (m *Machine) shutDownOrForce(ctx context.Context) error {
 
 var errIgnored = errors.New("the guest did not shut down")
 
-func (m *Machine) shutDown(ctx context.Context) error {
+func shutDown(ctx context.Context, m *Machine) error {
 	defer m.task.Wait("waiting for the guest to shut down").End()
 	ctx, cancel := context.WithTimeoutCause(ctx, haltLimit, errIgnored)
 	defer cancel()
@@ -95,7 +95,7 @@ func powerOffInside(ctx context.Context, guests guest.Transport, target guest.Ta
 }
 
 // Suspend saves the machine's memory and stops it. One that counts as suspended may be only paused, so it is saved too.
-func (m *Machine) Suspend(ctx context.Context) error {
+func Suspend(ctx context.Context, m *Machine) error {
 	if m.State() == provider.Stopped {
 		m.task.Sayf("already stopped")
 		return nil
@@ -103,20 +103,20 @@ func (m *Machine) Suspend(ctx context.Context) error {
 	if m.isWarmingUp() {
 		return neverReady(m.slot.Name)
 	}
-	if err := m.forgetRest(); err != nil {
+	if err := forgetRest(m); err != nil {
 		return err
 	}
-	if err := m.syncBeforeStop(ctx); err != nil {
+	if err := syncBeforeStop(ctx, m); err != nil {
 		return err
 	}
-	if err := m.saveMemory(ctx); err != nil {
+	if err := saveMemory(ctx, m); err != nil {
 		return err
 	}
 	m.task.Finish("suspended", "devbox resume "+m.slot.Name)
 	return nil
 }
 
-func (m *Machine) saveMemory(ctx context.Context) error {
+func saveMemory(ctx context.Context, m *Machine) error {
 	suspender, err := ability[provider.Suspender](m, "suspend a machine")
 	if err != nil {
 		return err
@@ -134,12 +134,13 @@ func (m *Machine) saveMemory(ctx context.Context) error {
 }
 
 // Resume makes the machine ready, and says so.
-func (m *Machine) Resume(ctx context.Context) error {
+func Resume(ctx context.Context, m *Machine) error {
 	r, err := m.Start(ctx)
 	if err != nil {
 		return err
 	}
-	warn(r.task, r.SyncFolders(ctx, false)) // the machine does run
+	_, err = r.SyncFolders(ctx, false)
+	warn(r.task, err) // the machine does run
 	r.Close()
 	r.Announce()
 	return nil

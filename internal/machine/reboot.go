@@ -14,7 +14,7 @@ import (
 // This file keeps devbox in touch with a guest whose steps reboot it or change its login.
 
 // reboot restarts the guest from inside, and returns when it is ready again.
-func (r *Running) reboot(ctx context.Context) error {
+func reboot(ctx context.Context, r *Running) error {
 	conn, err := r.login(ctx)
 	if err != nil {
 		return err
@@ -28,14 +28,15 @@ func (r *Running) reboot(ctx context.Context) error {
 		return err
 	}
 	r.endingBoot = before
-	return r.logInAgain(ctx)
+	return logInAgain(ctx, r)
 }
 
 // logInAgain outwaits any shutdown, and returns when the guest is ready.
-func (r *Running) logInAgain(ctx context.Context) error {
+func logInAgain(ctx context.Context, r *Running) error {
 	r.closeShared(ctx)
 	r.packageJobsPaused, r.rebootOwed = false, false
-	return r.logInAfterBoot(ctx, guest.Boot{Again: true, Ready: func(ctx context.Context, conn guest.Runner) error {
+	r.Seen.Reboots++
+	return logInAfterBoot(ctx, r, guest.Boot{Again: true, Ready: func(ctx context.Context, conn guest.Runner) error {
 		health, err := guest.BootHealth(ctx, conn)
 		if err != nil {
 			return err
@@ -43,12 +44,12 @@ func (r *Running) logInAgain(ctx context.Context) error {
 		if health.Shutdown != guest.NoShutdown {
 			return guest.ErrLost
 		}
-		return r.finishBoot(ctx, conn)
+		return finishBoot(ctx, r, conn)
 	}})
 }
 
 // requireNewBoot gives guest.ErrLost while the guest is still on its way down.
-func (r *Running) requireNewBoot(ctx context.Context, conn guest.Runner) error {
+func requireNewBoot(ctx context.Context, r *Running, conn guest.Runner) error {
 	if r.endingBoot == "" {
 		return nil
 	}
@@ -60,7 +61,7 @@ func (r *Running) requireNewBoot(ctx context.Context, conn guest.Runner) error {
 }
 
 // followReboot waits until a reboot that is on its way has begun, and then sets endingBoot.
-func (r *Running) followReboot(ctx context.Context, conn guest.Runner, health guest.Health) error {
+func followReboot(ctx context.Context, r *Running, conn guest.Runner, health guest.Health) error {
 	if health.Shutdown == guest.NoShutdown {
 		return nil
 	}
@@ -75,7 +76,7 @@ func (r *Running) followReboot(ctx context.Context, conn guest.Runner, health gu
 }
 
 // runThroughReboot runs a step. One that ends in a reboot of its own making has succeeded.
-func (r *Running) runThroughReboot(ctx context.Context, work provision.GuestStep) error {
+func runThroughReboot(ctx context.Context, r *Running, work provision.GuestStep) error {
 	conn, err := r.login(ctx)
 	if err != nil {
 		return err
@@ -87,13 +88,13 @@ func (r *Running) runThroughReboot(ctx context.Context, work provision.GuestStep
 	owed, asked := r.rebootOwed, provision.MayReboot(work)
 	r.rebootOwed = owed || asked
 	outcome := work.RunIn(ctx, provision.Guest{
-		Runner: guest.Marked{Runner: conn, Mark: r.stepMark()}, User: r.record.Login.User, Task: r.task,
-		Agent: r.record.Login.ForwardAgent, Reboot: r.reboot,
+		Runner: guest.Marked{Runner: conn, Mark: stepMark(r)}, User: r.record.Login.User, Task: r.task,
+		Agent: r.record.Login.ForwardAgent, Reboot: func(ctx context.Context) error { return reboot(ctx, r) },
 	})
 	if !guest.WasCutOff(outcome) || ctx.Err() != nil {
 		return outcome
 	}
-	switch rebooted, err := r.hasRebooted(ctx, before); {
+	switch rebooted, err := hasRebooted(ctx, r, before); {
 	case err != nil:
 		return err
 	case !rebooted:
@@ -103,7 +104,7 @@ func (r *Running) runThroughReboot(ctx context.Context, work provision.GuestStep
 	switch {
 	case !asked && owed:
 		r.task.Warnf("an earlier step's reboot interrupted this one, so it runs again")
-		return r.runThroughReboot(ctx, work)
+		return runThroughReboot(ctx, r, work)
 	case !asked && !inOrder:
 		return ui.Errorf("the guest crashed or was reset while it ran")
 	}
@@ -112,7 +113,7 @@ func (r *Running) runThroughReboot(ctx context.Context, work provision.GuestStep
 }
 
 // hasRebooted finds out why a command was cut off. If by a reboot, it returns once the guest is ready again.
-func (r *Running) hasRebooted(ctx context.Context, before string) (bool, error) {
+func hasRebooted(ctx context.Context, r *Running, before string) (bool, error) {
 	if r.inspect(ctx) == nil && r.now != provider.Running {
 		return false, nil
 	}
@@ -123,7 +124,7 @@ func (r *Running) hasRebooted(ctx context.Context, before string) (bool, error) 
 		}
 		r.endingBoot = health.BootID
 	}
-	if err := r.logInAgain(ctx); err != nil {
+	if err := logInAgain(ctx, r); err != nil {
 		return false, err
 	}
 	now, err := guest.BootID(ctx, r.conn)
@@ -131,7 +132,7 @@ func (r *Running) hasRebooted(ctx context.Context, before string) (bool, error) 
 }
 
 // checkLogin follows a step, over a connection from before it. It sees to it that the next login works.
-func (r *Running) checkLogin(ctx context.Context) error {
+func checkLogin(ctx context.Context, r *Running) error {
 	key, err := guest.ReadKey(r.record.KeyPath())
 	if err != nil {
 		return err
@@ -142,24 +143,25 @@ func (r *Running) checkLogin(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		r.Seen.Neighbours = append(r.Seen.Neighbours, health.Neighbours...)
 		if err := guest.PinMore(r.record.KnownHostsPath(), health.HostKeys...); err != nil {
 			return err
 		}
-		if health.KeyUnlisted && r.isRefused(ctx) {
+		if health.KeyUnlisted && isRefused(ctx, r) {
 			r.task.Warnf("the step took devbox's key out of ~/.ssh/authorized_keys, so it is put back")
 			if err := guest.SwapKey(ctx, conn, public, nil); err != nil {
 				return err
 			}
 		}
-		return r.followReboot(ctx, conn, health)
+		return followReboot(ctx, r, conn, health)
 	})
 	if errors.Is(err, guest.ErrLost) || r.endingBoot != "" {
-		return r.logInAgain(ctx)
+		return logInAgain(ctx, r)
 	}
 	return err
 }
 
-func (r *Running) isRefused(ctx context.Context) bool {
+func isRefused(ctx context.Context, r *Running) bool {
 	conn, err := r.slot.Guests.Dial(ctx, guest.TargetOf(r.record), loginLimit)
 	if err == nil {
 		conn.Close()

@@ -7,8 +7,8 @@ import (
 	"devbox/internal/provider"
 )
 
-// reloadable returns the hardware that reload would leave, and how it differs from today's.
-func (m *Machine) reloadable(d Declared) (provider.Machine, []Difference) {
+// reloadableSpec returns the hardware that reload would leave, and how it differs from today's.
+func reloadableSpec(m *Machine, d Declared) (provider.Machine, []Difference) {
 	next := m.value()
 	var differences []Difference
 	next.Spec, differences = Compare(d, m.record)
@@ -16,30 +16,30 @@ func (m *Machine) reloadable(d Declared) (provider.Machine, []Difference) {
 }
 
 // CheckReload finds all that could keep the machine from starting again, before it is stopped.
-func (m *Machine) CheckReload(ctx context.Context, d Declared) error {
-	next, differences := m.reloadable(d)
+func CheckReload(ctx context.Context, m *Machine, d Declared) error {
+	next, differences := reloadableSpec(m, d)
 	if _, err := ability[provider.Updater](m, "change a machine"); err != nil && len(differences) > 0 {
 		return err
 	}
 	if d.Kind.Name != m.record.Provider {
 		return nil
 	}
-	if err := m.slot.CheckMounts(ctx, d, true); err != nil {
+	if err := CheckMounts(ctx, m.slot, d, true); err != nil {
 		return err
 	}
 	return m.hv.Check(ctx, next, provider.Blueprint{Config: d.Config, Options: d.Options, Thorough: len(differences) > 0})
 }
 
 // StopAndUpdate halts the machine, and gives it what the Devfile now says, as far as that keeps its disks.
-func (m *Machine) StopAndUpdate(ctx context.Context, d Declared) error {
-	if err := m.Halt(ctx, false); err != nil {
+func StopAndUpdate(ctx context.Context, m *Machine, d Declared) error {
+	if err := Halt(ctx, m, false); err != nil {
 		return err
 	}
 	updater, updates := m.hv.Provider.(provider.Updater)
 	if !updates || d.Kind.Name != m.record.Provider || m.isWarmingUp() {
 		return nil
 	}
-	next, differences := m.reloadable(d)
+	next, differences := reloadableSpec(m, d)
 	for _, difference := range differences {
 		m.task.Sayf("%s", difference)
 	}
@@ -56,11 +56,11 @@ func (m *Machine) StopAndUpdate(ctx context.Context, d Declared) error {
 	if err := r.Save(); err != nil {
 		return err
 	}
-	return m.releaseNetworks(ctx)
+	return releaseNetworks(ctx, m)
 }
 
 // ReportDifferences is all that `up` does about changed hardware.
-func (m *Machine) ReportDifferences(d Declared) {
+func ReportDifferences(m *Machine, d Declared) {
 	_, differences := Compare(d, m.record)
 	for _, difference := range differences {
 		m.task.Warnf("%s; `devbox %s %s` applies it", difference, difference.Command, m.slot.Name)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
 
 	"devbox/internal/checkpoint"
 	"devbox/internal/guest"
@@ -23,6 +22,8 @@ type Restoring struct {
 	// memoryFailed is true once the memory has been tried in vain.
 	memoryFailed bool
 	conn         guest.Conn
+	key          state.Key
+	keys         guest.Keys
 }
 
 // Restore records the machine, and gives it the checkpoint's identity.
@@ -40,14 +41,20 @@ func (s Slot) Restore(ctx context.Context, declared Declared, from *checkpoint.C
 	r.Ancestor, r.InstanceID, r.Setup = was.Ancestor, from.InstanceID, was.Setup
 	r.Login.Secured, r.Login.WindowsShell = true, was.WindowsShell
 	r.Todo = state.Todo{}
-	for _, path := range keyFiles(r) {
-		if text, kept := was.Files[filepath.Base(path)]; kept {
-			if err := state.WriteFile(path, []byte(text), 0o600); err != nil {
-				return nil, err
-			}
-		}
+	restoring := &Restoring{draft: d, from: from}
+	if r.Login.SharedKey != "" {
+		return restoring, nil
 	}
-	return &Restoring{draft: d, from: from}, nil
+	// The lent key stands in for the machine's own, until the guest has that.
+	lent, err := state.EnsureKey(s.Home.InsecureKeyPath())
+	if err != nil {
+		return nil, err
+	}
+	if restoring.key, err = state.NewKey(); err != nil {
+		return nil, err
+	}
+	restoring.keys = guest.Keys{Lent: lent.Public, Saved: was.LoginKey, Own: restoring.key.Public}
+	return restoring, state.WriteFile(r.KeyPath(), []byte(lent.Private), 0o600)
 }
 
 // Load makes the machine. One that has its memory is left paused.
@@ -61,25 +68,29 @@ func (r *Restoring) Load(ctx context.Context) error {
 		return err
 	}
 	blueprint.Paused = true
-	// The blueprint pins only the seeded host key, and a step may have made others.
-	pins := d.record.KnownHostsPath()
-	if err := state.WriteFile(pins, []byte(r.from.Identity.Files[filepath.Base(pins)]), 0o600); err != nil {
+	// The blueprint has pinned a host key that the guest will not take.
+	if err := state.WriteFile(d.record.KnownHostsPath(), []byte(r.from.Identity.KnownHosts), 0o600); err != nil {
 		return err
 	}
 	fingerprint, err := d.saver().Fingerprint(ctx, d.value())
 	if err != nil {
 		return err
 	}
-	tried := false
-	err = d.store().Use(ctx, r.from, fingerprint, func(image provider.Image, reason string) (err error) {
-		if r.memoryFailed {
-			image, reason = image.WithoutMemory(), "its memory could not be restored"
-		}
-		tried, r.WhyBooted = true, reason
-		d.record.Placement, err = d.saver().RestoreImage(ctx, d.value(), blueprint, image)
+	release, err := d.store().Lock(r.from.Chain).Acquire(ctx, d.task)
+	if err != nil {
 		return err
-	})
-	if tried && r.mayBootAfter(ctx, err) {
+	}
+	defer release()
+	image, reason, err := d.store().Open(ctx, r.from, fingerprint)
+	if err != nil {
+		return err
+	}
+	if r.WhyBooted = reason; r.memoryFailed {
+		image, r.WhyBooted = image.WithoutMemory(), "its memory could not be restored"
+	}
+	d.record.Placement, err = d.saver().RestoreImage(ctx, d.value(), blueprint, image)
+	release()
+	if r.mayBootAfter(ctx, err) {
 		return r.loadDisks(ctx, err)
 	}
 	return err
@@ -124,15 +135,34 @@ func (r *Restoring) wake(ctx context.Context) error {
 	}
 	running := &Running{Machine: d.Machine}
 	defer func() { r.conn = running.conn }()
+	wake := guest.WakeRestored
 	if r.WhyBooted != "" {
-		return running.awaitGuest(ctx)
+		if err := awaitGuest(ctx, running); err != nil {
+			return err
+		}
+		wake = guest.ReturnLogin
 	}
-	return running.overShared(ctx, "waking the guest", guest.WakeRestored)
+	return running.overShared(ctx, "waking the guest", func(ctx context.Context, conn guest.Runner) error {
+		if err := wake(ctx, conn, r.keys); err != nil || !r.from.Identity.KeyCopied {
+			return err
+		}
+		return guest.ReplaceKeyCopies(ctx, conn, r.keys)
+	})
 }
 
 // Keep makes it a machine like any other, on which these steps are done.
 func (r *Restoring) Keep(steps []Step) error {
 	d := r.draft
+	if r.key.Private != "" {
+		if err := state.WriteFile(d.record.KeyPath(), []byte(r.key.Private), 0o600); err != nil {
+			return err
+		}
+	}
+	for guestPath, uses := range r.from.Chain.Uses() {
+		if err := pairingsOf(d.record).SetUses(guestPath, uses); err != nil {
+			return err
+		}
+	}
 	for _, step := range steps {
 		if err := d.record.SetStep(step.Key, step.Digest, step.Inputs(d.slot.Name)); err != nil {
 			return err
@@ -145,7 +175,7 @@ func (r *Restoring) Keep(steps []Step) error {
 
 // MakeReady ends what Keep has begun.
 func (r *Restoring) MakeReady(ctx context.Context) (*Running, error) {
-	return r.draft.makeReady(ctx, func(running *Running, _ context.Context) error {
+	return makeReady(ctx, r.draft.Machine, func(_ context.Context, running *Running) error {
 		running.conn, running.packageJobsPaused = r.conn, r.WhyBooted == ""
 		return nil
 	})

@@ -9,7 +9,7 @@ import (
 )
 
 // Collect brings a file or folder back from the guest, and says what it has left out.
-func (r *Running) Collect(ctx context.Context, c folder.Collection) error {
+func Collect(ctx context.Context, r *Running, c folder.Collection) error {
 	return r.overShared(ctx, "bringing back "+c.Name, func(ctx context.Context, conn guest.Runner) error {
 		copied, err := r.slot.HostSide().Collect(ctx, conn, c)
 		if err == nil {

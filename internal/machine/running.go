@@ -23,6 +23,7 @@ type Running struct {
 	endingBoot string
 	// rebootOwed means that a step has spoken of a reboot, which has not come yet.
 	rebootOwed bool
+	Seen       Seen
 }
 
 // Close ends this command's own login. The machine can still be used.
@@ -174,14 +175,14 @@ func (r *Running) openShared(ctx context.Context) (guest.Shared, error) {
 
 // closeShared ends the logins that outlast a command, before the guest forgets them.
 func (m *Machine) closeShared(ctx context.Context) {
-	m.stopCompanion(ctx)
+	stopCompanion(ctx, m)
 	if shared, err := m.slot.Guests.Shared(m.record); err == nil {
 		shared.Close(ctx)
 	}
 }
 
 // retireShared makes later commands log in anew, and lets those that are running finish.
-func (m *Machine) retireShared(ctx context.Context) {
+func retireShared(ctx context.Context, m *Machine) {
 	if shared, err := m.slot.Guests.Shared(m.record); err == nil {
 		shared.Retire(ctx)
 	}

@@ -23,10 +23,10 @@ import (
 const answerLimit = time.Minute
 
 // syncIfAlive keeps a guest that hangs from holding up the command that would end it.
-func (m *Machine) syncIfAlive(ctx context.Context, request folder.Request) (inStep bool, err error) {
-	m.stopCompanion(ctx)
+func syncIfAlive(ctx context.Context, m *Machine, request folder.Request) (synced passes, err error) {
+	stopCompanion(ctx, m)
 	if err := m.findAccess(ctx); err != nil && !errors.Is(err, provider.ErrPort) {
-		return false, err
+		return nil, err
 	}
 	r := &Running{Machine: m}
 	defer r.Close()
@@ -36,17 +36,17 @@ func (m *Machine) syncIfAlive(ctx context.Context, request folder.Request) (inSt
 		return conn.Run(ctx, guest.Command{Script: ":"})
 	})
 	if err != nil {
-		return false, cmp.Or(context.Cause(brief), err)
+		return nil, cmp.Or(context.Cause(brief), err)
 	}
 	request.Thorough = true
 	if request.Save {
-		return m.slot.syncAndTell(ctx, m.record, request, r.overShared, everything)
+		return syncAndTell(ctx, m.slot, m.record, request, r.overShared, everything)
 	}
-	return m.slot.syncAndTell(ctx, m.record, request, r.overShared, news)
+	return syncAndTell(ctx, m.slot, m.record, request, r.overShared, news)
 }
 
 // forgetRest takes back the word that a stopped guest has nothing to save, if an interrupted command has left it running.
-func (m *Machine) forgetRest() error {
+func forgetRest(m *Machine) error {
 	if m.now != provider.Running {
 		return nil
 	}
@@ -54,11 +54,11 @@ func (m *Machine) forgetRest() error {
 }
 
 // syncBeforeStop only warns of a failure, since the guest's disk keeps its changes.
-func (m *Machine) syncBeforeStop(ctx context.Context) error {
+func syncBeforeStop(ctx context.Context, m *Machine) error {
 	if m.now != provider.Running || !m.record.WasReady || !m.slot.hasFolders(m.record, false) {
 		return nil
 	}
-	if _, err := m.syncIfAlive(ctx, folder.Request{Stopping: true}); err != nil && ctx.Err() == nil {
+	if _, err := syncIfAlive(ctx, m, folder.Request{Stopping: true}); err != nil && ctx.Err() == nil {
 		warn(m.task, fmt.Errorf("the guest's changes stay in it: %w", err))
 	}
 	return context.Cause(ctx)
@@ -78,7 +78,7 @@ func (s Slot) SaveWork(ctx context.Context, discard bool) error {
 	if err != nil {
 		return s.unsaved(ctx, err, discard)
 	}
-	return s.unsaved(ctx, m.saveWork(ctx), discard)
+	return s.unsaved(ctx, saveWork(ctx, m), discard)
 }
 
 func (s Slot) unsaved(ctx context.Context, cause error, discard bool) error {
@@ -95,7 +95,7 @@ func (s Slot) unsaved(ctx context.Context, cause error, discard bool) error {
 			"Or pass --discard to give that work up.", s.Name)
 }
 
-func (m *Machine) saveWork(ctx context.Context) error {
+func saveWork(ctx context.Context, m *Machine) error {
 	if !m.record.WasReady || !m.slot.hasFolders(m.record, false) {
 		return nil
 	}
@@ -112,15 +112,15 @@ func (m *Machine) saveWork(ctx context.Context) error {
 			return err
 		}
 	}
-	inStep, err := m.syncIfAlive(ctx, folder.Request{Save: true})
-	if err == nil && !inStep {
+	synced, err := syncIfAlive(ctx, m, folder.Request{Save: true})
+	if err == nil && !synced.inStep() {
 		return errors.New("some of its files cannot be copied")
 	}
 	return err
 }
 
 // BeforeUpload sees to it that a copy to a path in a two-way folder destroys nothing that only the guest has.
-func (r *Running) BeforeUpload(ctx context.Context, target string) error {
+func BeforeUpload(ctx context.Context, r *Running, target string) error {
 	pairings, err := pairingsOf(r.record).Pairings()
 	overlaps := func(p *folder.Pairing) bool {
 		return p.TwoWay && (target == "/" || tree.Within(target, p.Guest) || tree.Within(p.Guest, target))
@@ -129,8 +129,8 @@ func (r *Running) BeforeUpload(ctx context.Context, target string) error {
 		return err
 	}
 	request := folder.Request{Save: true, Only: strings.TrimSuffix(target, "/")}
-	inStep, err := r.slot.syncAndTell(ctx, r.record, request, r.overShared, warningsBefore)
-	if err == nil && !inStep {
+	synced, err := syncAndTell(ctx, r.slot, r.record, request, r.overShared, warningsBefore)
+	if err == nil && !synced.inStep() {
 		return ui.Errorf("nothing is copied, since it might overwrite work that cannot be saved on the host")
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 
 // firstTarget offers the machine's own key and, until first contact is over,
 // whatever else may let devbox in. So a swap that was cut short can be repeated.
-func (m *Machine) firstTarget() (guest.Target, error) {
+func firstTarget(m *Machine) (guest.Target, error) {
 	target := guest.TargetOf(m.record)
 	if m.record.Login.Secured {
 		return target, nil
@@ -19,7 +19,7 @@ func (m *Machine) firstTarget() (guest.Target, error) {
 	if _, err := state.EnsureKey(m.record.KeyPath()); err != nil && m.record.Login.SharedKey == "" {
 		return target, err
 	}
-	target.Keys = append(target.Keys, m.firstKeys()...)
+	target.Keys = append(target.Keys, firstKeys(m)...)
 	if m.record.Login.Own {
 		target.PinFirst = true
 		target.Password = m.slot.Settings.Password
@@ -31,7 +31,7 @@ func (m *Machine) firstTarget() (guest.Target, error) {
 }
 
 // firstKeys are the private keys that a new guest may accept. There are at most four, since sshd allows six tries.
-func (m *Machine) firstKeys() []string {
+func firstKeys(m *Machine) []string {
 	switch login := m.record.Login; {
 	case !login.Own:
 		return []string{m.slot.Home.InsecureKeyPath()}
@@ -59,7 +59,7 @@ func distinctKeys(paths []string, most int) (distinct []string) {
 }
 
 // secure is first contact: it leaves the guest with no credential that anyone else has.
-func (m *Machine) secure(ctx context.Context, conn guest.Runner) error {
+func secure(ctx context.Context, m *Machine, conn guest.Runner) error {
 	r := m.record
 	if r.Login.Secured {
 		return nil
@@ -68,7 +68,7 @@ func (m *Machine) secure(ctx context.Context, conn guest.Runner) error {
 	keepOwn := r.Login.Own && !m.hv.Can.LockBoxLogins
 	paths := []string{r.KeyPath()}
 	if !keepOwn {
-		paths = append(paths, m.firstKeys()...)
+		paths = append(paths, firstKeys(m)...)
 	}
 	var public []string
 	for _, path := range paths {
@@ -91,7 +91,7 @@ func (m *Machine) secure(ctx context.Context, conn guest.Runner) error {
 	case r.Login.Own && !keepOwn:
 		err = guest.Claim(ctx, conn, r.Spec.Hostname, r.Login.User)
 	case !r.Login.Own && !m.hv.Can.KeepSeedPrivate:
-		err = m.replaceHostKey(ctx, conn)
+		err = replaceHostKey(ctx, m, conn)
 	}
 	if err != nil {
 		return err
@@ -101,7 +101,7 @@ func (m *Machine) secure(ctx context.Context, conn guest.Runner) error {
 }
 
 // replaceHostKey retires the seeded host key, which others on a cluster can read.
-func (m *Machine) replaceHostKey(ctx context.Context, conn guest.Runner) error {
+func replaceHostKey(ctx context.Context, m *Machine, conn guest.Runner) error {
 	r := m.record
 	seeded, err := state.EnsureKey(r.HostKeyPath())
 	if err != nil {

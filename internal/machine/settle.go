@@ -11,8 +11,8 @@ import (
 
 // settle is the one place that deals with an interrupted operation. It clears litter away, and never finishes what
 // would discard work: the user may have used the machine since. It leaves the machine inspected, or gives ErrNotCreated.
-func (m *Machine) settle(ctx context.Context) error {
-	if err := m.removeScratch(ctx); err != nil {
+func settle(ctx context.Context, m *Machine) error {
+	if err := removeScratch(ctx, m); err != nil {
 		return err
 	}
 	interrupted := m.record.Operation.Name
@@ -31,9 +31,9 @@ func (m *Machine) settle(ctx context.Context) error {
 	if m.isGone() {
 		return m.slot.notCreated()
 	}
-	if m.hasDeadSnapshots() {
+	if hasDeadSnapshots(m) {
 		// This also waits for a save that is still under way.
-		warn(m.task, m.deleteDeadSnapshots(ctx))
+		warn(m.task, deleteDeadSnapshots(ctx, m))
 		if err := m.inspect(ctx); err != nil {
 			return err
 		}
@@ -42,10 +42,10 @@ func (m *Machine) settle(ctx context.Context) error {
 	case state.Destroy:
 		m.task.Warnf("a destroy was interrupted before it removed a disk, so the machine stays")
 	case state.Restore:
-		m.keepAfterRestore()
+		keepAfterRestore(m)
 	case state.Pause:
 		if m.now == provider.Suspended {
-			warn(m.task, m.powerOn(ctx))
+			warn(m.task, powerOn(ctx, m))
 		}
 		if m.CanBeSaved() { // half a checkpoint may be left
 			warn(m.task, m.store().Sweep(ctx))
@@ -60,7 +60,7 @@ func (m *Machine) settle(ctx context.Context) error {
 }
 
 // keepAfterRestore accepts the disk in whichever state it is. Only what is true of both counts as done.
-func (m *Machine) keepAfterRestore() {
+func keepAfterRestore(m *Machine) {
 	r := m.record
 	m.task.Warnf("the restore of snapshot %s was interrupted, and may or may not have taken place", r.Operation.Subject)
 	var then state.Contents

@@ -15,9 +15,9 @@ import (
 
 // This file has the steps that bring a guest in line with its record, once it can be logged in to.
 
-func (r *Running) setClock(ctx context.Context) error {
+func setClock(ctx context.Context, r *Running) error {
 	if !r.record.Todo.SetClock {
-		return r.catchUpClock(ctx)
+		return catchUpClock(ctx, r)
 	}
 	if err := r.overShared(ctx, "setting the clock", guest.SetClock); err != nil {
 		return err
@@ -28,7 +28,7 @@ func (r *Running) setClock(ctx context.Context) error {
 }
 
 // catchUpClock is for a guest that stood still behind devbox's back, as when the host slept. A refusal is only a note.
-func (r *Running) catchUpClock(ctx context.Context) error {
+func catchUpClock(ctx context.Context, r *Running) error {
 	if !r.record.WasReady {
 		return nil
 	}
@@ -60,7 +60,7 @@ func flushed(work func(context.Context, guest.Runner) error) func(context.Contex
 	}
 }
 
-func (r *Running) growRoot(ctx context.Context) error {
+func growRoot(ctx context.Context, r *Running) error {
 	if !r.record.Todo.GrowRoot {
 		return nil
 	}
@@ -74,8 +74,8 @@ func (r *Running) growRoot(ctx context.Context) error {
 	return nil
 }
 
-// setup is what the guest should know of its surroundings now.
-func (m *Machine) setup() (guest.Setup, error) {
+// setupOf is what the guest should know of its surroundings now.
+func setupOf(m *Machine) (guest.Setup, error) {
 	r := m.record
 	hosts, err := m.slot.Hosts(r)
 	s := guest.Setup{User: r.Login.User, Hosts: hosts}
@@ -103,23 +103,23 @@ func ownerOf(path string) int {
 }
 
 // applySetup tells the guest, if anything has changed. With an invalid Devfile nothing is known to have.
-func (r *Running) applySetup(ctx context.Context) error {
-	s, err := r.setup()
+func applySetup(ctx context.Context, r *Running) error {
+	s, err := setupOf(r.Machine)
 	if err != nil || s.Digest() == r.record.Setup || r.slot.BrokenDevfile && r.record.Setup != "" {
 		return err
 	}
-	if err := r.sendSetup(ctx, s); err != nil {
+	if err := sendSetup(ctx, r, s); err != nil {
 		return err
 	}
 	r.changed = true
-	r.explainMounts(s.Owner)
+	explainMounts(r.Machine, s.Owner)
 	return nil
 }
 
-func (r *Running) sendSetup(ctx context.Context, s guest.Setup) error {
+func sendSetup(ctx context.Context, r *Running, s guest.Setup) error {
 	err := r.InGuest(ctx, "setting up names, interfaces and mounts", flushed(s.Apply))
 	if errors.Is(err, guest.ErrNoMountDriver) {
-		r.slot.learnDrivers(ctx, r.conn, r.record)
+		learnDrivers(ctx, r.slot, r.conn, r.record)
 		return ui.Errorf("%w", err).WithHint("%s, and run `devbox reload %s`.", useTwoWay, r.slot.Name)
 	}
 	if err != nil {
@@ -127,13 +127,13 @@ func (r *Running) sendSetup(ctx context.Context, s guest.Setup) error {
 	}
 	if s.Owner != 0 { // the user's number may have changed
 		r.Close()
-		r.retireShared(ctx)
+		retireShared(ctx, r.Machine)
 	}
 	r.record.Setup = s.Digest()
 	return r.record.Save()
 }
 
-func (m *Machine) explainMounts(owner int) {
+func explainMounts(m *Machine, owner int) {
 	if len(m.record.Spec.Mounts) == 0 {
 		return
 	}
@@ -146,7 +146,7 @@ func (m *Machine) explainMounts(owner int) {
 }
 
 // learnAddresses notes what DHCP gave the interfaces that devbox set up.
-func (r *Running) learnAddresses(ctx context.Context) error {
+func learnAddresses(ctx context.Context, r *Running) error {
 	if !r.hv.Can.ReachWithoutNICs {
 		return nil // the provider has
 	}
@@ -167,9 +167,9 @@ func (r *Running) learnAddresses(ctx context.Context) error {
 	return nil
 }
 
-// RefreshNames tells a running guest of neighbours that have come or gone. The caller holds the machine's lock.
+// RefreshNamesIfRunning tells a running guest of neighbours that have come or gone. The caller holds the machine's lock.
 // Any other guest learns at its next start.
-func (s Slot) RefreshNames(ctx context.Context) error {
+func RefreshNamesIfRunning(ctx context.Context, s Slot) error {
 	record, _ := s.Record()
 	if record == nil || !record.WasReady || !record.Login.Secured || len(record.Spec.NICs) == 0 || record.Operation.Name != "" {
 		return nil
@@ -178,7 +178,7 @@ func (s Slot) RefreshNames(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	setup, err := m.setup()
+	setup, err := setupOf(m)
 	if err != nil || setup.Digest() == record.Setup {
 		return err
 	}
@@ -190,14 +190,14 @@ func (s Slot) RefreshNames(ctx context.Context) error {
 	}
 	r := &Running{Machine: m}
 	defer r.Close()
-	return r.RefreshNames(ctx)
+	return RefreshNames(ctx, r)
 }
 
 // RefreshNames tells the guest of neighbours that have come or gone since it became ready.
-func (r *Running) RefreshNames(ctx context.Context) error {
-	setup, err := r.setup()
+func RefreshNames(ctx context.Context, r *Running) error {
+	setup, err := setupOf(r.Machine)
 	if err != nil || setup.Digest() == r.record.Setup || len(r.record.Spec.NICs) == 0 || r.record.Login.Disabled {
 		return err
 	}
-	return r.sendSetup(ctx, setup)
+	return sendSetup(ctx, r, setup)
 }

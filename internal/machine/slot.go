@@ -24,6 +24,8 @@ type Env struct {
 	Home   state.Home
 	Boxes  *box.Store
 	Guests guest.Transport
+	// Dir is the Devfile's folder.
+	Dir string
 	// Project is nil until the project has had a machine.
 	Project *state.Project
 	Connect func(context.Context, Place) (Hypervisor, error)
@@ -139,7 +141,7 @@ func (s Slot) Open(ctx context.Context) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.settle(ctx); err != nil {
+	if err := settle(ctx, m); err != nil {
 		return nil, err
 	}
 	return m, nil

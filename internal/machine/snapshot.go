@@ -14,15 +14,15 @@ import (
 	"devbox/internal/ui"
 )
 
-func (m *Machine) snapshotter() (provider.Snapshotter, error) {
+func snapshotterOf(m *Machine) (provider.Snapshotter, error) {
 	return ability[provider.Snapshotter](m, "take snapshots")
 }
 
 // SaveSnapshot saves the machine as it is. With replace, one of that name goes once the new one is whole.
-func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) error {
+func SaveSnapshot(ctx context.Context, m *Machine, name string, replace bool) error {
 	r := m.record
-	snapshotter, err := m.snapshotter()
-	if err := cmp.Or(err, m.requireSettledDisk()); err != nil {
+	snapshotter, err := snapshotterOf(m)
+	if err := cmp.Or(err, requireSettledDisk(m)); err != nil {
 		return err
 	}
 	if !r.WasReady {
@@ -33,7 +33,7 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	}
 	if m.now == provider.Running && m.slot.hasFolders(r, false) {
 		// What the snapshot holds of a two-way folder is then on the host too, and a restore has nothing to rescue.
-		_, err := m.syncIfAlive(ctx, folder.Request{})
+		_, err := syncIfAlive(ctx, m, folder.Request{})
 		warn(m.task, err)
 	}
 	saved := state.Snapshot{
@@ -43,8 +43,8 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	saved.Contents.Steps = maps.Clone(r.Steps)
 	r.Snapshots = append(r.Snapshots, saved)
 	if saved.Running {
-		m.stopCompanion(ctx)
-		m.retireShared(ctx) // or its end in the guest would come back with every restore
+		stopCompanion(ctx, m)
+		retireShared(ctx, m) // or its end in the guest would come back with every restore
 		r.Operation.Name = state.Pause
 	}
 	if err := r.Save(); err != nil {
@@ -52,7 +52,7 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	}
 	if err := snapshotter.SaveSnapshot(ctx, m.value(), saved); err != nil {
 		if ctx.Err() == nil {
-			_ = m.settle(ctx) // if this fails too, the next command tries again
+			_ = settle(ctx, m) // if this fails too, the next command tries again
 		}
 		return err
 	}
@@ -63,22 +63,22 @@ func (m *Machine) SaveSnapshot(ctx context.Context, name string, replace bool) e
 	if err := m.end(); err != nil {
 		return err
 	}
-	warn(m.task, m.deleteDeadSnapshots(ctx))
+	warn(m.task, deleteDeadSnapshots(ctx, m))
 	m.task.Finish("snapshot saved", "devbox snapshot restore "+name+" "+r.Name)
 	return nil
 }
 
 // RestoreSnapshot takes the machine back to a snapshot, and leaves it ready. Discard is as for SaveWork.
-func (m *Machine) RestoreSnapshot(ctx context.Context, name string, discard bool) error {
+func RestoreSnapshot(ctx context.Context, m *Machine, name string, discard bool) error {
 	r := m.record
-	snapshotter, saved, err := m.findSnapshot(name)
+	snapshotter, saved, err := findSnapshot(m, name)
 	if err != nil {
 		return err
 	}
-	if err := m.slot.unsaved(ctx, m.saveWork(ctx), discard); err != nil {
+	if err := m.slot.unsaved(ctx, saveWork(ctx, m), discard); err != nil {
 		return err
 	}
-	m.stopCompanion(ctx)
+	stopCompanion(ctx, m)
 	if err := pairingsOf(r).SetRestored(true); err != nil {
 		return err
 	}
@@ -103,12 +103,12 @@ func (m *Machine) RestoreSnapshot(ctx context.Context, name string, discard bool
 	if err := m.inspect(ctx); err != nil {
 		return err
 	}
-	return m.Resume(ctx)
+	return Resume(ctx, m)
 }
 
 // DeleteSnapshot removes a snapshot, and leaves the machine as it is.
-func (m *Machine) DeleteSnapshot(ctx context.Context, name string) error {
-	_, saved, err := m.findSnapshot(name)
+func DeleteSnapshot(ctx context.Context, m *Machine, name string) error {
+	_, saved, err := findSnapshot(m, name)
 	if err != nil {
 		return err
 	}
@@ -116,15 +116,15 @@ func (m *Machine) DeleteSnapshot(ctx context.Context, name string) error {
 	if err := m.record.Save(); err != nil {
 		return err
 	}
-	if err := m.deleteDeadSnapshots(ctx); err != nil {
+	if err := deleteDeadSnapshots(ctx, m); err != nil {
 		return err
 	}
 	m.task.Finish("snapshot deleted", "")
 	return nil
 }
 
-func (m *Machine) findSnapshot(name string) (provider.Snapshotter, *state.Snapshot, error) {
-	snapshotter, err := m.snapshotter()
+func findSnapshot(m *Machine, name string) (provider.Snapshotter, *state.Snapshot, error) {
+	snapshotter, err := snapshotterOf(m)
 	saved := m.record.Snapshot(name)
 	if err == nil && saved == nil {
 		err = NoSnapshot(name, m.record)
@@ -147,15 +147,15 @@ func NoSnapshot(name string, records ...*state.Machine) error {
 
 func isDead(s state.Snapshot) bool { return !s.Complete }
 
-func (m *Machine) hasDeadSnapshots() bool { return slices.ContainsFunc(m.record.Snapshots, isDead) }
+func hasDeadSnapshots(m *Machine) bool { return slices.ContainsFunc(m.record.Snapshots, isDead) }
 
 // deleteDeadSnapshots frees the room of those that were replaced, deleted or never finished.
-func (m *Machine) deleteDeadSnapshots(ctx context.Context) error {
-	snapshotter, err := m.snapshotter()
+func deleteDeadSnapshots(ctx context.Context, m *Machine) error {
+	snapshotter, err := snapshotterOf(m)
 	if err != nil {
 		return err
 	}
-	for r := m.record; m.hasDeadSnapshots(); {
+	for r := m.record; hasDeadSnapshots(m); {
 		at := slices.IndexFunc(r.Snapshots, isDead)
 		if err := snapshotter.DeleteSnapshot(ctx, m.value(), r.Snapshots[at]); err != nil {
 			return ui.Errorf("an old copy of snapshot %s could not be deleted, so a later command will try again: %w", r.Snapshots[at].Name, err)

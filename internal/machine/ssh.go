@@ -18,8 +18,8 @@ func (e UnreachableError) Error() string { return e.Err.Error() }
 func (e UnreachableError) Unwrap() error { return e.Err }
 
 // SSH runs a session on the user's streams. A status other than zero gives a *guest.ExitError. Moved is as for Reach.
-func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved func()) error {
-	shared, err := s.sharedLogin(ctx, moved)
+func SSH(ctx context.Context, s Slot, session guest.Session, u *ui.UI, moved func()) error {
+	shared, err := sharedLogin(ctx, s, moved)
 	if err == nil {
 		err = session.SendEnvironment(ctx, shared)
 	}
@@ -33,8 +33,8 @@ func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved fu
 	session.ForwardAgent = s.Settings.ForwardAgent
 	attached, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	go s.watchForPause(attached, shared, giveUp)
-	err = s.withFolders(attached, record, shared, func() error { return shared.Attach(attached, session, u) })
+	go watchForPause(attached, s, shared, giveUp)
+	err = withFolders(attached, s, record, shared, func() error { return shared.Attach(attached, session, u) })
 	if paused, ok := errors.AsType[UnreachableError](context.Cause(attached)); ok {
 		return paused
 	}
@@ -42,7 +42,7 @@ func (s Slot) SSH(ctx context.Context, session guest.Session, u *ui.UI, moved fu
 }
 
 // sharedLogin returns the login open, also to a guest that is still starting.
-func (s Slot) sharedLogin(ctx context.Context, moved func()) (guest.Shared, error) {
+func sharedLogin(ctx context.Context, s Slot, moved func()) (guest.Shared, error) {
 	record, err := s.Record()
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ const (
 )
 
 // watchForPause ends a session that would hang: a login stays open when its guest is paused behind devbox's back.
-func (s Slot) watchForPause(ctx context.Context, shared guest.Shared, giveUp context.CancelCauseFunc) {
+func watchForPause(ctx context.Context, s Slot, shared guest.Shared, giveUp context.CancelCauseFunc) {
 	if guest.Sleep(ctx, pauseCheckAfter) != nil {
 		return
 	}

@@ -31,22 +31,22 @@ func (r *Running) RunGuestStep(ctx context.Context, step Step, work provision.Gu
 		return err
 	}
 	r.record.Todo.EndStep = true
-	if err := r.beginStep(ctx, step); err != nil {
+	if err := beginStep(ctx, r, step); err != nil {
 		return err
 	}
-	err := r.runThroughReboot(ctx, work)
+	err := runThroughReboot(ctx, r, work)
 	if _, failed := errors.AsType[*guest.ExitError](err); failed && ctx.Err() == nil {
-		warn(r.task, r.checkLogin(ctx))
+		warn(r.task, checkLogin(ctx, r))
 	}
 	r.record.Todo.EndStep = ctx.Err() != nil || errors.Is(err, guest.ErrLost)
-	return r.finishStep(ctx, step, err)
+	return finishStep(ctx, r, step, err)
 }
 
 // RunHostStep runs a step once for all these machines, and records it in each.
 func RunHostStep(ctx context.Context, machines []*Running, step Step, work func() error) error {
 	err := onEach(machines, func(r *Running) error {
 		r.record.Todo.EndStep = true
-		return r.beginStep(ctx, step)
+		return beginStep(ctx, r, step)
 	})
 	if err != nil {
 		return err
@@ -64,9 +64,9 @@ func RunHostStep(ctx context.Context, machines []*Running, step Step, work func(
 		if r.record.Todo.EndStep = ctx.Err() != nil; r.record.Todo.EndStep {
 			brief, cancel := guest.TimeToEnd(ctx)
 			defer cancel()
-			_ = r.endAnsible(brief) // the next command makes sure
+			_ = endAnsible(brief, r) // the next command makes sure
 		}
-		return r.finishStep(ctx, step, outcome)
+		return finishStep(ctx, r, step, outcome)
 	})
 }
 
@@ -79,15 +79,15 @@ func onEach(machines []*Running, work func(*Running) error) error {
 	return all.Wait()
 }
 
-func (r *Running) pausePackageJobs(ctx context.Context) {
+func pausePackageJobs(ctx context.Context, r *Running) {
 	if !r.packageJobsPaused {
 		warn(r.task, r.overShared(ctx, "waiting for the guest's own package updates", guest.PausePackageJobs))
 		r.packageJobsPaused = true
 	}
 }
 
-func (r *Running) beginStep(ctx context.Context, step Step) error {
-	r.pausePackageJobs(ctx)
+func beginStep(ctx context.Context, r *Running, step Step) error {
+	pausePackageJobs(ctx, r)
 	r.changed = true
 	if !step.Partial {
 		r.record.Provisioned = false
@@ -97,13 +97,13 @@ func (r *Running) beginStep(ctx context.Context, step Step) error {
 }
 
 // finishStep records a step as done once it has succeeded, and its effects are on the guest's disk.
-func (r *Running) finishStep(ctx context.Context, step Step, outcome error) error {
+func finishStep(ctx context.Context, r *Running, step Step, outcome error) error {
 	if outcome == nil {
-		outcome = r.secureStep(ctx)
+		outcome = secureStep(ctx, r)
 	}
 	// The step may have changed the user's groups, shell or limits, which only a new login sees.
 	r.Close()
-	r.retireShared(ctx)
+	retireShared(ctx, r.Machine)
 	if outcome == nil && !step.Partial {
 		return cmp.Or(r.KeepStep(step), r.record.Save())
 	}
@@ -115,8 +115,8 @@ func (r *Running) finishStep(ctx context.Context, step Step, outcome error) erro
 }
 
 // secureStep outwaits a reboot that the step has asked for, and puts its work on the disk. It may have shut the guest down.
-func (r *Running) secureStep(ctx context.Context) error {
-	err := r.checkLogin(ctx)
+func secureStep(ctx context.Context, r *Running) error {
+	err := checkLogin(ctx, r)
 	if err == nil {
 		err = r.flush(ctx)
 	}
@@ -136,21 +136,21 @@ func (r *Running) flush(ctx context.Context) error {
 	return err
 }
 
-func (r *Running) stepMark() string { return "devbox-step-" + r.record.Stamp.Machine }
+func stepMark(r *Running) string { return "devbox-step-" + r.record.Stamp.Machine }
 
 // endEarlierStep makes sure that no step runs twice at once, even after devbox was killed.
-func (r *Running) endEarlierStep(ctx context.Context) error {
+func endEarlierStep(ctx context.Context, r *Running) error {
 	if !r.record.Todo.EndStep {
 		return nil
 	}
 	err := r.overShared(ctx, "ending an interrupted provisioner", func(ctx context.Context, conn guest.Runner) error {
-		return cmp.Or(guest.EndMarked(ctx, conn, r.stepMark()), r.endAnsible(ctx))
+		return cmp.Or(guest.EndMarked(ctx, conn, stepMark(r)), endAnsible(ctx, r))
 	})
 	r.record.Todo.EndStep = err != nil
 	return err
 }
 
-func (r *Running) endAnsible(ctx context.Context) error {
+func endAnsible(ctx context.Context, r *Running) error {
 	shared, err := r.slot.Guests.Shared(r.record)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,9 +28,11 @@ func Origins(home state.Home) folder.Origins {
 func (s Slot) HostSide() folder.Host {
 	return folder.Host{
 		Trash:   folder.Trash{Dir: filepath.Join(s.Home.Data, "rescued"), Project: s.Project.Name, Machine: s.Name},
-		Origins: Origins(s.Home), Project: s.Project.Dir, Private: []string{s.Home.Data, s.Home.Cache, s.Home.Config},
+		Origins: Origins(s.Home), Project: s.Project.Dir, Private: privatePaths(s.Home),
 	}
 }
+
+func privatePaths(home state.Home) []string { return []string{home.Data, home.Cache, home.Config} }
 
 // specs leaves out a folder that the Devfile now copies, but that is the host's own until the next reload.
 func (s Slot) specs(record *state.Machine) (specs []folder.Spec) {
@@ -61,7 +64,7 @@ func (s Slot) specs(record *state.Machine) (specs []folder.Spec) {
 
 // request follows the Devfile. If that is invalid or no longer has the machine, the folders stay as they are stored.
 func (s Slot) request(record *state.Machine, r folder.Request) folder.Request {
-	r.Specs, r.Declared, r.Built = s.specs(record), !s.Settings.Undeclared, record.Ancestor != state.Stamp{}
+	r.Specs, r.Declared = s.specs(record), !s.Settings.Undeclared
 	return r
 }
 
@@ -76,8 +79,8 @@ func (s Slot) hasFolders(record *state.Machine, oneWay bool) bool {
 // reach does work in a guest.
 type reach func(ctx context.Context, what string, work func(context.Context, guest.Runner) error) error
 
-// sync asks the companion, or else runs an agent of its own.
-func (s Slot) sync(ctx context.Context, record *state.Machine, r folder.Request, inGuest reach) (results []folder.Result, err error) {
+// syncOnce asks the companion, or else runs an agent of its own.
+func syncOnce(ctx context.Context, s Slot, record *state.Machine, r folder.Request, inGuest reach) (results []folder.Result, err error) {
 	const what = "syncing folders"
 	place := s.companionPlace(record)
 	for {
@@ -101,7 +104,7 @@ func (s Slot) sync(ctx context.Context, record *state.Machine, r folder.Request,
 	}
 	err = inGuest(ctx, what, func(ctx context.Context, conn guest.Runner) error {
 		if isPlainFirstCopy(record, r) {
-			results, err = s.syncOver(ctx, conn, record, r, false)
+			results, err = syncOver(ctx, s, conn, record, r, false)
 			if err != nil || !slices.ContainsFunc(results, func(result folder.Result) bool { return !result.InStep() }) {
 				return err
 			}
@@ -110,7 +113,7 @@ func (s Slot) sync(ctx context.Context, record *state.Machine, r folder.Request,
 				s.tell(result, news)
 			}
 		}
-		results, err = s.syncOver(ctx, conn, record, r, true)
+		results, err = syncOver(ctx, s, conn, record, r, true)
 		return err
 	})
 	return results, err
@@ -119,11 +122,11 @@ func (s Slot) sync(ctx context.Context, record *state.Machine, r folder.Request,
 // isPlainFirstCopy is true where root is hardly ever needed. A sudo takes an emulated guest longer than a small sync.
 func isPlainFirstCopy(record *state.Machine, r folder.Request) bool {
 	stored, _ := pairingsOf(record).Pairings()
-	return len(stored) == 0 && len(record.Steps) == 0 && !r.Built &&
+	return len(stored) == 0 && len(record.Steps) == 0 &&
 		!slices.ContainsFunc(r.Specs, func(spec folder.Spec) bool { return spec.TwoWay || spec.Owner+spec.Group != "" })
 }
 
-func (s Slot) syncOver(ctx context.Context, conn guest.Runner, record *state.Machine, r folder.Request, root bool) ([]folder.Result, error) {
+func syncOver(ctx context.Context, s Slot, conn guest.Runner, record *state.Machine, r folder.Request, root bool) ([]folder.Result, error) {
 	client, err := guest.StartAgent(ctx, conn, record.Login.User, root)
 	if err != nil {
 		return nil, err
@@ -136,16 +139,16 @@ func (s Slot) syncOver(ctx context.Context, conn guest.Runner, record *state.Mac
 }
 
 // syncAndTell reports what a sync did, and returns each folder's failure. At a mass deletion it asks, if there is a terminal.
-func (s Slot) syncAndTell(ctx context.Context, record *state.Machine, r folder.Request, inGuest reach, tell telling) (inStep bool, err error) {
+func syncAndTell(ctx context.Context, s Slot, record *state.Machine, r folder.Request, inGuest reach, tell telling) (all passes, err error) {
 	if !s.hasFolders(record, r.OneWay) {
-		return true, nil
+		return nil, nil
 	}
 	r = s.request(record, r)
 	r.MayDelete = map[string]int{}
 	for {
-		results, err := s.sync(ctx, record, r, inGuest)
+		results, err := syncOnce(ctx, s, record, r, inGuest)
 		errs, again := []error{err}, false
-		inStep = err == nil
+		all = append(all, results...)
 		for _, result := range results {
 			s.tell(result, tell)
 			if _, asked := r.MayDelete[result.Guest]; result.Mass != nil && !asked && tell != warningsBefore {
@@ -156,42 +159,53 @@ func (s Slot) syncAndTell(ctx context.Context, record *state.Machine, r folder.R
 					r.MayDelete[result.Guest], again = result.Mass.Files, true
 				}
 			}
-			errs, inStep = append(errs, s.failureOf(result)), inStep && result.InStep()
+			errs = append(errs, s.failureOf(result))
 		}
 		if !again {
-			return inStep, ui.Join(errs...)
+			return all, ui.Join(errs...)
 		}
 	}
+}
+
+// passes holds results in their order, and so may have several of one folder.
+type passes []folder.Result
+
+func (p passes) inStep() bool {
+	behind := map[string]bool{}
+	for _, result := range p {
+		behind[result.Guest] = !result.InStep()
+	}
+	return !slices.Contains(slices.Collect(maps.Values(behind)), true)
 }
 
 // Sync is the command. With force the host's version wins where the guest has its own.
 func (r *Running) Sync(ctx context.Context, force bool) error {
 	request := folder.Request{OneWay: true, Thorough: true, Force: force}
-	inStep, err := r.slot.syncAndTell(ctx, r.record, request, r.overShared, everything)
-	if err == nil && !inStep {
-		return ui.Errorf("some files are not in sync").WithHint("the notes above name them, and say what to do.")
+	synced, err := syncAndTell(ctx, r.slot, r.record, request, r.overShared, everything)
+	if err == nil && !synced.inStep() {
+		return ui.Errorf("some changes were left behind").WithHint("the notes above name them, and say what to do.")
 	}
 	return err
 }
 
 // SyncFolders carries what has changed in the two-way folders, and with oneWay in the others too.
-func (r *Running) SyncFolders(ctx context.Context, oneWay bool) error {
-	_, err := r.slot.syncAndTell(ctx, r.record, folder.Request{OneWay: oneWay, Thorough: true}, r.overShared, news)
-	return err
+// It returns each pass's result, itemized.
+func (r *Running) SyncFolders(ctx context.Context, oneWay bool) ([]folder.Result, error) {
+	return syncAndTell(ctx, r.slot, r.record, folder.Request{OneWay: oneWay, Thorough: true, Itemize: true}, r.overShared, news)
 }
 
 // withFolders runs a session of `ssh` between two syncs of the two-way folders, and returns its error.
 // Their trouble is only warned of.
-func (s Slot) withFolders(ctx context.Context, record *state.Machine, conn guest.Runner, session func() error) error {
+func withFolders(ctx context.Context, s Slot, record *state.Machine, conn guest.Runner, session func() error) error {
 	if !record.WasReady {
 		return session()
 	}
-	s.StartCompanion(ctx)
+	StartCompanion(ctx, s)
 	inGuest := func(ctx context.Context, what string, work func(context.Context, guest.Runner) error) error {
 		defer s.Task.Busy(what).End()
 		return work(ctx, conn)
 	}
-	if _, err := s.syncAndTell(ctx, record, folder.Request{}, inGuest, warningsBefore); ctx.Err() == nil && !isMassDeletion(err) {
+	if _, err := syncAndTell(ctx, s, record, folder.Request{}, inGuest, warningsBefore); ctx.Err() == nil && !isMassDeletion(err) {
 		warn(s.Task, err)
 	}
 	sessionErr := session()
@@ -199,7 +213,7 @@ func (s Slot) withFolders(ctx context.Context, record *state.Machine, conn guest
 		return sessionErr
 	}
 	// A command that reboots the guest ends the connection. The next sync carries its changes.
-	if _, err := s.syncAndTell(ctx, record, folder.Request{}, inGuest, warnings); ctx.Err() == nil && !guest.WasCutOff(err) {
+	if _, err := syncAndTell(ctx, s, record, folder.Request{}, inGuest, warnings); ctx.Err() == nil && !guest.WasCutOff(err) {
 		warn(s.Task, err)
 	}
 	return sessionErr

@@ -2,11 +2,11 @@ package machine
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
 
+	"devbox/internal/build"
 	"devbox/internal/checkpoint"
 	"devbox/internal/cloudinit"
 	"devbox/internal/guest"
@@ -33,32 +33,31 @@ func (d *draft) template() provider.Machine {
 }
 
 // templateSeed lacks its keys and its instance id.
-func (d *draft) templateSeed() cloudinit.Seed {
+func templateSeed(d *draft) cloudinit.Seed {
 	user := d.record.Login.User
 	setup := guest.Setup{User: user, Hosts: []guest.Host{guest.OwnHost(templateHostname)}}
 	return cloudinit.Seed{Hostname: templateHostname, User: user, Script: setup.FirstBoot()}
 }
 
-// templateKey digests all that devbox puts into the saved guest.
-func (d *draft) templateKey(saver provider.ImageSaver) string {
-	spec, seed := d.templateSpec(), d.templateSeed()
+// warmChain has all that devbox puts into the saved guest.
+func warmChain(d *draft) build.Chain {
+	spec, seed, in := d.templateSpec(), templateSeed(d), state.StepInputs{}
 	insecure, _ := state.EnsureKey(d.slot.Home.InsecureKeyPath()) // the blueprint reports a key that cannot be had
 	seed.AuthorizedKey = insecure.Public
 	userData, _ := seed.UserData() // only a user's own can be wrong
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %d %d %d %v %q %q",
-		saver.Storage(), d.image.Digest, spec.Arch, d.record.Firmware, spec.CPUs, spec.Memory, spec.DiskSize,
-		d.declared.Options.Settings(), userData, guest.TemplateScript(seed.User)))
-	return fmt.Sprintf("%.12x", sum)
+	in.Add("box", d.image.Digest)
+	in.Add("hardware", fmt.Sprintf("%q %q %d %d %d %v", spec.Arch, d.record.Firmware, spec.CPUs, spec.Memory, spec.DiskSize, d.declared.Options.Settings()))
+	in.Add("devbox's own set-up", string(userData), guest.TemplateScript(seed.User))
+	return build.Chain{{Kind: build.WarmImage, Inputs: in}}
 }
 
 // continueWarmUp takes over an earlier command's template, if that still runs and is what the draft would boot.
-func (d *draft) continueWarmUp(earlier *Machine) bool {
+func continueWarmUp(d *draft, earlier *Machine) bool {
 	from, r := earlier.record, d.record
 	if !earlier.isWarmingUp() || earlier.now != provider.Running || PlaceOf(from) != PlaceOf(r) {
 		return false
 	}
-	saver, saves := d.hv.Provider.(provider.ImageSaver)
-	if !saves || d.whyCold() != "" || from.Operation.Subject != d.templateKey(saver) {
+	if !d.CanBeSaved() || whyCold(d) != "" || from.Operation.Subject != warmUpSubject(d) {
 		return false
 	}
 	r.Stamp, r.Operation, r.Placement, r.Notes = from.Stamp, from.Operation, from.Placement, from.Notes
@@ -66,22 +65,24 @@ func (d *draft) continueWarmUp(earlier *Machine) bool {
 	return true
 }
 
-func (d *draft) templateKnownHosts() string { return d.record.Path("template_known_hosts") }
+func warmUpSubject(d *draft) string { return warmChain(d).Key() + d.saver().Storage() }
+
+func templateKnownHosts(d *draft) string { return d.record.Path("template_known_hosts") }
 
 // makeImage boots the template and saves it. If the boot fails or is interrupted, the template stays.
-func (w *warmStart) makeImage(ctx context.Context, key string) error {
+func (w *warmStart) makeImage(ctx context.Context) error {
 	start := time.Now()
 	if w.isWarmingUp() {
 		w.task.Sayf("going on with the full boot that makes this box's warm image")
-	} else if err := w.startTemplate(ctx, key); err != nil {
+	} else if err := w.startTemplate(ctx); err != nil {
 		return err
 	}
 	if err := w.dial(ctx); err != nil {
 		return err
 	}
 	target := guest.TargetOf(w.record)
-	target.Keys, target.KnownHosts = []string{w.slot.Home.InsecureKeyPath()}, w.templateKnownHosts()
-	conn, err := w.awaitBoot(ctx, guest.Boot{Target: target, Ready: func(ctx context.Context, r guest.Runner) error {
+	target.Keys, target.KnownHosts = []string{w.slot.Home.InsecureKeyPath()}, templateKnownHosts(w.draft)
+	conn, err := awaitBoot(ctx, w.Machine, guest.Boot{Target: target, Ready: func(ctx context.Context, r guest.Runner) error {
 		_, err := guest.AwaitCloudInit(ctx, r)
 		return err
 	}})
@@ -89,10 +90,10 @@ func (w *warmStart) makeImage(ctx context.Context, key string) error {
 		return err
 	}
 	defer conn.Close()
-	w.slot.learnDrivers(ctx, conn, w.record)
+	learnDrivers(ctx, w.slot, conn, w.record)
 
 	// The domain type that worked may not be the one that was tried first.
-	fingerprint, err := w.saver.Fingerprint(ctx, w.template())
+	fingerprint, err := w.saver().Fingerprint(ctx, w.template())
 	if err != nil {
 		return err
 	}
@@ -100,13 +101,13 @@ func (w *warmStart) makeImage(ctx context.Context, key string) error {
 	if err := w.begin(state.Create, ""); err != nil {
 		return err
 	}
-	w.tried = &checkpoint.Checkpoint{Key: key, Fingerprint: fingerprint, Box: w.image.Digest, InstanceID: w.instanceID()}
+	w.tried = &checkpoint.Checkpoint{Chain: w.chain, Moment: state.NewID(), Fingerprint: fingerprint, Box: w.image.Digest, InstanceID: w.instanceID()}
 	w.fresh = true
 	wait := w.task.Wait("preparing the guest to be saved")
 	err = guest.PrepareTemplate(ctx, conn, target.User)
 	wait.End()
 	if err == nil {
-		err = w.store.Save(ctx, w.template(), w.tried)
+		err = w.saveTemplate(ctx)
 	}
 	if errors.Is(err, provider.ErrNoSpace) { // the box is not to blame
 		w.tried = nil
@@ -115,26 +116,42 @@ func (w *warmStart) makeImage(ctx context.Context, key string) error {
 		return coldError{fmt.Errorf("the warm image could not be saved: %w", err)}
 	}
 	w.task.Took("warm image saved", start)
-	return nil
+	defer func(domainType string) { w.record.DomainType = domainType }(w.record.DomainType)
+	return w.startOver(ctx)
 }
 
-func (w *warmStart) startTemplate(ctx context.Context, key string) error {
+func (w *warmStart) saveTemplate(ctx context.Context) error {
+	release, err := w.store().HoldSweeps(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := w.saver().Pause(ctx, w.template()); err != nil {
+		return err
+	}
+	if w.tried.Image, err = w.saver().SaveImage(ctx, w.template(), provider.Saving{Memory: true}); err != nil {
+		return err
+	}
+	return w.store().Keep(w.tried)
+}
+
+func (w *warmStart) startTemplate(ctx context.Context) error {
 	w.task.Sayf("full boot (making this box's warm image; later machines start in seconds)")
 	insecure, err := state.EnsureKey(w.slot.Home.InsecureKeyPath())
 	if err != nil {
 		return err
 	}
-	seed := w.templateSeed()
+	seed := templateSeed(w.draft)
 	seed.InstanceID, seed.AuthorizedKey = w.instanceID(), insecure.Public
 	if seed.HostKey, err = state.NewKey(); err != nil {
 		return err
 	}
-	if err := guest.Pin(w.templateKnownHosts(), seed.HostKey.Public); err != nil {
+	if err := guest.Pin(templateKnownHosts(w.draft), seed.HostKey.Public); err != nil {
 		return err
 	}
-	blueprint := provider.Blueprint{Config: w.declared.Config, Options: w.declared.Options, Image: w.image, Seed: seed, Template: true}
+	blueprint := provider.Blueprint{Config: w.declared.Config, Options: w.declared.Options, Image: w.image, Seed: seed}
 	if w.record.Placement, err = w.hv.Create(ctx, w.template(), blueprint); err != nil {
 		return err
 	}
-	return w.begin(state.WarmUp, key)
+	return w.begin(state.WarmUp, warmUpSubject(w.draft))
 }

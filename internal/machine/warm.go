@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"devbox/internal/build"
 	"devbox/internal/checkpoint"
 	"devbox/internal/guest"
 	"devbox/internal/provider"
@@ -14,14 +15,13 @@ import (
 
 // boot makes the machine in the fastest way that works, and returns when it is ready.
 func (d *draft) boot(ctx context.Context) (*Running, error) {
-	saver, saves := d.hv.Provider.(provider.ImageSaver)
-	if !saves {
+	if !d.CanBeSaved() {
 		return d.bootCold(ctx)
 	}
-	if reason := d.whyCold(); reason != "" {
+	if reason := whyCold(d); reason != "" {
 		return d.fullBoot(ctx, reason)
 	}
-	w := &warmStart{draft: d, saver: saver, store: d.checkpoints(saver)}
+	w := &warmStart{draft: d, chain: warmChain(d)}
 	err := w.restore(ctx)
 	if cold, ok := errors.AsType[coldError](err); ok && ctx.Err() == nil {
 		return w.fallBack(ctx, cold)
@@ -30,20 +30,16 @@ func (d *draft) boot(ctx context.Context) (*Running, error) {
 		return nil, err
 	}
 	if w.fresh {
-		warn(d.task, w.store.Trim(ctx))
+		warn(d.task, w.store().Trim(ctx))
 	}
-	return d.makeReady(ctx, func(r *Running, _ context.Context) error {
+	return makeReady(ctx, d.Machine, func(_ context.Context, r *Running) error {
 		r.packageJobsPaused = true // it has come with the identity
 		return nil
 	})
 }
 
-func (m *Machine) checkpoints(saver provider.ImageSaver) checkpoint.Store {
-	return checkpoint.NewStore(m.slot.Home, m.record.Provider, m.record.Endpoint, saver, m.task)
-}
-
 // whyCold returns what rules a warm start out, or "".
-func (d *draft) whyCold() string {
+func whyCold(d *draft) string {
 	switch c := d.declared.Config; {
 	case !c.WarmStart:
 		return "warm_start is false"
@@ -88,8 +84,7 @@ type coldError struct{ error }
 // warmStart makes a machine from its box's warm image.
 type warmStart struct {
 	*draft
-	saver provider.ImageSaver
-	store checkpoint.Store
+	chain build.Chain
 
 	// tried is the image that is being made or restored. Fresh means that this machine made it.
 	tried *checkpoint.Checkpoint
@@ -98,14 +93,13 @@ type warmStart struct {
 
 // restore returns once the machine runs under its own identity.
 func (w *warmStart) restore(ctx context.Context) error {
-	key := w.templateKey(w.saver)
 	// Machines that start together wait here for one boot, and then restore in turn.
-	release, err := w.store.Lock(key).For(w.slot.Name+" to finish with the warm image").Acquire(ctx, w.task)
+	release, err := w.store().Lock(w.chain).For(w.slot.Name+" to finish with the warm image").Acquire(ctx, w.task)
 	if err != nil {
 		return err
 	}
 	defer release()
-	if err := w.findOrMakeImage(ctx, key); err != nil {
+	if err := w.findOrMakeImage(ctx); err != nil {
 		return err
 	}
 	endTurn, err := w.awaitTurn(ctx)
@@ -123,7 +117,7 @@ func (w *warmStart) restore(ctx context.Context) error {
 		return coldError{err}
 	}
 	r := w.record
-	r.Placement, err = w.saver.RestoreImage(ctx, w.value(), blueprint, w.tried.Image)
+	r.Placement, err = w.saver().RestoreImage(ctx, w.value(), blueprint, w.tried.Image)
 	release()
 	if err == nil {
 		w.task.Took("restored from warm image", start)
@@ -153,25 +147,37 @@ func (w *warmStart) awaitTurn(ctx context.Context) (end func(), err error) {
 	}
 }
 
-func (w *warmStart) findOrMakeImage(ctx context.Context, key string) error {
-	fingerprint, err := w.saver.Fingerprint(ctx, w.template())
+func (w *warmStart) findOrMakeImage(ctx context.Context) error {
+	fingerprint, err := w.saver().Fingerprint(ctx, w.template())
 	if err != nil {
 		return err
 	}
-	found, err := w.store.Find(ctx, key, fingerprint)
-	switch {
-	case err != nil:
+	saved, err := w.store().Related(w.chain)
+	if err != nil {
 		return coldError{err}
-	case found == nil:
-		return w.makeImage(ctx, key)
-	case found.Unusable != "":
-		return coldError{errors.New("a warm start failed earlier: " + found.Unusable)}
 	}
-	w.tried = found
-	if w.isWarmingUp() { // another machine was quicker
-		return w.startOver(ctx)
+	for _, found := range saved {
+		if found.Fingerprint == fingerprint && found.Unusable != "" {
+			return coldError{errors.New("a warm start failed earlier: " + found.Unusable)}
+		}
+		if found.Fingerprint == fingerprint {
+			image, _, err := w.store().Open(ctx, found, fingerprint)
+			if err != nil && !errors.Is(err, checkpoint.ErrDamaged) {
+				return coldError{err}
+			}
+			if image.Memory != "" {
+				if w.tried = found; w.isWarmingUp() { // another machine was quicker
+					return w.startOver(ctx)
+				}
+				return nil
+			}
+			w.task.Warnf("the warm image is missing or damaged")
+		}
+		if err := w.store().Discard(found, ""); err != nil {
+			return coldError{err}
+		}
 	}
-	return nil
+	return w.makeImage(ctx)
 }
 
 // fallBack gives the machine a full boot. Only if that works was the image at fault, and not the machine or the host.
@@ -187,8 +193,8 @@ func (w *warmStart) fallBack(ctx context.Context, cause coldError) (*Running, er
 	if w.fresh {
 		reason = cause.Error()
 	}
-	warn(w.task, w.store.Discard(ctx, w.tried, reason))
-	warn(w.task, w.store.Sweep(ctx))
+	warn(w.task, w.store().Discard(w.tried, reason))
+	warn(w.task, w.store().Sweep(ctx))
 	return running, nil
 }
 
@@ -197,7 +203,7 @@ func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
 	if err != nil {
 		return blueprint, guest.Identity{}, err
 	}
-	setup, err := w.setup()
+	setup, err := setupOf(w.Machine)
 	if err != nil {
 		return blueprint, guest.Identity{}, err
 	}
@@ -206,6 +212,7 @@ func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
 	identity := guest.Identity{
 		Hostname: spec.Hostname, HostKey: blueprint.Seed.HostKey, Key: key.Public, Retired: blueprint.Seed.AuthorizedKey,
 		Devices: len(spec.NICs)+len(spec.Disks) > 0, Setup: setup,
+		UUID: w.record.Stamp.UUID().String(), Provisioned: w.declared.Provisioned,
 	}
 	for _, f := range w.declared.Config.Folders {
 		if !f.TwoWay && f.Owner == "" && f.Group == "" {
@@ -242,5 +249,5 @@ func (w *warmStart) awaitIdentity(ctx context.Context) error {
 	defer w.task.Wait("waiting for the guest to take its new SSH keys").End()
 	ctx, cancel := context.WithTimeoutCause(ctx, identityLimit, errors.New("the restored guest does not answer"))
 	defer cancel()
-	return guest.AwaitIdentity(ctx, login, w.consoleText)
+	return guest.AwaitIdentity(ctx, login, func(ctx context.Context) (string, error) { return consoleText(ctx, w.Machine) })
 }

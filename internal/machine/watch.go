@@ -38,8 +38,8 @@ var errStopped = errors.New("it does not run")
 
 // Watch is the machine's companion, until ctx ends. In the background it ends when the machine stops. In the
 // foreground it waits for the machine, though a watch of folders alone ends when that is destroyed.
-func (s Slot) Watch(ctx context.Context, w Watching) error {
-	release, err := s.becomeCompanion(ctx, w)
+func Watch(ctx context.Context, s Slot, w Watching) error {
+	release, err := becomeCompanion(ctx, s, w)
 	if release == nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (s Slot) Watch(ctx context.Context, w Watching) error {
 	var existed, wasGone bool
 	for since := time.Now(); ; {
 		waited := time.Since(since)
-		reached, err := s.watchOnce(ctx, w, min(3*time.Second+waited/4, silenceLimit))
+		reached, err := watchOnce(ctx, s, w, min(3*time.Second+waited/4, silenceLimit))
 		gone := errors.Is(err, ErrNotCreated)
 		switch {
 		case ctx.Err() != nil:
@@ -78,7 +78,7 @@ func (s Slot) Watch(ctx context.Context, w Watching) error {
 }
 
 // becomeCompanion lets a watch take over from the background. If there is another, release is nil.
-func (s Slot) becomeCompanion(ctx context.Context, w Watching) (release func(), err error) {
+func becomeCompanion(ctx context.Context, s Slot, w Watching) (release func(), err error) {
 	place := s.companionPlace(nil)
 	for range 10 { // a command that only looks whether there is one holds the lock for a moment
 		if w.Foreground {
@@ -99,8 +99,8 @@ func (s Slot) becomeCompanion(ctx context.Context, w Watching) (release func(), 
 
 var errNoWatch = errors.New("devbox cannot watch a Windows guest")
 
-func (s Slot) watchOnce(ctx context.Context, w Watching, patience time.Duration) (reached bool, err error) {
-	r, err := s.reachIfFree(ctx, w)
+func watchOnce(ctx context.Context, s Slot, w Watching, patience time.Duration) (reached bool, err error) {
+	r, err := reachIfFree(ctx, s, w)
 	if err != nil {
 		return false, err
 	}
@@ -108,13 +108,13 @@ func (s Slot) watchOnce(ctx context.Context, w Watching, patience time.Duration)
 	if r.record.Login.WindowsShell != "" {
 		return false, ui.Errorf("%w", errNoWatch).WithHint("`devbox ssh -L PORT %s` forwards a port.", s.Name)
 	}
-	return r.keep(ctx, w, patience)
+	return keepConnected(ctx, r, w, patience)
 }
 
 var errBusy = errors.New("another devbox command is working on it")
 
 // reachIfFree keeps out of a guest that is being made, restored or provisioned: nothing of a watch belongs in a checkpoint.
-func (s Slot) reachIfFree(ctx context.Context, w Watching) (*Running, error) {
+func reachIfFree(ctx context.Context, s Slot, w Watching) (*Running, error) {
 	record, err := s.Record()
 	if err != nil {
 		// A rebuild leaves no record for a while.

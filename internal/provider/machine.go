@@ -83,8 +83,6 @@ type Blueprint struct {
 	Seed cloudinit.Seed
 	// Thorough tells Check that a working machine will be given up for one with other hardware.
 	Thorough bool
-	// Template tells Create that the machine will be given to SaveImage. It need not outlive a shutdown.
-	Template bool
 	// Identity is the bytes that RestoreImage writes over the start of the seed disk.
 	Identity []byte
 	// Paused tells RestoreImage to leave a guest that has memory paused, until Start.

@@ -71,12 +71,12 @@ type ImageSaver interface {
 	Storage() string
 	// Fingerprint changes whenever an image saved of such a machine could no longer be restored, as with a new QEMU.
 	Fingerprint(context.Context, Machine) (string, error)
-	// SaveImage ends a running Template, and keeps its disk and memory.
-	SaveImage(context.Context, Machine) (Image, error)
-	// Pause holds a running machine still. Start lets it go on, and clears away what a CopyImage that was cut short left.
+	// Pause holds a running machine still. Start lets it go on, and clears away what a SaveImage that was cut short left.
 	Pause(context.Context, Machine) error
-	// CopyImage keeps all the disks of a paused machine, and with memory that too. The machine stays as it is.
-	CopyImage(ctx context.Context, m Machine, memory bool) (Image, error)
+	// SaveImage keeps all the disks of a paused machine. The machine stays as it is.
+	SaveImage(context.Context, Machine, Saving) (Image, error)
+	// EndTracking undoes a Saving's Track, in a machine that runs.
+	EndTracking(context.Context, Machine) error
 	// HasImage reports whether the image is still as it was saved.
 	HasImage(context.Context, Image) (bool, error)
 	// RestoreImage is Create from an image. The machine may have more nics, disks and root disk than the saved one.
@@ -86,15 +86,27 @@ type ImageSaver interface {
 	SweepImages(ctx context.Context, keep []Image) error
 }
 
+// Saving is how an image is saved.
+type Saving struct {
+	Memory bool
+	// Track has the hypervisor note what the machine writes from now on, so that the next image holds only that.
+	Track bool
+	// Since is the machine's last image, if that was saved with Track.
+	Since *Image
+}
+
 // Image is where a provider keeps a saved guest. Machines depend on its disk, and none on its memory.
 type Image struct {
 	Pool      string `json:"pool"`
 	Disk      string `json:"disk,omitempty"`
 	DiskBytes int64  `json:"disk_bytes,omitempty"`
 	// OtherDisks are those beside the root disk.
-	OtherDisks  []ImageDisk `json:"other_disks,omitempty"`
-	Memory      string      `json:"memory,omitempty"`
-	MemoryBytes int64       `json:"memory_bytes,omitempty"`
+	OtherDisks []ImageDisk `json:"other_disks,omitempty"`
+	// Layers has the size of each earlier image's disk that these are built on, and Depth counts the files under the root disk.
+	Layers      map[string]int64 `json:"layers,omitempty"`
+	Depth       int              `json:"depth,omitempty"`
+	Memory      string           `json:"memory,omitempty"`
+	MemoryBytes int64            `json:"memory_bytes,omitempty"`
 	// Header describes the saved hardware, in the provider's own form.
 	Header  json.RawMessage `json:"header,omitempty"`
 	Console string          `json:"console,omitempty"`

@@ -114,7 +114,11 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 	// The user's arguments come last, so that they win.
 	arguments = slices.Concat(arguments, []string{a.playbook}, withoutOptions(a.Args, inventoryFlags...), run.Arguments)
 	asks := found.prompts || slices.ContainsFunc(arguments, promptFlag().MatchString)
-	return p.withOutput(ctx, run.Task, asks, func(p process) error { return p.run(ctx, "ansible-playbook", arguments...) })
+	return p.withOutput(ctx, run.Task, asks, func(p process) error {
+		return p.noted(run, func(p process, program string, first ...string) error {
+			return p.run(ctx, program, append(first, arguments...)...)
+		})
+	})
 }
 
 var (

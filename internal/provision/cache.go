@@ -1,7 +1,7 @@
 package provision
 
 import (
-	"cmp"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -31,11 +31,16 @@ func WhyNotCached(step Step, self *devfile.Machine) string {
 	return ""
 }
 
-// Everything names all that decides what the step does, as it is now. Unlike Read, it counts what the step itself wrote.
+// Everything names all that is known beforehand to decide what the step does. A playbook's other files are in its Notes.
 func (w Watcher) Everything(f *devfile.File) (state.StepInputs, error) {
 	digest, err := Digest(w.step)
-	files, _ := w.readAll()
-	all := state.StepInputs(files)
+	all := state.StepInputs{}
+	named := w
+	if playbook, ok := w.step.(*ansible); ok {
+		named.step, all[w.name(playbook.playbook)] = nil, fileDigest(playbook.playbook)
+	}
+	files, _ := named.readAll()
+	maps.Copy(all, files)
 	all.Add(state.AllElse, digest)
 	add := all.Add
 	switch step := w.step.(type) {
@@ -62,9 +67,9 @@ func (w Watcher) Everything(f *devfile.File) (state.StepInputs, error) {
 		add("skip_tags", step.SkipTags...)
 		add("args", step.Args...)
 		add("limit", step.Limit)
+		add("config_file", w.name(step.configFile))
+		add("vault_password_file", w.name(step.vaultPasswordFile))
 		add("become", strconv.FormatBool(step.Become))
-		config := absolute(w.dir, cmp.Or(step.configFile, os.Getenv("ANSIBLE_CONFIG"), "ansible.cfg"))
-		add(w.name(config), fileDigest(config))
 		for _, setting := range os.Environ() {
 			if name, value, _ := strings.Cut(setting, "="); strings.HasPrefix(name, "ANSIBLE_") {
 				add("$"+name, value)
@@ -85,4 +90,23 @@ func (w Watcher) Everything(f *devfile.File) (state.StepInputs, error) {
 func SeesAllMachines(step Step) bool {
 	_, isAnsible := step.(*ansible)
 	return isAnsible
+}
+
+// Mentions reports whether a step's values or its playbook's files have a text in them.
+func (w Watcher) Mentions(text string) bool {
+	var content strings.Builder
+	switch step := w.step.(type) {
+	case *file:
+		return strings.Contains(step.destination+step.text, text)
+	case *ansible:
+		for path := range step.scan(w.dir).files {
+			content.Write(readSource(path))
+		}
+	}
+	return w.step.content(&content) != nil || strings.Contains(content.String(), text)
+}
+
+// TakesSensitive reports whether a step that was decoded from b is given a sensitive value. A play sees every machine's vars.
+func TakesSensitive(b *devfile.Block, step Step, f *devfile.File) bool {
+	return b.IsSensitive() || SeesAllMachines(step) && f.HasSensitiveVars()
 }

@@ -8,14 +8,18 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
+	"devbox/internal/build"
 	"devbox/internal/devfile"
 	"devbox/internal/lazy"
 	"devbox/internal/state"
+	"devbox/internal/trace"
 )
 
 // Inputs are the files that a step reads. Each is named from the Devfile's folder.
@@ -72,6 +76,55 @@ func (w Watcher) Read() Inputs {
 		}
 	}
 	return in
+}
+
+// notedPrefix and a use's number start the name of an input that a playbook was seen to read.
+const notedPrefix = "read "
+
+// NotedInputs returns the files among a step's reads, but for those that come with Ansible.
+func NotedInputs(reads []build.Read) state.StepInputs {
+	inputs := state.StepInputs{}
+	for _, r := range reads {
+		if r.Source == build.OnHost && !strings.Contains(r.Name, "-packages/") && !strings.HasPrefix(r.Name, "/usr/") && utf8.ValidString(r.Name) {
+			inputs[fmt.Sprint(notedPrefix, r.Use, " ", r.Name)] = r.Digest
+		}
+	}
+	return inputs
+}
+
+func parseNoted(input string) (name string, use trace.Use, ok bool) {
+	rest, ok := strings.CutPrefix(input, notedPrefix)
+	number, name, _ := strings.Cut(rest, " ")
+	value, err := strconv.ParseUint(number, 10, 8)
+	return name, trace.Use(value), ok && err == nil
+}
+
+// ReadAgain returns the NotedInputs among some earlier ones, as they are now.
+func (w Watcher) ReadAgain(before state.StepInputs) state.StepInputs {
+	now := state.StepInputs{}
+	for input := range before {
+		if name, use, ok := parseNoted(input); ok {
+			now[input] = build.HostDigest(w.dir, name, use)
+		}
+	}
+	return now
+}
+
+// ByName merges the inputs that are of one file, for a message.
+func ByName(inputs state.StepInputs) state.StepInputs {
+	merged := state.StepInputs{}
+	for _, input := range slices.Sorted(maps.Keys(inputs)) {
+		merged[FileOf(input)] += inputs[input]
+	}
+	return merged
+}
+
+// FileOf returns the name by which a user knows an input.
+func FileOf(input string) string {
+	if name, _, ok := parseNoted(input); ok {
+		return name
+	}
+	return input
 }
 
 func (w Watcher) readAll() (digests map[string]string, unmatched []string) {

@@ -100,26 +100,25 @@ func TestOddProjectsAreScannedToTheEnd(t *testing.T) {
 	}
 }
 
-func TestWhatAPlaybookWritesIsNoChange(t *testing.T) {
+func TestWhatAStepWritesIsNoChange(t *testing.T) {
 	isolateAnsible(t)
 	const task, stamp = "roles/a/tasks/main.yml", "group_vars/stamp.yml"
-	dir := files{"site.yml": "[{roles: [a]}]", task: "", stamp: "", "host_vars/gone": ""}.writeTo(t, t.TempDir())
+	dir := files{"site.yml": "[{roles: [a]}]", task: "", stamp: ""}.writeTo(t, t.TempDir())
 	w := watcher(t, dir, "ansible", `playbook = "site.yml"`)
-	run := func(written files) {
-		must(t, w.Around(func() error { written.writeTo(t, dir); return os.RemoveAll(dir + "/host_vars") }))
-	}
-	expect := func(when string, want ...string) {
+	run := func(notes Notes, written files, want ...string) {
 		t.Helper()
+		must(t, w.Around(&notes, func() error { written.writeTo(t, dir); return nil }))
 		if got := slices.Sorted(slices.Values(w.Read().Written)); !slices.Equal(got, want) {
-			t.Errorf("%s: taken as written: %q, want %q", when, got, want)
+			t.Errorf("after %v: taken as written: %q, want %q", written, got, want)
 		}
 	}
-	run(files{stamp: "1", task: "# edited meanwhile"})
-	expect("after a run", stamp, "host_vars/gone")
+	watched := Notes{watched: true, written: map[string]bool{filepath.Join(dir, stamp): true}}
+	run(watched, files{stamp: "1", task: "# edited meanwhile"}, stamp)
+	run(watched, files{task: "# and again"}, stamp)
 	files{stamp: "the user's"}.writeTo(t, dir)
-	expect("after an edit", "host_vars/gone")
-	run(files{task: "# and again"})
-	expect("after the same file changed in two runs", "host_vars/gone", task)
+	run(watched, nil)
+	run(Notes{}, files{task: "# by a program", "group_vars/new": ""}, "group_vars/new")
+	run(Notes{}, files{task: "# in two runs"}, "group_vars/new", task)
 }
 
 func TestTheDevfilesVarsCount(t *testing.T) {

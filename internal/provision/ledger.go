@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"devbox/internal/lazy"
 	"devbox/internal/state"
 )
 
@@ -56,12 +55,10 @@ func (w Watcher) writer() string {
 	return digest
 }
 
-// sourceCode matches the files that people edit, and playbooks hardly ever do.
-var sourceCode = lazy.Regexp(`(^|/)(tasks|handlers|meta|defaults)/|\.j2$`)
-
-// Around runs a host step, and notes which of its inputs change meanwhile. Those are its output, and no reason to run
-// it again. But source code is taken to be the user's edit, unless it changes during the next run too.
-func (w Watcher) Around(run func() error) error {
+// Around runs a host step, and notes which of its inputs it writes. Those are no reason to run it again. If the step
+// runs programs that cannot be watched, a file that was there is taken to be edited by the user, unless it changes
+// during the next run too.
+func (w Watcher) Around(notes *Notes, run func() error) error {
 	before, _ := w.readAll()
 	outcome := run()
 	after, _ := w.readAll()
@@ -79,8 +76,8 @@ func (w Watcher) Around(run func() error) error {
 				}
 				continue
 			}
-			edited := !known && before[name] != "" && sourceCode().MatchString(name)
-			if !edited && !slices.Contains(file.By, w.writer()) {
+			isOutput := notes.written[absolute(w.dir, name)] || !notes.watched && (known || before[name] == "")
+			if isOutput && !slices.Contains(file.By, w.writer()) {
 				file.By = append(file.By, w.writer())
 			}
 			l.Written[name] = writtenFile{after[name], file.By}

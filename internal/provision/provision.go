@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
@@ -57,6 +58,8 @@ type Run struct {
 	Arguments     []string // from the command line
 	Task          *ui.Task
 	Color         bool
+	// Notes, if set, is filled in by a playbook.
+	Notes *Notes
 
 	ownInventory bool
 }
@@ -80,6 +83,21 @@ func Digest(s Step) (string, error) {
 	sum := sha256.New()
 	err := s.content(sum)
 	return fmt.Sprintf("%.12x", sum.Sum(nil)), err
+}
+
+// ReleasedDigest is what the first two releases made of a script whose lines end in a bare carriage return, or else "".
+func ReleasedDigest(s Step) string {
+	script, _ := s.(*shell)
+	if l, ok := s.(*local); ok {
+		script = l.script
+	}
+	if script == nil || strings.Contains(script.Text, "\n") || !strings.Contains(script.Text, "\r") {
+		return ""
+	}
+	released := *script
+	released.Text = strings.ReplaceAll(script.Text, "\r", "\n")
+	digest, _ := Digest(&released) // plain values
+	return digest
 }
 
 // oneOf reports a fault unless exactly one of two attributes is set.

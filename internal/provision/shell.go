@@ -56,13 +56,7 @@ func decodeShell(b *devfile.Block) Step {
 	return s
 }
 
-func (s *shell) content(w io.Writer) error {
-	recorded := *s
-	if !strings.Contains(s.Text, "\n") {
-		recorded.Text = strings.ReplaceAll(s.Text, "\r", "\n") // as in the digests that machines already hold
-	}
-	return json.NewEncoder(w).Encode(recorded)
-}
+func (s *shell) content(w io.Writer) error { return json.NewEncoder(w).Encode(s) }
 
 // interpreter is shell text for the command that runs the script. It is named,
 // not left to the kernel, so that the script also runs where /tmp is noexec.

@@ -88,7 +88,7 @@ func TestMachinesThatStartTogetherShareOneFirstBoot(t *testing.T) {
 
 func TestImagesKeepToTheirLimitAndGoWithTheirBox(t *testing.T) {
 	t.Setenv("DEVBOX_WARM_CACHE", "2GiB")
-	scenario(t, func(r *rig) {
+	scenarioAlone(t, func(r *rig) {
 		for _, cpus := range []string{"1", "2", "3"} {
 			r.declare(`machine "web" { cpus = ` + cpus + ` }`)
 			r.must("rebuild -f")

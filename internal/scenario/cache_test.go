@@ -11,11 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"devbox/internal/cli"
-	"devbox/internal/project"
+	"devbox/internal/ops"
 	"devbox/internal/provider"
 	"devbox/internal/provider/fake"
-	"devbox/internal/ui"
 )
 
 // slow is a step that takes longer than saving does, and writes a file of its own name.
@@ -52,11 +50,11 @@ func (r *rig) wantSteps(line, want string, says ...string) string {
 	return said
 }
 
-func (r *rig) checkpoints() (found []project.Cached) {
+func (r *rig) checkpoints() (found []ops.Cached) {
 	r.t.Helper()
-	var list struct{ Cache []project.Cached }
+	var list struct{ Cache []ops.Cached }
 	r.check(json.Unmarshal([]byte(r.exits(0, "cache list --json")), &list))
-	return slices.DeleteFunc(list.Cache, func(c project.Cached) bool { return c.Kind != project.Checkpoint })
+	return slices.DeleteFunc(list.Cache, func(c ops.Cached) bool { return c.Kind != ops.Checkpoint })
 }
 
 func (r *rig) wantCheckpoints(want ...string) {
@@ -219,7 +217,7 @@ func TestLosingACheckpointHarmsNoMachine(t *testing.T) {
 		"records gone": func(r *rig) { r.check(os.RemoveAll(r.root + "/home/cache")) },
 		"records cut short": func(r *rig) {
 			for path, text := range r.readFiles() {
-				if strings.Contains(path, "/checkpoint-") {
+				if strings.Contains(path, "/image-") {
 					r.check(os.WriteFile(path, text[:len(text)/2], 0o600))
 				}
 			}
@@ -240,10 +238,11 @@ func TestLosingACheckpointHarmsNoMachine(t *testing.T) {
 }
 
 func TestAFullPoolOrASmallLimitCostsOnlyTheCheckpoint(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenarioAlone(t, func(r *rig) {
 		r.declare(cached("web", slow("a"), slow("b")))
+		r.must("up --no-provision", "destroy -f")
 		result := r.try("up", fault{at: func(_ int, p fake.Point) bool {
-			r.world.Full = p.Call == "CopyImage"
+			r.world.Full = p.Call == "SaveImage"
 			return false
 		}})
 		if result.status != 0 || strings.Count(result.said, "no checkpoint is saved: the hypervisor's storage is full") != 1 {
@@ -300,15 +299,10 @@ func TestALabIsRestoredTogetherOrNotAtAll(t *testing.T) {
 		}
 		goBack()
 
-		// A kill between the records of two machines leaves them of different moments.
-		old := r.readFiles()
-		r.wantSteps("rebuild -f --provision", "db:data db:join web:app web:join")
-		for path, text := range old {
-			if strings.Contains(path, "/checkpoint-") && strings.Contains(string(text), `"machine": "db"`) && strings.Contains(string(text), `"join"`) {
-				moment := regexp.MustCompile(`"moment": "\w+"`)
-				now, err := os.ReadFile(path)
-				r.check(err)
-				r.check(os.WriteFile(path, moment.ReplaceAll(now, moment.Find(text)), 0o600))
+		// A kill between the records of two machines leaves one without the other.
+		for path, text := range r.readFiles() {
+			if strings.Contains(path, "/image-") && strings.Contains(string(text), `"machine": "db"`) && strings.Contains(string(text), `"join"`) {
+				r.check(os.Remove(path))
 			}
 		}
 		r.wantSteps("rebuild -f", shared)
@@ -333,39 +327,74 @@ func TestALabKeepsItsAddressesThroughDestroy(t *testing.T) {
 	})
 }
 
-func TestCheckpointsBelongToOneFolderAndGoWithIt(t *testing.T) {
+func TestClonesShareCheckpoints(t *testing.T) {
 	scenario(t, func(r *rig) {
-		shop := r.dir
-		for _, r.dir = range []string{shop, r.root + "/copy"} {
-			r.check(os.MkdirAll(r.dir, 0o700))
-			r.declare(cached("web", slow("a")))
-			r.wantSteps("up", "web:a")
-			r.must("destroy -f")
-		}
-		r.exits(0, "cache list", "shop", "copy", "warm image of")
+		shop, clone := r.dir, r.root+"/clone"
+		r.declare(cached("web", slow("a")))
+		r.wantSteps("up", "web:a")
+		r.exits(0, "destroy -f", "its checkpoints stay: a (1GiB); `devbox cache clear web` removes them")
+		r.check(fake.CopyTree(clone, shop))
+		r.dir = clone
+		r.wantSteps("up", "")
+		r.must("destroy -f")
+		r.exits(0, "cache list", "shop, clone", "warm image of")
 		goBack := r.bookmark()
 		left := func(images int, dirs ...string) {
 			r.t.Helper()
 			var got []string
 			for _, c := range r.checkpoints() {
-				got = append(got, c.Dir)
+				got = append(got, c.Dirs...)
 			}
-			if !slices.Equal(got, dirs) || len(r.world.Images) != images {
+			if slices.Sort(got); !slices.Equal(got, dirs) || len(r.world.Images) != images {
 				r.failf("%d images are left, and the checkpoints of %q", len(r.world.Images), got)
 			}
 			goBack()
 		}
-		r.exits(0, "cache clear", "Cleared 1GiB")
+		r.exits(0, "cache clear", "Other projects use 1 of its checkpoints")
 		left(2, shop)
+		r.wantSteps("up --no-cache", "web:a")
+		r.wantSteps("rebuild -f", "")
+		left(3, clone, shop)
+		for _, r.dir = range []string{shop, clone} {
+			r.must("cache clear")
+		}
+		left(1)
 		r.must("cache clear --all")
 		left(0)
 		r.exits(0, "box prune -f", "go the checkpoints of", "web in "+shop)
 		left(0)
 		r.check(os.RemoveAll(shop))
 		r.exits(0, "prune -f", "checkpoints of web")
-		left(2, r.dir)
+		left(2, clone)
 		r.exits(2, "cache clear wbe", `did you mean "web"`)
 		r.exits(2, "cache clear --all web")
+	})
+}
+
+func TestClonesThatStartTogetherProvisionOnce(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(cached("web", slow("a"), slow("b")))
+		var all sync.WaitGroup
+		said := make([]string, 3)
+		for i := range said {
+			dir := fmt.Sprint(r.root, "/job", i)
+			r.check(fake.CopyTree(dir, r.dir))
+			all.Go(func() { _, said[i] = r.beside("-C", dir, "run", "-c", "fake-list") })
+		}
+		all.Wait()
+		if text := strings.Join(said, ""); len(stepsIn(text)) != 2 || strings.Count(text, "\na b\n") != 3 {
+			r.failf("%s", text)
+		}
+	})
+}
+
+func TestALabIsSharedWithAClone(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(lab(slow("join")))
+		r.must("up", "destroy -f")
+		r.check(fake.CopyTree(r.root+"/clone", r.dir))
+		r.dir = r.root + "/clone"
+		r.wantSteps("up", "")
 	})
 }
 
@@ -429,7 +458,7 @@ func TestSeveralCommandsShareOneMachinesCheckpoints(t *testing.T) {
 		}
 		all.Wait()
 		r.wantSteps("run -c true", "")
-		r.must("prune -f")
+		r.must("run --no-cache -c true", "prune -f")
 		if r.wantCheckpoints("web:a", "web:a,b"); len(r.world.Images) != 3 {
 			r.failf("there are %d images", len(r.world.Images))
 		}
@@ -441,18 +470,25 @@ func TestARunUsesTheRealMachinesCheckpoints(t *testing.T) {
 		r.declare(cached("web", slow("a")))
 		r.must("up")
 		r.wantSteps("run -c fake-list", "", "restored checkpoint: a")
-		// Its own hold the files that it has copied, which the real machine does not get.
 		r.declare(cached("web", slow("a"), slow("b")))
 		r.wantSteps("run -c true", "web:b")
-		r.wantSteps("rebuild -f", "web:b")
+		r.wantSteps("rebuild -f", "")
+		made := r.checkpoints()[1].Made
+		r.wantSteps("run --no-cache -c true", "web:a web:b")
+		r.must("destroy -f")
+		r.exits(0, "plan --json", made.Format(time.RFC3339Nano))
+		// A step that names the run's own folder finds it there.
+		r.write("file", "one")
+		r.declare(cached("web", uses("a", "read:file # /project")))
+		r.exits(0, "run -c fake-list", `read:file="one"`)
 	})
 }
 
 // beside runs a command while others may.
 func (r *rig) beside(arguments ...string) (status int, said string) {
 	var text lockedText
-	program := cli.Program{Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), &text, &text)}
-	return program.Run(r.t.Context(), arguments), text.text.String()
+	status = r.program(&text).Run(r.t.Context(), arguments)
+	return status, text.text.String()
 }
 
 // The faults strike a command that saves, and one that restores. Then a plain up must finish the lab, and a rebuild
@@ -496,7 +532,7 @@ func (r *rig) wantWholeLab(line string) {
 	r.must(line)
 	for name, files := range map[string]string{"db": "data join", "web": "app join"} {
 		vm, record := r.world.Named(name), r.record(name)
-		if usersFiles(vm.Disk) != files || vm.Power != provider.Running || !record.Provisioned || record.Operation.Name != "" {
+		if usersFiles(vm.Disk) != files || vm.Power != provider.Running || !record.Provisioned || record.Operation.Name != "" || vm.LentKey != "" {
 			r.failf("%s is %+v, and its record %+v", name, vm, record)
 		}
 	}

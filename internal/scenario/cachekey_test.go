@@ -120,7 +120,6 @@ func TestAnyChangeToTheKeyMisses(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			scenario(t, func(r *rig) {
 				random := rand.New(rand.NewPCG(seed, 0))
-				r.t.Setenv("DEVBOX_WARM_CACHE", "100GiB")
 				r.withAnsible("")
 				r.write("box-1.img", string(fake.Box()))
 				r.write("box-2.img", string(fake.Box())+strings.Repeat("\x01", 512))

@@ -32,7 +32,31 @@ type rig struct {
 	atPoint func(number int)
 }
 
+// TestMain has each project's own bin/ansible-playbook stand in for Ansible.
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "devbox-scenario-")
+	err = errors.Join(err, os.WriteFile(dir+"/ansible-playbook", []byte("#!/bin/sh\n. bin/ansible-playbook"), 0o700),
+		os.Setenv("PATH", dir+":"+os.Getenv("PATH")), os.Setenv("DEVBOX_WARM_CACHE", "100GiB"))
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	m.Run()
+}
+
+// parallel holds the tests that are.
+var parallel sync.Map
+
 func scenario(t *testing.T, run func(*rig)) {
+	t.Helper()
+	if _, is := parallel.LoadOrStore(t, true); !is {
+		t.Parallel()
+	}
+	scenarioAlone(t, run)
+}
+
+// scenarioAlone may change the environment.
+func scenarioAlone(t *testing.T, run func(*rig)) {
 	t.Helper()
 	// In memory, since each record is flushed to its disk.
 	root, err := os.MkdirTemp("/dev/shm", "devbox-scenario-")
@@ -40,8 +64,6 @@ func scenario(t *testing.T, run func(*rig)) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
-	t.Setenv("DEVBOX_HOME", root+"/home")
-	t.Chdir(root)
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, root: root, dir: root + "/shop", world: fake.New()}
 		r.world.Dir = root + "/guests"
@@ -126,6 +148,13 @@ func (l *lockedText) Write(p []byte) (int, error) {
 	return l.text.Write(p)
 }
 
+func (r *rig) program(said *lockedText) cli.Program {
+	return cli.Program{
+		Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), said, said),
+		FindHome: func() (state.Home, error) { return state.HomeAt(r.root + "/home"), nil },
+	}
+}
+
 // try runs a command line, whose words are parted by spaces, up to a "-c".
 func (r *rig) try(line string, f fault) outcome {
 	r.t.Helper()
@@ -170,7 +199,7 @@ func (r *rig) try(line string, f fault) outcome {
 	}
 
 	var said lockedText
-	program := cli.Program{Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), &said, &said)}
+	program := r.program(&said)
 	exited := make(chan int)
 	go func() { exited <- program.Run(ctx, arguments) }()
 	select {

@@ -10,11 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"devbox/internal/cli"
-	"devbox/internal/provider"
 	"devbox/internal/provider/fake"
 	"devbox/internal/state"
-	"devbox/internal/ui"
 )
 
 // runs returns the records of runs.
@@ -43,7 +40,7 @@ func (r *rig) duringRun(look func(), arguments ...string) {
 		return nil
 	}
 	var said lockedText
-	program := cli.Program{Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), &said, &said)}
+	program := r.program(&said)
 	go func() {
 		exited <- program.Run(r.t.Context(), slices.Concat([]string{"-C", r.dir, "run", "-c", "fake-write x"}, arguments))
 	}()

@@ -46,6 +46,19 @@ func TestAStepThatReboots(t *testing.T) {
 	}
 }
 
+func TestAStepWithABareCarriageReturnStaysDone(t *testing.T) {
+	scenario(t, func(r *rig) {
+		for _, lineEnd := range []string{`\n`, `\r`} { // the releases gave the second the digest of the first
+			r.declare("machine \"web\" {\nprovision \"shell\" { inline = \"tr -d '" + lineEnd + "'\" }\n}")
+			r.must("up")
+		}
+		r.wantRuns(0)
+		if said := strings.Join(r.history, ""); strings.Count(said, "provisioning: ") != 1 {
+			r.failf("it ran again")
+		}
+	})
+}
+
 func TestPlanNamesTheFileThatChanged(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.write("setup.sh", "one")
@@ -75,10 +88,13 @@ func TestPlanNamesTheFileThatChanged(t *testing.T) {
 	})
 }
 
-// withAnsible stands in for ansible-playbook with a script.
+// withAnsible stands in for ansible-playbook with a script, after notes that say that it has read the roles and settings.
 func (r *rig) withAnsible(script string) {
-	r.write("bin/ansible-playbook", "#!/bin/sh\n"+script)
-	r.t.Setenv("PATH", r.dir+"/bin:"+os.Getenv("PATH"))
+	r.write("bin/ansible-playbook", `printf 'start\0\0\0' >>"$DEVBOX_NOTES"
+		for file in "$PWD"/roles/*/*/* "$PWD"/group_vars/* "$PWD"/ansible.cfg; do
+		  printf 'read\0%s\0%s\0' "$file" "$(stat -c '%i %.9Z' "$file" 2>/dev/null | tr -d .)" >>"$DEVBOX_NOTES"
+		done
+		`+script)
 	r.write("site.yml", "[{hosts: all, roles: [app]}]")
 	r.write("roles/app/templates/a.j2", "one")
 }
@@ -106,7 +122,7 @@ func TestAStepOfTheLastReleaseStaysDone(t *testing.T) {
 
 func TestWhatAPlaybookWritesForEachMachineRunsNothingAgain(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.withAnsible("mkdir -p group_vars; echo $$ >>group_vars/all.yml; touch group_vars/$$")
+		r.withAnsible(`printf 'run\0a task\0\0' >>"$DEVBOX_NOTES"; mkdir -p group_vars; echo $$ >>group_vars/all.yml; touch group_vars/$$`)
 		r.declare(`machine "node" {
 			count = 2
 			provision "ansible" { playbook = "site.yml" }

@@ -41,6 +41,16 @@ func (in StepInputs) ChangedSince(before StepInputs) []string {
 	return slices.DeleteFunc(slices.Compact(all), func(name string) bool { return in[name] == before[name] })
 }
 
+// Innermost leaves out of some sorted paths the folders that hold others of them.
+func Innermost(paths []string) (innermost []string) {
+	for _, path := range paths {
+		if at, _ := slices.BinarySearch(paths, path+"/"); at == len(paths) || !strings.HasPrefix(paths[at], path+"/") {
+			innermost = append(innermost, path)
+		}
+	}
+	return innermost
+}
+
 // Describe says what has become of the first few of these inputs.
 func (in StepInputs) Describe(before StepInputs, changed []string) string {
 	const mostNamed = 3

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 // Stamp marks what devbox owns on a hypervisor. Nothing that lacks this installation's stamp is touched.
@@ -22,6 +24,11 @@ type Stamp struct {
 
 // String is safe in any name: hexadecimal digits and two hyphens.
 func (s Stamp) String() string { return s.Installation + "-" + s.Project + "-" + s.Machine }
+
+// UUID is the machine's on libvirt, so its domain is found even if the command that made it never got to say so.
+func (s Stamp) UUID() uuid.UUID {
+	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:devbox:stamp/"+s.String()+"/"))
+}
 
 // Machine is the record of one machine. It is saved before anything is created, and removed last.
 type Machine struct {
@@ -87,6 +94,10 @@ type Todo struct {
 	SetClock bool `json:"set_clock,omitempty"` // its clock has stood still
 	GrowRoot bool `json:"grow_root,omitempty"` // its disk is larger than its file system
 	EndStep  bool `json:"end_step,omitempty"`  // a provisioner's script or module may still be running
+	// ReturnLogin means that it may accept the key that was lent for a checkpoint.
+	ReturnLogin bool `json:"return_login,omitempty"`
+	// EndTracking means that the hypervisor may be noting its writes, for a next checkpoint.
+	EndTracking bool `json:"end_tracking,omitempty"`
 }
 
 // Placement is what a hypervisor made of a machine.

@@ -3,47 +3,33 @@ package state
 import (
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
+	"syscall"
 )
 
-// searchLimit is how many folders are looked into for a project that has moved. That takes about a second.
-const searchLimit = 50_000
+// A project's record has a hard link to the marker in its folder, where one file system holds both.
+// So it is known whether that folder still exists, wherever it has been moved.
 
-// MovedTo returns the folder that the project has been renamed or moved to, or "" if it finds none.
-// It looks around the current folder and the old one, the nearest folders first.
-func (p *Project) MovedTo() string {
-	var queue []string
-	if here, err := os.Getwd(); err == nil {
-		queue = append(queue, here)
+func (p *Project) linkPath() string { return filepath.Join(p.home.projectDir(p.ID), "marker") }
+
+func (p *Project) linkMarker() {
+	if !sameFile(markerPath(p.Dir), p.linkPath()) {
+		_ = os.Remove(p.linkPath())
+		_ = os.Link(markerPath(p.Dir), p.linkPath())
 	}
-	queue = append(queue, p.Dir)
-	seen := map[string]bool{}
-	for ; len(queue) > 0 && len(seen) < searchLimit; queue = queue[1:] {
-		dir := queue[0]
-		if seen[dir] {
-			continue
-		}
-		seen[dir] = true
-		queue = append(queue, filepath.Dir(dir))
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			switch path := filepath.Join(dir, entry.Name()); {
-			case entry.Name() == LocalDir:
-				if id, _ := markedID(dir); id == p.ID && !sameFolder(dir, p.Dir) {
-					return dir
-				}
-			case entry.IsDir() && mayHoldProjects(path):
-				queue = append(queue, path)
-			}
-		}
-	}
-	return ""
 }
 
-// mayHoldProjects leaves out hidden folders too, since the trash is one.
-func mayHoldProjects(dir string) bool {
-	name := filepath.Base(dir)
-	system := []string{"/proc", "/sys", "/dev", "/run", "/usr", "/etc", "/snap", "/nix"}
-	return !strings.HasPrefix(name, ".") && name != "node_modules" && !slices.Contains(system, dir)
+// MovedTo says where the folder of a project is, if that is no longer at its path but is known to exist. Otherwise it returns "".
+func (p *Project) MovedTo() string {
+	siblings, _ := os.ReadDir(filepath.Dir(p.Dir))
+	for _, sibling := range siblings {
+		dir := filepath.Join(filepath.Dir(p.Dir), sibling.Name())
+		if id, _ := markedID(dir); id == p.ID && !sameFile(dir, p.Dir) {
+			return dir
+		}
+	}
+	var link syscall.Stat_t
+	if syscall.Stat(p.linkPath(), &link) == nil && link.Nlink > 1 && !sameFile(markerPath(p.Dir), p.linkPath()) {
+		return "another folder"
+	}
+	return ""
 }

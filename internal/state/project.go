@@ -111,7 +111,7 @@ func (h Home) FindProject(dir string) (*Project, error) {
 	if id != "" {
 		switch p, err := h.readProject(id); {
 		case err == nil:
-			if original, _ := markedID(p.Dir); original != id || sameFolder(p.Dir, dir) {
+			if original, _ := markedID(p.Dir); original != id || sameFile(p.Dir, dir) {
 				p.Dir = dir
 				return p, nil
 			}
@@ -132,7 +132,7 @@ func (h Home) FindProject(dir string) (*Project, error) {
 	return nil, err
 }
 
-func sameFolder(a, b string) bool {
+func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
@@ -170,6 +170,7 @@ func (h Home) ClaimProject(ctx context.Context, task *ui.Task, dir, name string)
 	if err := WriteFile(filepath.Join(dir, LocalDir, ".gitignore"), []byte("*\n"), 0o644); err != nil {
 		return nil, err
 	}
+	defer p.linkMarker()
 	return p, WriteFile(markerPath(dir), marshal(&marker{ID: p.ID}), 0o644)
 }
 

@@ -137,7 +137,7 @@ func (t *Tree) checkAll(changes []Change) error {
 		if err != nil && !isGone(err) {
 			return err
 		}
-		if !now.isVersion(c.Old) {
+		if !now.IsVersion(c.Old) {
 			t.suspects[c.Name] = true
 			return Changed
 		}
@@ -219,7 +219,7 @@ func adjust(dir int, base string, c Change) (Entry, error) {
 		c.New.Time = 0
 	}
 	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil || !entryOf(&st).isVersion(c.Old) {
+	if err := unix.Fstat(fd, &st); err != nil || !entryOf(&st).IsVersion(c.Old) {
 		return Entry{}, Changed
 	}
 	if c.New.Mode != c.Old.Mode {

@@ -60,8 +60,8 @@ func (e Entry) SameContent(other Entry) bool {
 	return e.Stamp != 0 && e.Stamp == other.Stamp || e.Sum != "" && e.Sum == other.Sum
 }
 
-// isVersion reports whether two looks at one name saw the same thing.
-func (e Entry) isVersion(other Entry) bool {
+// IsVersion reports whether two looks at one name saw the same thing.
+func (e Entry) IsVersion(other Entry) bool {
 	return e.Kind == other.Kind && e.Stamp|writingBit == other.Stamp|writingBit
 }
 

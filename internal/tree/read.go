@@ -97,7 +97,7 @@ func (t *Tree) read(name string, use func(content io.ReaderAt, size int64) error
 func readLink(dir int, base string, e Entry, use func(io.ReaderAt, int64) error) error {
 	target := make([]byte, unix.PathMax)
 	size, err := unix.Readlinkat(dir, base, target)
-	if now, _ := statAt(dir, base); !now.isVersion(e) {
+	if now, _ := statAt(dir, base); !now.IsVersion(e) {
 		return Changed
 	}
 	if err != nil {
@@ -132,7 +132,7 @@ func (t *Tree) readFile(dir int, base string, e Entry, use func(io.ReaderAt, int
 	if err := use(descriptor(fd), e.Size); err != nil {
 		return e, err
 	}
-	if err := unix.Fstat(fd, &st); err != nil || !entryOf(&st).isVersion(e) {
+	if err := unix.Fstat(fd, &st); err != nil || !entryOf(&st).IsVersion(e) {
 		return e, Changed
 	}
 	return e, nil

@@ -145,7 +145,7 @@ func overwrite(dir int, base string, c Change, d *draft) (made Entry, done bool,
 	if setLease(fd, unix.F_WRLCK) != nil || unix.Fstat(fd, &st) != nil || st.Nlink > 1 {
 		return made, false, nil //nolint:nilerr // As above.
 	}
-	if !entryOf(&st).isVersion(c.Old) {
+	if !entryOf(&st).IsVersion(c.Old) {
 		return made, false, Changed
 	}
 	// The room is taken first, so that a full disk leaves the old content whole.
@@ -193,7 +193,7 @@ func (t *Tree) displace(dir int, base string, c Change, exchange bool) error {
 		}
 	}
 	var before, after unix.Stat_t
-	if err := unix.Fstatat(dir, base, &before, unix.AT_SYMLINK_NOFOLLOW); err != nil || !entryOf(&before).isVersion(c.Old) {
+	if err := unix.Fstatat(dir, base, &before, unix.AT_SYMLINK_NOFOLLOW); err != nil || !entryOf(&before).IsVersion(c.Old) {
 		return Changed
 	}
 	undo := func() {}

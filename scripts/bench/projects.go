@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -66,8 +68,11 @@ func (b *bench) addDevboxBox() error {
 
 // warmRecords returns the files without which devbox has no warm image.
 func (b *bench) warmRecords() []string {
-	paths, _ := filepath.Glob(filepath.Join(b.devboxHome(), "cache", "libvirt-*", "warm-*.json")) // the pattern is valid
-	return paths
+	paths, _ := filepath.Glob(filepath.Join(b.devboxHome(), "cache", "libvirt-*", "image-*.json")) // the pattern is valid
+	return slices.DeleteFunc(paths, func(path string) bool {
+		text, _ := os.ReadFile(path)
+		return !strings.Contains(string(text), `"kind": "warm image"`)
+	})
 }
 
 // usedDevbox returns a new project whose box has been used before.

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -26,8 +28,10 @@ const (
 
 func repositoryOn(subnet string) string { return fmt.Sprintf("http://%s.1:%d/", subnet, packagePort) }
 
-func devboxLab(cache bool) string {
-	machines := strings.Replace(devboxCluster(3), "  count ", fmt.Sprintf("  cache = %t\n  count ", cache), 1)
+const sharedSources = `folder "/project" { host = "src" }`
+
+func devboxLab(cache bool, folder string) string {
+	machines := strings.Replace(devboxCluster(3), "  count ", fmt.Sprintf("  cache = %t\n  %s\n  count ", cache, folder), 1)
 	return machines + fmt.Sprintf(`
 provision "ansible" {
   playbook   = "site.yml"
@@ -53,15 +57,17 @@ func atMost(times float64) goal {
 var twoMinutes = goal{"at least two minutes, to be a real lab", func(ours, _ float64) bool { return ours >= 120 }}
 
 // labTimings are devbox's.
-type labTimings struct{ first, uncached, rebuilt, bare *series }
+type labTimings struct{ first, noted, uncached, rebuilt, shared, bare *series }
 
 // cache compares devbox with itself, and keeps its figure for the next section.
 func (b *bench) cache() []row {
 	l := b.measureLab(true)
 	return []row{
-		{step: "The lab's first `up` with the cache off, until its service answers", ours: l.uncached, goal: twoMinutes},
+		{step: "The first `up` of the lab with a shared folder and the cache off, until its service answers", ours: l.uncached, goal: twoMinutes},
 		{"The same with the cache on", l.first, "off", l.uncached, atMost(1.15)},
-		{"The provisioned lab, rebuilt, until its service answers", l.rebuilt, "three bare machines, rebuilt", l.bare, atMost(1.5)},
+		{"The same less the saving, which leaves the noting of reads", l.noted, "off", l.uncached, atMost(1.05)},
+		{"That lab, rebuilt after an edit that no step has read", l.shared, "the lab with no folder", l.rebuilt, goal{}},
+		{"The provisioned lab, rebuilt after such an edit", l.rebuilt, "three bare machines, rebuilt", l.bare, atMost(1.5)},
 	}
 }
 
@@ -91,15 +97,18 @@ func (b *bench) lab() []row {
 	again := sum(destroy, sum(boot, provision))
 	return []row{
 		{"Three new machines with fixed addresses, until all answer", bare, "Vagrant", sum(boot, logins), timesFaster(30)},
-		{"The provisioned lab, rebuilt, until its service answers", b.rebuiltLab, "Vagrant's `destroy` and `up`", again, timesFaster(50)},
+		{"The provisioned lab, rebuilt after an edit that no step has read, until its service answers", b.rebuiltLab, "Vagrant's `destroy` and `up`", again, timesFaster(50)},
 	}
 }
 
 // measureLab times the cached lab, and with compare also the uncached and the bare one.
 func (b *bench) measureLab(compare bool) labTimings {
-	l := labTimings{timings("devbox up, cache on"), timings("devbox up, cache off"), timings("devbox rebuild, the lab"), timings("devbox rebuild, bare")}
+	l := labTimings{
+		timings("devbox up, cache on"), timings("devbox up, less the saving"), timings("devbox up, cache off"),
+		timings("devbox rebuild, the lab"), timings("devbox rebuild, with a folder"), timings("devbox rebuild, bare"),
+	}
 	b.rebuiltLab = l.rebuilt
-	// Each project has a new folder, and so no checkpoint.
+	// Each project clears its checkpoints, or the next would have them.
 	in := func(body string, measure func(tool)) {
 		if project, err := b.usedDevbox(body); b.ok("devbox's project", err) && b.ok("the playbook", project.addPlaybook()) {
 			measure(project)
@@ -108,24 +117,35 @@ func (b *bench) measureLab(compare bool) labTimings {
 		}
 	}
 	answers := b.awaitLab(devboxSubnet)
+	rebuild := func(project tool, s *series) {
+		for i, ok := 0, true; ok && i < quickRepeats; i++ {
+			ok = b.ok("an edit", project.addSources(1, fmt.Sprint(i))) && b.time(s, inOrder(project.rebuildFromCache, answers))
+		}
+	}
 	b.withPackages(func() {
 		for range b.runs {
-			in(devboxLab(true), func(project tool) {
-				ok := b.time(l.first, inOrder(project.upPrepared, answers))
-				for i := 0; ok && i < quickRepeats; i++ {
-					ok = b.time(l.rebuilt, inOrder(project.rebuildFromCache, answers))
+			in(devboxLab(true, ""), func(project tool) {
+				if b.ok("devbox up", inOrder(project.upPrepared, answers)()) {
+					rebuild(project, l.rebuilt)
 				}
 			})
 			if !compare {
 				continue
 			}
+			in(devboxLab(true, sharedSources), func(project tool) {
+				var saving float64
+				if b.time(l.first, inOrder(func() (err error) { saving, err = project.upAndSave(); return err }, answers)) {
+					b.record(l.noted, l.first.samples[len(l.first.samples)-1]-saving, nil)
+					rebuild(project, l.shared)
+				}
+			})
 			in(devboxCluster(3), func(project tool) {
 				ok := b.ok("devbox up", project.upPrepared())
 				for i := 0; ok && i < quickRepeats; i++ {
 					ok = b.time(l.bare, func() error { return project.runPrepared("rebuild", "-f") })
 				}
 			})
-			in(devboxLab(false), func(project tool) { b.time(l.uncached, inOrder(project.upPrepared, answers)) })
+			in(devboxLab(false, sharedSources), func(project tool) { b.time(l.uncached, inOrder(project.upPrepared, answers)) })
 		}
 	})
 	return l
@@ -135,7 +155,33 @@ func (t tool) addPlaybook() error {
 	if err := os.WriteFile(filepath.Join(t.dir, "ansible.cfg"), []byte(labSettings), 0o644); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(t.dir, "site.yml"), []byte(labPlaybook), 0o644)
+	return errors.Join(os.WriteFile(filepath.Join(t.dir, "site.yml"), []byte(labPlaybook), 0o644), t.addSources(200, "first"))
+}
+
+func (t tool) addSources(count int, text string) (err error) {
+	for i := range count {
+		dir := filepath.Join(t.dir, "src", fmt.Sprint(i/10))
+		err = errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, fmt.Sprint(i)), []byte(text), 0o644))
+	}
+	return err
+}
+
+var savingLine = regexp.MustCompile(`checkpoint saved: .* ([\d.]+)s`)
+
+// upAndSave returns the seconds that went into saving checkpoints.
+func (t tool) upAndSave() (saving float64, err error) {
+	p, err := t.finish("up")
+	if err != nil {
+		return 0, err
+	}
+	for _, match := range savingLine.FindAllStringSubmatch(p.output(), -1) {
+		seconds, _ := strconv.ParseFloat(match[1], 64)
+		saving += seconds
+	}
+	if saving == 0 || strings.Contains(p.output(), "note:") {
+		err = p.blame(errors.New("the reads were not noted and saved, so this is not the step to be measured"))
+	}
+	return saving, err
 }
 
 // rebuildFromCache fails unless all three machines are restored with their memory, and nothing runs.

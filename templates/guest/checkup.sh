@@ -36,6 +36,11 @@ await_shutdown() {
   report_boot
 }
 
+# report_neighbours names those that the guest has exchanged packets with, on any network.
+report_neighbours() {
+  while read -r address _; do echo "neighbour $address"; done </proc/net/arp
+}
+
 # report_keys KEY TEXT takes the machine's public key, and the part of it that identifies it.
 report_keys() {
   grep -qsF "$2" "$HOME/.ssh/authorized_keys2" || (spare_key "$HOME" "$1") 2>/dev/null || :

@@ -21,6 +21,12 @@ set_machine_id() {
   fi
 }
 
+# set_boot_ids BOOT PRODUCT fills the files that the template has put over the kernel's.
+set_boot_ids() {
+  echo "$1" >/run/devbox-ids/boot_id
+  echo "$2" >/run/devbox-ids/product_uuid
+}
+
 # make_folder USER PATH spares the first sync a sudo. It leaves all but the plain case to that sync.
 make_folder() {
   if [ -d "${2%/*}/" ] && [ ! -e "$2" ] && mkdir -m 755 "$2" 2>/dev/null; then
@@ -49,10 +55,9 @@ settle_clone() {
   for journal in /var/log/journal /run/log/journal; do
     if [ -d "$journal/$template_id" ]; then mv "$journal/$template_id" "$journal/$2"; fi
   done
-  sleep 4
-  rm -f /run/devbox-reload-sshd "/var/lib/systemd/linger/$1"
+  { sleep 4 && rm -f /run/devbox-reload-sshd "/var/lib/systemd/linger/$1"; } &
   [ -d /run/systemd/system ] || return 0
-  # This costs an emulated guest a third of its whole start, which the machines that start beside it would wait for.
+  # Until the restart, journald files its entries under the template's boot.
   sleep "$3"
   # journald would take files that bear the template's id for damaged ones, unless they look archived.
   for file in "/var/log/journal/$2"/*.journal "/run/log/journal/$2"/*.journal; do

@@ -87,3 +87,30 @@ prepare_user() {
     sed "/^$1:/s|:/bin/sh\$|:/bin/bash|" /etc/passwd | replace /etc/passwd
   fi
 }
+
+# lend_login HOME LENT TEXT lets the key LENT in, for a checkpoint. It prints "copied" if others have the key with that text.
+lend_login() {
+  authorize "$1" "$2 devbox-lent" devbox-lent
+  for file in /root/.ssh/authorized_keys* /home/*/.ssh/authorized_keys*; do
+    case $file in "$1"/*) ;; *) if [ -f "$file" ] && grep -qsF "$3" "$file"; then echo copied; fi ;; esac
+  done
+}
+
+# return_login OLD NEW FILE... shuts the lent key out, and puts the key text NEW in the place of OLD.
+return_login() {
+  old=$1 new=$2
+  shift 2
+  for file; do
+    [ -f "$file" ] || continue
+    keys=
+    while IFS= read -r line || [ -n "$line" ]; do
+      case $line in
+      *' devbox-lent') continue ;;
+      *"$old"*) line=${line%%"$old"*}$new${line#*"$old"} ;;
+      esac
+      keys="$keys$line
+"
+    done <"$file"
+    printf '%s' "$keys" >"$file"
+  done
+}

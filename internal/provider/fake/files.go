@@ -11,6 +11,7 @@ import (
 
 	"devbox/internal/agent"
 	"devbox/internal/guest"
+	"devbox/internal/trace"
 	"devbox/internal/tree"
 )
 
@@ -30,12 +31,22 @@ func (w *World) copyFiles(from string) string {
 	}
 	err := os.RemoveAll(filepath.Join(w.Dir, name))
 	if _, missing := os.Stat(filepath.Join(w.Dir, from)); from != "" && missing == nil {
-		err = errors.Join(err, os.CopyFS(filepath.Join(w.Dir, name), os.DirFS(filepath.Join(w.Dir, from))))
+		err = errors.Join(err, CopyTree(filepath.Join(w.Dir, name), filepath.Join(w.Dir, from)))
 	}
 	if err != nil {
 		w.Wrongs = append(w.Wrongs, err.Error())
 	}
 	return name
+}
+
+// CopyTree copies a folder, with the modes of its files.
+func CopyTree(to, from string) error {
+	return errors.Join(os.CopyFS(to, os.DirFS(from)), filepath.Walk(from, func(path string, info os.FileInfo, err error) error {
+		if err != nil || info.Mode()&os.ModeSymlink != 0 {
+			return err
+		}
+		return os.Chmod(to+strings.TrimPrefix(path, from), info.Mode())
+	}))
 }
 
 // copyOf is a guest that shares nothing with the original.
@@ -59,6 +70,7 @@ func (l *login) serveAgent(ctx context.Context, c guest.Command) error {
 				return nil
 			}
 			server = agent.Server{Root: l.world.Path(vm, "/"), Home: "/home/user", User: tree.Owner{User: os.Getuid(), Group: os.Getgid()}}
+			server.StartTracer = func([]string) (trace.Tracer, error) { return l.world.startTracer(vm) }
 			return writeFile(l.world.Path(vm, "/proc/sys/kernel/random/boot_id"), fmt.Sprint(vm.boots))
 		})
 	}

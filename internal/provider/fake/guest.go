@@ -22,6 +22,8 @@ import (
 //	fake-write NAME   writes a file, which reaches the disk at the next sync
 //	fake-step NAME    does the same, but goes on running if its connection is lost halfway
 //	fake-share NAME   writes the machine's name to the real file /project/NAME
+//	fake-file HOW:NAME uses a file of /project, as useFile says
+//	fake-call ADDRESS exchanges packets with a neighbour
 //	fake-slow         takes 40 seconds
 //	fake-sync         flushes the disk
 //	fake-list         prints the files' names
@@ -32,9 +34,9 @@ import (
 //
 // All else succeeds and does nothing.
 var (
-	userCommand = regexp.MustCompile(`fake-(write|share|step|sync|list|fail|restart|crash|schedule)\b ?(\w*)`)
+	userCommand = regexp.MustCompile(`fake-(write|share|file|call|step|sync|list|fail|restart|crash|schedule)\b ?([\w.:/]*)`)
 	ownRequest  = regexp.MustCompile(`(?m)^(sync|reboot|poweroff|await_cloud_init|prepare_template|end_marked|authorize|` +
-		`prepare_checkpoint|wake_guest restored|cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
+		`lend_login|return_login|report_neighbours|prepare_checkpoint|wake_guest restored|cat /proc/sys/kernel/random/boot_id|report_boot|await_shutdown|rm /var/tmp/devbox-shutdown)([ -].*)?$`)
 	publicKey = regexp.MustCompile(`ssh-ed25519 [A-Za-z0-9+/=]+`)
 )
 
@@ -86,7 +88,7 @@ func (l *login) admission(vm *VM) error {
 		return guest.ErrHostKey
 	}
 	for _, path := range l.target.Keys {
-		if key, err := guest.ReadKey(path); err == nil && state.PublicText(key.PublicKey()) == vm.LoginKey {
+		if key, err := guest.ReadKey(path); err == nil && slices.Contains([]string{vm.LoginKey, vm.LentKey}, state.PublicText(key.PublicKey())) {
 			return nil
 		}
 	}
@@ -164,7 +166,20 @@ func (w *World) actions(command, argument string, out io.Writer, exit *error) []
 		case "write":
 			write(vm)
 		case "share":
-			err = writeFile(w.Path(vm, "/project/"+argument), vm.Name)
+			err = w.useFile(vm, "put:"+argument+":"+vm.Name)
+		case "file":
+			err = w.useFile(vm, argument)
+		case "call":
+			vm.neighbours = slices.Concat(vm.neighbours, []string{argument})
+		case "report_neighbours":
+			for _, address := range vm.neighbours {
+				_, err = fmt.Fprintln(out, "neighbour", address)
+			}
+		case "lend_login":
+			vm.LentKey = publicKey.FindString(argument)
+		case "return_login":
+			texts := strings.Fields(strings.ReplaceAll(argument, "'", ""))
+			vm.LoginKey, vm.LentKey = strings.Replace(vm.LoginKey, texts[0], texts[1], 1), ""
 		case "step":
 			write(vm)
 			vm.Steps = 0

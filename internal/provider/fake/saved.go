@@ -66,18 +66,6 @@ func (h hypervisor) Fingerprint(ctx context.Context, m provider.Machine) (string
 	return "fake" + h.world.Version, h.world.call(ctx, Point{Call: "Fingerprint", Machine: m.Name})
 }
 
-func (h hypervisor) SaveImage(ctx context.Context, m provider.Machine) (provider.Image, error) {
-	image := newImage(m, true)
-	return image, h.onVM(ctx, "SaveImage", m, func(vm *VM) error {
-		if err := h.needRoom(); err != nil {
-			return err
-		}
-		h.world.Images[image.Disk] = h.world.copyOf(vm.Guest)
-		vm.PullPlug()
-		return nil
-	})
-}
-
 func newImage(m provider.Machine, memory bool) provider.Image {
 	name := state.NewID()
 	if !memory {
@@ -96,10 +84,17 @@ func (h hypervisor) Pause(ctx context.Context, m provider.Machine) error {
 	})
 }
 
-// CopyImage leaves half an image if it is cut short.
-func (h hypervisor) CopyImage(ctx context.Context, m provider.Machine, memory bool) (provider.Image, error) {
-	image := newImage(m, memory)
-	return image, h.onVM(ctx, "CopyImage", m, func(vm *VM) error {
+func (h hypervisor) EndTracking(ctx context.Context, m provider.Machine) error {
+	return h.onVM(ctx, "EndTracking", m, func(vm *VM) error {
+		vm.Tracked = false
+		return nil
+	})
+}
+
+// SaveImage leaves half an image if it is cut short.
+func (h hypervisor) SaveImage(ctx context.Context, m provider.Machine, how provider.Saving) (provider.Image, error) {
+	image := newImage(m, how.Memory)
+	return image, h.onVM(ctx, "SaveImage", m, func(vm *VM) error {
 		if !vm.Paused {
 			h.world.Wrongs = append(h.world.Wrongs, m.Name+" was copied while it ran")
 		}
@@ -113,7 +108,7 @@ func (h hypervisor) CopyImage(ctx context.Context, m provider.Machine, memory bo
 			h.world.Wrongs = append(h.world.Wrongs, "an image was swept away while it was being saved")
 		}
 		saved := h.world.copyOf(vm.Guest)
-		saved.Running = memory
+		saved.Running, vm.Tracked = how.Memory, how.Track
 		h.world.Images[image.Disk] = saved
 		return nil
 	})
@@ -141,7 +136,7 @@ func (h hypervisor) RestoreImage(ctx context.Context, m provider.Machine, bp pro
 		}
 		vm := h.world.VMs[m.Stamp]
 		if bp.Identity == nil {
-			vm.HostKey, vm.LoginKey = saved.HostKey, saved.LoginKey
+			vm.HostKey, vm.LoginKey, vm.LentKey = saved.HostKey, saved.LoginKey, saved.LentKey
 		}
 		vm.Disk, vm.files = saved.Disk, h.world.copyFiles(saved.files)
 		if image.Memory == "" {

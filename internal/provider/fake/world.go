@@ -13,6 +13,7 @@ import (
 	"devbox/internal/devfile"
 	"devbox/internal/provider"
 	"devbox/internal/state"
+	"devbox/internal/trace"
 )
 
 // World is one hypervisor. A test may read and change it while no command runs.
@@ -29,6 +30,8 @@ type World struct {
 	Stalled  bool
 	// Plain means that the hypervisor has none of the optional abilities.
 	Plain bool
+	// Blind means that the guests' kernels cannot say what is read.
+	Blind bool
 	// Version is the hypervisor's. Memory that another has saved cannot be restored.
 	Version string
 	// FirstBoots counts the guests that were started from a box.
@@ -67,10 +70,15 @@ type VM struct {
 	Snapshots map[string]Guest // by ID
 	// SharedLogin is true while that is open.
 	SharedLogin bool
+	// Tracked means that its writes are noted for the next image.
+	Tracked bool
 
 	token string
 	// unwoken means that it runs on a checkpoint's memory, and has not been told so.
 	unwoken bool
+	// touches are the uses of its shared folders that no tracer has taken yet.
+	touches    []trace.Touch
+	neighbours []string
 }
 
 // Guest is a system, as a snapshot or an image holds it.
@@ -83,7 +91,7 @@ type Guest struct {
 	Steps int
 
 	// The public keys. A guest with no LoginKey answers no login.
-	HostKey, LoginKey string
+	HostKey, LoginKey, LentKey string
 
 	// files names the folder in the World's Dir that is its "/".
 	files string
@@ -128,7 +136,7 @@ func (w *World) Clone() *World {
 	c := New()
 	c.Away, c.Full, c.BootTime, c.Stalled, c.FirstBoots, c.lastPort = w.Away, w.Full, w.BootTime, w.Stalled, w.FirstBoots, w.lastPort
 	c.Plain, c.Version, c.Wrongs = w.Plain, w.Version, slices.Clone(w.Wrongs)
-	c.Dir, c.lastFiles = w.Dir, w.lastFiles
+	c.Dir, c.lastFiles, c.Blind = w.Dir, w.lastFiles, w.Blind
 	maps.Copy(c.Images, w.Images)
 	for stamp, vm := range w.VMs {
 		copied := *vm

@@ -3,7 +3,9 @@ package libvirt
 import (
 	"context"
 	"errors"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,22 +18,25 @@ import (
 	"devbox/internal/ui"
 )
 
-// A machine that lives on is copied into an image, because libvirt cannot rename a volume. Only what the machine has
-// written is copied, and the copy is built on the same base. So the machine never depends on an image made of it.
+// A machine is copied into an image, because libvirt cannot rename a volume. So it never depends on an image made of it.
+// Its first image holds what it has written, on its own base. Each later one is a layer on the one before.
+
+// mostDepth bounds the files under an image's disk. libvirt before 12.0 may not start a chain of more than about 25.
+const mostDepth = 16
 
 // Pause implements provider.ImageSaver.
 func (p *Provider) Pause(ctx context.Context, m provider.Machine) error {
 	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error { return j.lv.DomainSuspend(dom) })
 }
 
-// CopyImage implements provider.ImageSaver.
-func (p *Provider) CopyImage(ctx context.Context, m provider.Machine, memory bool) (image provider.Image, err error) {
+// SaveImage implements provider.ImageSaver.
+func (p *Provider) SaveImage(ctx context.Context, m provider.Machine, how provider.Saving) (image provider.Image, err error) {
 	err = p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
 		if err := j.openPools(); err != nil {
 			return err
 		}
 		name := j.ownPrefix() + imageKind + state.NewID()
-		image, err = j.copyImage(dom, name, memory)
+		image, err = j.saveImage(dom, name, how)
 		if err != nil { // at once, since the machine may need the room to go on
 			_ = j.endCopies(dom)
 			_ = j.disks.removeAll(name)
@@ -41,39 +46,82 @@ func (p *Provider) CopyImage(ctx context.Context, m provider.Machine, memory boo
 	return image, err
 }
 
-func (j *job) copyImage(dom lv.Domain, name string, memory bool) (image provider.Image, err error) {
+func (j *job) saveImage(dom lv.Domain, name string, how provider.Saving) (image provider.Image, err error) {
 	disks, err := j.liveDisks(dom)
 	if err != nil {
 		return image, err
 	}
-	if err := j.requireRoom(dom, disks, memory); err != nil {
+	if err := j.requireRoom(dom, disks, how.Memory); err != nil {
 		return image, err
 	}
+	writable := slices.DeleteFunc(slices.Clone(disks), func(disk libvirtxml.DomainDisk) bool { return disk.ReadOnly != nil })
 	image.Pool = j.notes.Pool
-	for _, disk := range disks {
-		if disk.ReadOnly != nil {
-			continue
-		}
+	var copies []provider.ImageDisk
+	for _, disk := range writable {
 		part, ours := strings.CutPrefix(path.Base(fileOf(disk.Source)), machinePrefix(j.m.Stamp))
 		if !ours {
 			return image, ui.Errorf("its disk %s is not one of devbox's", disk.Target.Dev)
 		}
-		copied := provider.ImageDisk{Part: part, Volume: name + "-" + part}
-		if copied.Bytes, err = j.copyDisk(dom, disk, copied.Volume); err != nil {
+		copies = append(copies, provider.ImageDisk{Part: part, Volume: name + "-" + part})
+	}
+	if err := j.showing("copying the disk", func() error { return j.copyDisks(dom, writable, copies, &image, how.Since) }); err != nil {
+		return image, err
+	}
+	for _, copied := range copies {
+		if _, copied.Bytes, err = j.disks.size(copied.Volume); err != nil {
 			return image, err
 		}
-		if part == rootVolume {
+		if copied.Part == rootVolume {
 			image.Disk, image.DiskBytes = copied.Volume, copied.Bytes
 		} else {
 			image.OtherDisks = append(image.OtherDisks, copied)
 		}
 	}
-	if !memory {
+	if err := j.endTracking(dom); err != nil {
+		return image, err
+	}
+	if how.Track {
+		j.track(dom, disks, image.Disk)
+	}
+	if !how.Memory {
 		return image, nil
 	}
 	// The memory comes last: QEMU lets go of the disks once it has saved it.
-	err = j.saveMemory(&image, name, func(file string) error { return j.copyMemory(dom, disks, file) })
+	err = j.saveMemory(dom, disks, &image, name)
 	return image, err
+}
+
+// copyDisks makes the smallest copies that it can, and notes what they are built on.
+func (j *job) copyDisks(dom lv.Domain, disks []libvirtxml.DomainDisk, copies []provider.ImageDisk, image, since *provider.Image) error {
+	if since != nil && since.Depth < mostDepth {
+		err := j.copyChanges(dom, disks, copies, *since)
+		if err == nil || j.ctx.Err() != nil {
+			image.Depth, image.Layers = since.Depth+1, since.WithoutMemory().Volumes()
+			maps.Copy(image.Layers, since.Layers)
+			return err
+		}
+		j.task.Debugf("libvirt: no layer can be made, so all that the machine has written is copied: %v", err)
+	}
+	image.Layers = map[string]int64{}
+	for i, disk := range disks {
+		var under []string
+		for store := disk.BackingStore; store != nil && store.Format != nil; store = store.BackingStore {
+			under = append(under, path.Base(fileOf(store.Source)))
+		}
+		if len(under) > mostDepth {
+			under, disk.BackingStore = nil, nil
+		}
+		image.Depth = max(image.Depth, len(under))
+		if err := j.copyDisk(dom, disk, copies[i].Volume); err != nil {
+			return err
+		}
+		for _, volume := range under {
+			if _, size, _ := j.disks.size(volume); size > 0 && strings.HasPrefix(volume, j.ownPrefix()+imageKind) {
+				image.Layers[volume] = size
+			}
+		}
+	}
+	return nil
 }
 
 func (j *job) liveDisks(dom lv.Domain) ([]libvirtxml.DomainDisk, error) {
@@ -117,44 +165,42 @@ func (j *job) requireRoom(dom lv.Domain, disks []libvirtxml.DomainDisk, memory b
 	return nil
 }
 
-// copyDisk returns the size of the copy's file.
-func (j *job) copyDisk(dom lv.Domain, disk libvirtxml.DomainDisk, volume string) (int64, error) {
-	device := disk.Target.Dev
-	_, capacity, _, err := j.lv.DomainGetBlockInfo(dom, device, 0)
-	if err != nil {
-		return 0, err
+// makeCopy makes an empty volume of a disk's size, and returns it as a source.
+func (j *job) makeCopy(dom lv.Domain, disk libvirtxml.DomainDisk, volume string, under *backing) (*libvirtxml.DomainDiskSource, error) {
+	_, capacity, _, err := j.lv.DomainGetBlockInfo(dom, disk.Target.Dev, 0)
+	if err == nil {
+		err = j.disks.remove(volume)
 	}
-	flags := lv.DomainBlockCopyReuseExt | lv.DomainBlockCopyTransientJob
+	if err == nil {
+		err = j.disks.create(volume, "qcow2", int64(capacity), under)
+	}
+	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: j.disks.path(volume)}}, err
+}
+
+// copyDisk copies what a disk has beyond its backing store.
+func (j *job) copyDisk(dom lv.Domain, disk libvirtxml.DomainDisk, volume string) error {
+	device, flags := disk.Target.Dev, lv.DomainBlockCopyReuseExt|lv.DomainBlockCopyTransientJob
 	var under *backing
 	if store := disk.BackingStore; store != nil && store.Format != nil {
 		under = &backing{fileOf(store.Source), store.Format.Type}
 		flags |= lv.DomainBlockCopyShallow
 	}
-	if err := j.disks.create(volume, "qcow2", int64(capacity), under); err != nil {
-		return 0, err
-	}
-	target, err := (&libvirtxml.DomainDisk{
-		Driver: &libvirtxml.DomainDiskDriver{Type: "qcow2"},
-		Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: j.disks.path(volume)}},
-	}).Marshal()
+	source, err := j.makeCopy(dom, disk, volume, under)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	err = j.showing("copying the disk", func() error {
-		if err := j.lv.DomainBlockCopy(dom, device, target, nil, flags); err != nil {
-			return err
-		}
-		if err := j.awaitCopy(dom, device); err != nil {
-			return err
-		}
-		// To end a copy that has caught up leaves it whole, and the machine on its own disk.
-		return j.lv.DomainBlockJobAbort(dom, device, 0)
-	})
+	target, err := (&libvirtxml.DomainDisk{Driver: &libvirtxml.DomainDiskDriver{Type: "qcow2"}, Source: source}).Marshal()
 	if err != nil {
-		return 0, err
+		return err
 	}
-	_, file, err := j.disks.size(volume)
-	return file, err
+	if err := j.lv.DomainBlockCopy(dom, device, target, nil, flags); err != nil {
+		return err
+	}
+	if err := j.awaitCopy(dom, device); err != nil {
+		return err
+	}
+	// To end a copy that has caught up leaves it whole, and the machine on its own disk.
+	return j.lv.DomainBlockJobAbort(dom, device, 0)
 }
 
 func (j *job) awaitCopy(dom lv.Domain, device string) error {
@@ -173,7 +219,6 @@ func (j *job) awaitCopy(dom lv.Domain, device string) error {
 	}
 }
 
-// copyMemory writes the same file as a save does, but leaves the domain as it is.
 func (j *job) copyMemory(dom lv.Domain, disks []libvirtxml.DomainDisk, file string) error {
 	def := libvirtxml.DomainSnapshot{
 		Memory: &libvirtxml.DomainSnapshotMemory{Snapshot: "external", File: file}, Disks: &libvirtxml.DomainSnapshotDisks{},
@@ -190,6 +235,9 @@ func (j *job) copyMemory(dom lv.Domain, disks []libvirtxml.DomainDisk, file stri
 
 // endCopies ends those that a failed or killed command has left. They would follow every write, and block snapshots.
 func (j *job) endCopies(dom lv.Domain) error {
+	if _, err := j.lv.DomainBackupGetXMLDesc(dom, 0); err == nil {
+		_ = j.lv.DomainAbortJob(dom) // it may just have ended
+	}
 	disks, err := j.liveDisks(dom)
 	for _, disk := range disks {
 		if disk.Mirror == nil || !strings.HasPrefix(path.Base(fileOf(disk.Mirror.Source)), j.ownPrefix()+imageKind) {

@@ -98,5 +98,5 @@ func (p *Provider) AttachConsole(ctx context.Context, m provider.Machine, u *ui.
 		return ui.Errorf("the console needs virsh, which is not installed").
 			WithHint("`devbox logs --follow %s` shows the output without it. %s", m.Name, doctorHint)
 	}
-	return guest.Attach(exec.CommandContext(ctx, virsh, "--connect", p.uri.text, "console", "--force", domainUUID(m.Stamp).String()), u)
+	return guest.Attach(exec.CommandContext(ctx, virsh, "--connect", p.uri.text, "console", "--force", m.Stamp.UUID().String()), u)
 }

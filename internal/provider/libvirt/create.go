@@ -23,12 +23,7 @@ func (p *Provider) Create(ctx context.Context, m provider.Machine, bp provider.B
 		if err != nil {
 			return err
 		}
-		return j.startAsWorkingType(func() (lv.Domain, error) {
-			if bp.Template {
-				return j.startTemplate(bp, base)
-			}
-			return j.startNew(bp, base)
-		})
+		return j.startAsWorkingType(func() (lv.Domain, error) { return j.startNew(bp, base) })
 	})
 }
 

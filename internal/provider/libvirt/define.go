@@ -14,9 +14,9 @@ import (
 func (j *job) layout(spec state.Spec) (layout, error) {
 	stamp := j.m.Stamp
 	l := layout{
-		name: j.m.Project + "-" + j.m.Name + "-" + stamp.Machine, uuid: domainUUID(stamp).String(), metadata: marshalStamp(stamp, j.m.Name),
+		name: j.m.Project + "-" + j.m.Name + "-" + stamp.Machine, uuid: stamp.UUID().String(), metadata: marshalStamp(stamp, j.m.Name),
 		stamp: stamp, ancestor: j.m.Ancestor, firmware: j.m.Firmware, spec: spec, domainType: j.m.DomainType, session: j.uri.session, notes: j.notes,
-		prefix: machinePrefix(stamp), poolDir: j.disks.dir, logDir: j.logs.dir, root: j.disks.path(j.volumeName(rootVolume)),
+		prefix: machinePrefix(stamp), poolDir: j.disks.dir, logDir: j.logs.dir,
 		owner: os.Getuid(), group: os.Getgid(),
 	}
 	h, err := j.describeHost()
@@ -73,7 +73,7 @@ func (j *job) define(spec state.Spec) (dom lv.Domain, err error) {
 	if err := j.awaitDomainDefinition(); err != nil {
 		return dom, err
 	}
-	if other, err := j.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(domainUUID(j.m.Stamp)) {
+	if other, err := j.lv.DomainLookupByName(l.name); err == nil && other.UUID != lv.UUID(j.m.Stamp.UUID()) {
 		return dom, foreign("domain", l.name)
 	}
 	j.m.HypervisorID = l.uuid

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	lv "github.com/digitalocean/go-libvirt"
-	"github.com/google/uuid"
 
 	"devbox/internal/provider"
 	"devbox/internal/state"
@@ -23,20 +22,12 @@ func (p *Provider) Destroy(ctx context.Context, m provider.Machine) error {
 // removeMachine looks for domains twice. A start or restore that a killed command asked for may show only after the
 // first look, and once the volumes are gone it has either shown or can no longer succeed.
 func (j *job) removeMachine() error {
-	for _, step := range []func() error{j.awaitDefinitions, j.removeDomains, j.removeVolumes, j.removeDomains} {
+	for _, step := range []func() error{j.awaitDefinitions, j.removeDomain, j.removeVolumes, j.removeDomain} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (j *job) removeDomains() error {
-	if err := j.removeDomain(domainUUID(j.m.Stamp)); err != nil {
-		return err
-	}
-	// The first release booted a template as a domain of its own, which an interrupted `up` may have left.
-	return j.removeDomain(roleUUID(j.m.Stamp, "template"))
 }
 
 // removeVolumes goes by their stamp, whatever was attached.
@@ -59,8 +50,8 @@ func (j *job) removeVolumes() error {
 	})
 }
 
-func (j *job) removeDomain(id uuid.UUID) error {
-	dom, err := j.findByUUID(id)
+func (j *job) removeDomain() error {
+	dom, err := j.find()
 	if errors.Is(err, errForeign) {
 		// It stays, and so must any disk of ours that it uses.
 		if text, xmlErr := j.lv.DomainGetXMLDesc(dom, 0); xmlErr == nil && !strings.Contains(text, machinePrefix(j.m.Stamp)) {
@@ -80,7 +71,7 @@ func (j *job) removeDomain(id uuid.UUID) error {
 	if err := j.pullPlug(dom); err != nil {
 		return err
 	}
-	err = j.lv.DomainUndefineFlags(dom, lv.DomainUndefineManagedSave|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineNvram)
+	err = j.lv.DomainUndefineFlags(dom, lv.DomainUndefineManagedSave|lv.DomainUndefineCheckpointsMetadata|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineNvram)
 	if hasCode(err, lv.ErrNoDomain) { // it was transient
 		return nil
 	}

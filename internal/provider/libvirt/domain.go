@@ -48,7 +48,6 @@ type layout struct {
 
 	prefix          string // of its volumes' names
 	poolDir, logDir string
-	root            string // the root disk's path
 }
 
 // fitTo sets what depends on the host's QEMU.
@@ -161,7 +160,7 @@ func (l layout) disks() []x.DomainDisk {
 			Target: &x.DomainDiskTarget{Bus: "virtio", Dev: "vd" + string(letter)},
 		}
 	}
-	disks := []x.DomainDisk{disk(l.root, "", slotRoot, 'a')}
+	disks := []x.DomainDisk{disk(l.volume(rootVolume), "", slotRoot, 'a')}
 	if l.notes.Seed {
 		// Not a CD-ROM: cloud kernels may lack its driver, or find it too late.
 		seed := disk(l.volume(seedVolume), "", slotSeed, 'b')

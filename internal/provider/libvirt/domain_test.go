@@ -49,11 +49,10 @@ func golden(t *testing.T, name string, document x.Document) {
 
 func plainLayout(stamp state.Stamp) layout {
 	l := layout{
-		name: "shop-web-" + stamp.Machine, uuid: domainUUID(stamp).String(), metadata: marshalStamp(stamp, "web"),
+		name: "shop-web-" + stamp.Machine, uuid: stamp.UUID().String(), metadata: marshalStamp(stamp, "web"),
 		stamp: stamp, spec: state.Spec{Arch: "amd64", CPUs: 2, Memory: devfile.GiB},
 		domainType: qemu, owner: 1000, group: 100, notes: notes{Seed: true}, prefix: machinePrefix(stamp), poolDir: "/pool", logDir: "/logs",
 	}
-	l.root = l.volume(rootVolume)
 	return l
 }
 

@@ -52,7 +52,7 @@ func TestStampFormat(t *testing.T) {
 // Existing machines are found by these alone.
 func TestNamesThatFollowFromAStamp(t *testing.T) {
 	for got, want := range map[string]string{
-		domainUUID(testStamp).String():            "fa77c408-4016-54f9-8264-7c2276425432",
+		testStamp.UUID().String():                 "fa77c408-4016-54f9-8264-7c2276425432",
 		machinePrefix(testStamp) + rootVolume:     "devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-root.qcow2",
 		networkName(testStamp, "lab"):             "devbox-aaaaaaaaaa-bbbbbbbbbb-lab",
 		multicastGroup(testStamp, "lab").String(): "239.255.45.114:14924",

@@ -17,10 +17,10 @@ import (
 	"devbox/internal/state"
 )
 
-// An image is volumes: the disk that a template ran on or the copies of a machine's disks, and libvirt's save file of its memory.
+// An image is volumes: the copies of a machine's disks, and libvirt's save file of its memory.
 const (
-	imageKind                = "warm-"
-	diskSuffix, memorySuffix = ".qcow2", ".memory"
+	imageKind    = "warm-"
+	memorySuffix = ".memory"
 )
 
 // Storage implements provider.ImageSaver.
@@ -51,65 +51,14 @@ func (p *Provider) Fingerprint(ctx context.Context, m provider.Machine) (fingerp
 	return fingerprint, err
 }
 
-// startTemplate runs the machine as a transient domain, on a disk that can become an image's.
-func (j *job) startTemplate(bp provider.Blueprint, base *backing) (dom lv.Domain, err error) {
-	j.notes.Image = j.ownPrefix() + imageKind + state.NewID()
-	if err := provider.SaveNotes(j.m, j.notes); err != nil {
-		return dom, err
-	}
-	l, err := j.layout(j.m.Spec)
-	if err != nil {
-		return dom, err
-	}
-	l.root = j.disks.path(j.notes.Image + diskSuffix)
-	text, err := l.domain().Marshal()
-	if err != nil {
-		return dom, err
-	}
-	if err := j.disks.create(j.notes.Image+diskSuffix, "qcow2", j.m.Spec.DiskSize, base); err != nil {
-		return dom, err
-	}
-	// The machine's own root disk is not used yet. It keeps the one under it from being swept away.
-	if err := j.makeVolumes(&backing{l.root, "qcow2"}, j.m.Spec.DiskSize, bp); err != nil {
-		return dom, err
-	}
-	if err := j.prepareStart(); err != nil {
-		return dom, err
-	}
-	j.m.HypervisorID = l.uuid
-	err = j.showing("starting the domain", func() error {
-		dom, err = j.lv.DomainCreateXML(text, 0)
-		return err
-	})
-	return dom, j.uri.explainStart(err, l.name, l.domainType)
-}
-
-// SaveImage implements provider.ImageSaver.
-func (p *Provider) SaveImage(ctx context.Context, m provider.Machine) (image provider.Image, err error) {
-	err = p.onDomain(ctx, m, func(j *job, dom lv.Domain) error {
-		if err := j.openPools(); err != nil {
-			return err
-		}
-		image = provider.Image{Pool: j.notes.Pool, Disk: j.notes.Image + diskSuffix}
-		err := j.saveMemory(&image, j.notes.Image, func(file string) error {
-			return j.lv.DomainSaveFlags(dom, file, nil, uint32(lv.DomainSaveRunning))
-		})
-		if err == nil {
-			_, image.DiskBytes, err = j.disks.size(image.Disk)
-		}
-		return err
-	})
-	return image, err
-}
-
-// saveMemory has save write the image's memory to a file, and notes all that a restore needs of it.
-func (j *job) saveMemory(image *provider.Image, name string, save func(file string) error) (err error) {
+// saveMemory writes the same file as a save does, but leaves the domain as it is. It notes all that a restore needs.
+func (j *job) saveMemory(dom lv.Domain, disks []libvirtxml.DomainDisk, image *provider.Image, name string) (err error) {
 	image.Memory = name + memorySuffix
 	// Made first, so that libvirt knows it as a volume.
 	if err := j.disks.putBytes(image.Memory, nil); err != nil {
 		return err
 	}
-	if err := j.showing("saving the memory", func() error { return save(j.disks.path(image.Memory)) }); err != nil {
+	if err := j.showing("saving the memory", func() error { return j.copyMemory(dom, disks, j.disks.path(image.Memory)) }); err != nil {
 		return err
 	}
 	if image.Header, err = j.readHeader(image.Memory); err != nil {
@@ -164,9 +113,6 @@ func (p *Provider) RestoreImage(ctx context.Context, m provider.Machine, bp prov
 		}
 		savedSize, _, err := j.disks.size(image.Disk)
 		if err != nil {
-			return err
-		}
-		if err := j.disks.remove(j.volumeName(rootVolume)); err != nil { // that of the template, if this machine was it
 			return err
 		}
 		if err := j.buildOn(image, savedSize, bp); err != nil {

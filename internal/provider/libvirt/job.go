@@ -9,7 +9,6 @@ import (
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
-	"github.com/google/uuid"
 
 	"devbox/internal/box"
 	"devbox/internal/provider"
@@ -33,8 +32,6 @@ type notes struct {
 	BoxDisks int    `json:"box_disks,omitempty"` // those of the box beyond its root disk
 	// FixedCPU is false for a machine of the first release, whose snapshots may hold memory that needs formerCPU.
 	FixedCPU bool `json:"fixed_cpu,omitempty"`
-	// Image starts the names of the volumes that a template is saved as.
-	Image string `json:"image,omitempty"`
 }
 
 func (p *Provider) work(ctx context.Context, m provider.Machine, operation func(*job) error) error {
@@ -99,13 +96,6 @@ func shortDigest(digest string) string {
 	return hex[:min(len(hex), 24)]
 }
 
-// domainUUID follows from the stamp, so a domain is found even if the command that made it never got to say so.
-func domainUUID(stamp state.Stamp) uuid.UUID { return roleUUID(stamp, "") }
-
-func roleUUID(stamp state.Stamp, role string) uuid.UUID {
-	return uuid.NewSHA1(uuid.NameSpaceURL, []byte(stampNamespace+"/"+stamp.String()+"/"+role))
-}
-
 const (
 	stampNamespace = "urn:devbox:stamp"
 	stampFormat    = 1
@@ -161,10 +151,8 @@ var (
 )
 
 // find returns the machine's domain, errNoDomain, or errForeign.
-func (j *job) find() (lv.Domain, error) { return j.findByUUID(domainUUID(j.m.Stamp)) }
-
-func (j *job) findByUUID(id uuid.UUID) (lv.Domain, error) {
-	dom, err := j.lv.DomainLookupByUUID(lv.UUID(id))
+func (j *job) find() (lv.Domain, error) {
+	dom, err := j.lv.DomainLookupByUUID(lv.UUID(j.m.Stamp.UUID()))
 	if lv.IsNotFound(err) {
 		return dom, ui.Errorf("%w", errNoDomain).WithHint("`devbox up %s` defines it again, and keeps its disk.", j.m.Name)
 	}

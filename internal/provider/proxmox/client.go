@@ -1,11 +1,14 @@
 package proxmox
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
+	"mime/multipart"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,16 +17,13 @@ import (
 	"sync"
 	"time"
 
-	pve "github.com/luthermonson/go-proxmox"
-
 	"devbox/internal/provider"
 	"devbox/internal/ui"
 )
 
 const apiRoot = "/api2/json"
 
-// cluster is a connection. It uses only go-proxmox's plain requests: the library's
-// own clone, retry and task helpers reuse ids, replay POSTs and give up on one failed poll.
+// cluster is a connection.
 type cluster struct {
 	env       provider.Env
 	endpoint  string
@@ -110,28 +110,43 @@ func (c *cluster) session(task *ui.Task) *session {
 	return &session{cluster: c, task: task, attempts: c.limits.attempts}
 }
 
-// boundTransport ties requests to a context, since go-proxmox's upload takes none.
-type boundTransport struct {
-	ctx  context.Context
-	next http.RoundTripper
+// request is one call of the API.
+type request struct {
+	method, path, contentType string
+	body                      io.Reader
+	size                      int64
 }
 
-func (t boundTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	return t.next.RoundTrip(r.WithContext(t.ctx))
+// send fills in the data of a reply. A refusal gives a *failure.
+func send[T any](ctx context.Context, s *session, r request, data *T) error {
+	message, err := http.NewRequestWithContext(ctx, r.method, s.endpoint+apiRoot+r.path, r.body)
+	if err != nil {
+		return err
+	}
+	message.ContentLength = r.size
+	message.Header = http.Header{"User-Agent": {"devbox"}, "Accept": {"application/json"}, "Authorization": {"PVEAPIToken=" + s.token.id + "=" + s.token.secret}}
+	if r.body != nil {
+		message.Header.Set("Content-Type", r.contentType)
+	}
+	response, err := (&http.Client{Transport: s.transport, CheckRedirect: stayHere}).Do(message)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode/100 != 2 {
+		return s.refusal(response)
+	}
+	return json.NewDecoder(response.Body).Decode(&struct{ Data *T }{data})
 }
+
+func stayHere(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
 // exchange makes one request within a time limit, and explains its failure.
-func (s *session) exchange(ctx context.Context, limit time.Duration, what string, request func(*pve.Client) error) error {
+func exchange[T any](ctx context.Context, s *session, limit time.Duration, what string, r request, data *T) error {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	began := time.Now()
-	err := request(pve.NewClient(s.endpoint+apiRoot,
-		pve.WithAPIToken(s.token.id, s.token.secret),
-		pve.WithUserAgent("devbox"),
-		pve.WithHTTPClient(&http.Client{
-			Transport:     boundTransport{limited, s.transport},
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		})))
+	err := send(limited, s, r, data)
 	took := time.Since(began).Round(time.Millisecond)
 	switch {
 	case err == nil:
@@ -170,25 +185,17 @@ func (p params) setIfAny(name, text string) {
 
 // call makes one request, and never repeats it.
 func call[T any](ctx context.Context, s *session, method, path string, p params) (reply T, err error) {
-	err = s.exchange(ctx, s.limits.request, method+" "+path+p.String(), func(client *pve.Client) error {
-		if p == nil {
-			p = params{}
-		}
-		switch method {
-		case http.MethodPost:
-			return client.Post(ctx, path, p, &reply)
-		case http.MethodPut:
-			return client.Put(ctx, path, p, &reply)
-		}
-		query := url.Values{}
-		for name, value := range p {
-			query.Set(name, value)
-		}
-		if len(query) > 0 {
-			path += "?" + query.Encode()
-		}
-		return client.Req(ctx, method, path, nil, &reply)
-	})
+	r, form := request{method: method, path: path}, url.Values{}
+	for name, value := range p {
+		form.Set(name, value)
+	}
+	if method == http.MethodPost || method == http.MethodPut {
+		text, _ := json.Marshal(maps.Collect(maps.All(p))) // plain text
+		r.contentType, r.body, r.size = "application/json", bytes.NewReader(text), int64(len(text))
+	} else if len(p) > 0 {
+		r.path += "?" + form.Encode()
+	}
+	err = exchange(ctx, s, s.limits.request, method+" "+path+p.String(), r, &reply)
 	return reply, err
 }
 
@@ -219,9 +226,8 @@ func (s *session) upload(ctx context.Context, node, storage string, f file) (vol
 		var task upid
 		size := f.data.Size()
 		wait.Bytes(0, size)
-		err := s.exchange(ctx, s.limits.task, "POST "+path+fields.String()+" filename="+f.name, func(client *pve.Client) error {
-			return client.UploadReader(path, fields, f.name, io.TeeReader(io.NewSectionReader(f.data, 0, size), wait), size, &task)
-		})
+		r := uploadOf(path, fields, f.name, io.TeeReader(io.NewSectionReader(f.data, 0, size), wait), size)
+		err := exchange(ctx, s, s.limits.task, "POST "+path+fields.String()+" filename="+f.name, r, &task)
 		if err == nil {
 			return s.await(ctx, task)
 		}
@@ -231,6 +237,20 @@ func (s *session) upload(ctx context.Context, node, storage string, f file) (vol
 		return err
 	})
 	return volume(storage + ":" + f.content + "/" + f.name), err
+}
+
+// uploadOf streams a file as a form. Proxmox takes the fields only in this order, and wants the length beforehand.
+func uploadOf(path string, fields params, name string, content io.Reader, size int64) request {
+	var frame bytes.Buffer
+	form := multipart.NewWriter(&frame)
+	for _, field := range []string{"content", "checksum-algorithm", "checksum"} {
+		_ = form.WriteField(field, fields[field]) // a buffer never fails
+	}
+	_, _ = form.CreateFormFile("filename", name)
+	before := strings.NewReader(frame.String())
+	frame.Reset()
+	_ = form.Close()
+	return request{http.MethodPost, path, form.FormDataContentType(), io.MultiReader(before, content, &frame), before.Size() + size + int64(frame.Len())}
 }
 
 func nodePath(node string) string { return "/nodes/" + url.PathEscape(node) }

@@ -2,13 +2,13 @@ package proxmox
 
 import (
 	"crypto/tls"
+	"encoding/json"
 	"errors"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
-
-	pve "github.com/luthermonson/go-proxmox"
 
 	"devbox/internal/ui"
 )
@@ -31,25 +31,34 @@ func (s *session) failed(status int, text string) *failure {
 	return &failure{status, strings.Join(strings.Fields(strings.ReplaceAll(text, s.token.secret, "[secret]")), " ")}
 }
 
-// explain turns an error of go-proxmox into a failure, with a hint where there is a usual cause.
+// explain turns the error of a request into a failure, with a hint where there is a usual cause.
 func (s *session) explain(err error) error {
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return ui.Errorf("the certificate of %s is not trusted: %w", s.endpoint, unverified.Err).
 			WithHint(`copy /etc/pve/pve-root-ca.pem from a node and name it in ca_file of provider "proxmox", or set insecure = true.`)
 	}
-	reply, ok := errors.AsType[*pve.APIError](err)
+	refused, ok := errors.AsType[*failure](err)
 	if !ok {
 		return ui.Errorf("%w", s.failed(noReply, "no answer from "+s.endpoint+": "+ui.NetworkCause(err).Error())).
 			WithHint("check the url, and that this host can reach it.")
 	}
+	return s.withHint(refused)
+}
+
+func (s *session) refusal(response *http.Response) *failure {
+	var reply struct {
+		Message string
+		Errors  params
+	}
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&reply) // a proxy's is no JSON
 	text := reply.Message
 	if text == "" { // before 2025 the body had no message
-		_, text, _ = strings.Cut(reply.Status, " ")
+		_, text, _ = strings.Cut(response.Status, " ")
 	}
 	for _, field := range slices.Sorted(maps.Keys(reply.Errors)) {
 		text += " " + field + ": " + reply.Errors[field]
 	}
-	return s.withHint(s.failed(reply.StatusCode, text))
+	return s.failed(response.StatusCode, text)
 }
 
 func (s *session) withHint(f *failure) error {

@@ -8,22 +8,27 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	pve "github.com/luthermonson/go-proxmox"
 )
 
-// Proxmox writes numbers and flags now bare, now quoted.
-type (
-	number = pve.StringOrInt
-	amount = pve.StringOrUint64
-)
+// number is also a flag. Proxmox writes both now bare, now quoted, and an absent one as null or "".
+type number int64
+
+func (n *number) UnmarshalJSON(data []byte) error {
+	text := strings.Trim(string(data), `"`)
+	if text == "" || text == "null" {
+		return nil
+	}
+	value, err := strconv.ParseFloat(text, 64)
+	*n = number(value)
+	return err
+}
 
 // node is a host of the cluster.
 type node struct {
 	Name   string `json:"node"`
 	Status string `json:"status"`
-	Used   amount `json:"mem"`
-	Memory amount `json:"maxmem"`
+	Used   number `json:"mem"`
+	Memory number `json:"maxmem"`
 }
 
 func (n node) free() int64 { return int64(n.Memory) - int64(n.Used) }
@@ -43,7 +48,7 @@ type storage struct {
 	Content string `json:"content"`
 	Active  number `json:"active"`
 	Shared  number `json:"shared"`
-	Free    amount `json:"avail"`
+	Free    number `json:"avail"`
 }
 
 // The content types.

@@ -1,0 +1,92 @@
+package provision
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"devbox/internal/build"
+	"devbox/internal/state"
+	"devbox/internal/ui"
+)
+
+// notesOf runs the real ansible-playbook on tasks that need no machine, in the folder "project" of dir.
+func notesOf(t *testing.T, dir, play string) (notes Notes) {
+	t.Helper()
+	project := files{
+		"ops/site.yml": "- hosts: all\n  gather_facts: false\n" + play, ".devbox/inventory.yml": "all: {hosts: {web: }}",
+	}.writeTo(t, filepath.Join(dir, "project"))
+	var said strings.Builder
+	run := Run{
+		Dir: project, Inventory: project + "/.devbox/inventory.yml", Machines: []string{"web"}, Everyone: true,
+		Task: ui.New(nil, &said, &said).Task("web"), Notes: &notes,
+	}
+	if err := (&ansible{playbook: project + "/ops/site.yml"}).Run(t.Context(), run); err != nil {
+		t.Fatalf("%v\n%s", err, &said)
+	}
+	return notes
+}
+
+func TestEachKindOfAnsibleInputIsNoted(t *testing.T) {
+	isolateAnsible(t)
+	const task = "- set_fact: {a: 1}\n"
+	inputs := files{
+		"project/common/tasks.yml": task, "outside/tasks.yml": task, "roles/shared/tasks/main.yml": task, "project/via.yml": "a: 1\n",
+		"kits/ansible_collections/my/kit/roles/tool/tasks/main.yml": task, "project/ops/motd": "", "project/ops/conf/a.ini": "",
+		"project/ops/filter_plugins/own.py": "class FilterModule:\n  def filters(self): return {'own': str}\n",
+		"project/ansible.cfg":               "[defaults]\ncollections_path = ../kits\nroles_path = ../roles\nlog_path = ansible.log\n",
+	}
+	dir := inputs.writeTo(t, t.TempDir())
+	notes := notesOf(t, dir, `  roles: [shared, my.kit.tool]
+  tasks:
+    - include_tasks: ../common/tasks.yml
+    - include_tasks: `+dir+`/outside/tasks.yml
+    - include_vars: "{{ playbook_dir | dirname }}/via.yml"
+    - debug: {msg: "{{ lookup('env', 'APP') | own }} {{ lookup('file', 'motd') }} {{ query('fileglob', 'conf/*') }} {{ 'flag' is exists }}"}`)
+	must(t, notes.Unknown)
+	chain := build.Chain{{Reads: notes.Reads}}
+	change := func() string {
+		_, reason := chain.Follows(chain, &build.Present{Dir: dir + "/project"})
+		return reason
+	}
+	files{"project/README": "", "project/ops/other.yml": "", "roles/unused/tasks/main.yml": ""}.writeTo(t, dir)
+	if reason := change(); reason != "" {
+		t.Fatalf("with nothing changed that it reads: %s", reason)
+	}
+	for name, text := range inputs {
+		if (files{name: text + "#"}).writeTo(t, dir); !strings.Contains(change(), filepath.Base(name)+" changed") {
+			t.Errorf("after an edit to %s: %q", name, change())
+		}
+		files{name: text}.writeTo(t, dir)
+	}
+	for _, name := range []string{"project/flag", "project/ops/conf/b.ini", "project/ops/group_vars", "roles/shared/vars"} {
+		if (files{name: ""}).writeTo(t, dir); change() == "" {
+			t.Errorf("a new %s goes unseen", name)
+		}
+		must(t, os.Remove(filepath.Join(dir, name)))
+	}
+	if t.Setenv("APP", "2"); change() != "$APP added" {
+		t.Errorf("after a change to the environment: %q", change())
+	}
+	if slices.ContainsFunc(notes.Reads, func(r build.Read) bool {
+		return strings.Contains(r.Name, "/project/") || strings.Contains(r.Name, state.LocalDir)
+	}) {
+		t.Errorf("no clone would match %v", notes.Reads)
+	}
+}
+
+func TestWhatCannotBeNotedIsSaid(t *testing.T) {
+	isolateAnsible(t)
+	for task, want := range map[string]string{
+		`debug: {msg: "{{ lookup('pipe', 'true') }}"}`:          "it runs a pipe lookup on this computer",
+		`{raw: "true", delegate_to: localhost}`:                 "it runs a task on this computer",
+		`debug: {msg: "{{ lookup('password', '../secret') }}"}`: "it writes secret on this computer",
+	} {
+		if got := fmt.Sprint(notesOf(t, t.TempDir(), "  tasks:\n    - "+task).Unknown); got != want {
+			t.Errorf("%s: got %s", task, got)
+		}
+	}
+}

@@ -4,7 +4,8 @@
 format = 1
 
 box "almalinux/8" {
-  description = "AlmaLinux 8"
+  description     = "AlmaLinux 8"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://repo.almalinux.org/almalinux/8/cloud/x86_64/images/AlmaLinux-8-GenericCloud-latest.x86_64.qcow2"
@@ -20,7 +21,8 @@ box "almalinux/8" {
 }
 
 box "almalinux/9" {
-  description = "AlmaLinux 9"
+  description     = "AlmaLinux 9"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://repo.almalinux.org/almalinux/9/cloud/x86_64/images/AlmaLinux-9-GenericCloud-latest.x86_64.qcow2"
@@ -36,7 +38,8 @@ box "almalinux/9" {
 }
 
 box "almalinux/10" {
-  description = "AlmaLinux 10"
+  description     = "AlmaLinux 10"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://repo.almalinux.org/almalinux/10/cloud/x86_64/images/AlmaLinux-10-GenericCloud-latest.x86_64.qcow2"
@@ -95,7 +98,8 @@ box "arch" {
 }
 
 box "centos-stream/9" {
-  description = "CentOS Stream 9"
+  description     = "CentOS Stream 9"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://cloud.centos.org/centos/9-stream/x86_64/images/CentOS-Stream-GenericCloud-9-latest.x86_64.qcow2"
@@ -111,7 +115,8 @@ box "centos-stream/9" {
 }
 
 box "centos-stream/10" {
-  description = "CentOS Stream 10"
+  description     = "CentOS Stream 10"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://cloud.centos.org/centos/10-stream/x86_64/images/CentOS-Stream-GenericCloud-10-latest.x86_64.qcow2"
@@ -243,7 +248,8 @@ box "opensuse-tumbleweed" {
 }
 
 box "rocky/8" {
-  description = "Rocky Linux 8"
+  description     = "Rocky Linux 8"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://dl.rockylinux.org/pub/rocky/8/images/x86_64/Rocky-8-GenericCloud-Base.latest.x86_64.qcow2"
@@ -259,7 +265,8 @@ box "rocky/8" {
 }
 
 box "rocky/9" {
-  description = "Rocky Linux 9"
+  description     = "Rocky Linux 9"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://dl.rockylinux.org/pub/rocky/9/images/x86_64/Rocky-9-GenericCloud-Base.latest.x86_64.qcow2"
@@ -275,7 +282,8 @@ box "rocky/9" {
 }
 
 box "rocky/10" {
-  description = "Rocky Linux 10"
+  description     = "Rocky Linux 10"
+  missing_drivers = ["9p"]
 
   arch "amd64" {
     url      = "https://dl.rockylinux.org/pub/rocky/10/images/x86_64/Rocky-10-GenericCloud-Base.latest.x86_64.qcow2"

@@ -48,6 +48,7 @@ type Image struct {
 	Firmware string // "bios", "uefi", or "" if unknown
 	Arch     string // "" if unknown
 	Vagrant  bool   // it brings its own vagrant login; assume no cloud-init
+	LoginKey string // the private key of that login, if devbox has packaged the box
 }
 
 // Meta is what is known of a box beyond its disks. The fields are Image's.
@@ -55,6 +56,7 @@ type Meta struct {
 	Firmware string `json:"firmware,omitempty"`
 	Arch     string `json:"arch,omitempty"`
 	Vagrant  bool   `json:"vagrant,omitempty"`
+	LoginKey string `json:"login_key,omitempty"`
 }
 
 // Ref is a box as a user names it.

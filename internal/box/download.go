@@ -41,7 +41,7 @@ func (s *Store) download(ctx context.Context, task *ui.Task, src source, address
 		return nil, err
 	}
 	d := &download{
-		request: request{url: withLogin(address, src.origin), verified: want != "" || also != ""},
+		request: request{url: withSecrets(address, src.origin), verified: want != "" || also != ""},
 		path:    filepath.Join(s.downloadDir(), fileKey(Public(src.origin)+" "+Public(address))+".part"),
 		limit:   limit,
 	}

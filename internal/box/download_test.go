@@ -138,6 +138,41 @@ func TestPasswordIsSentButNotKept(t *testing.T) {
 	colleague.gets(ref, disk("a"))
 }
 
+func TestAQueryIsSentButNotKept(t *testing.T) {
+	u, server := newUser(t), newUpstream(t)
+	address := server.handle("/get", func(w http.ResponseWriter, r *http.Request) {
+		switch query := r.URL.Query(); {
+		case query.Get("token") != "s3cret":
+			w.WriteHeader(http.StatusForbidden)
+		case query.Get("id") == "sums":
+			_, _ = fmt.Fprintln(w, hex256(disk("a")))
+		case query.Get("id") == "listing":
+			_, _ = fmt.Fprint(w, `{"versions": [{"version": "1", "providers": [{"name": "libvirt", "url": "/get?id=c&token=s3cret"}]}]}`)
+		default:
+			_, _ = w.Write(disk(query.Get("id")))
+		}
+	}) + "?token=s3cret&id="
+	getAll := func(u *user) {
+		u.gets(Ref{Source: address + "a", Checksum: address + "sums"}, disk("a"))
+		u.gets(Ref{Source: address + "b"}, disk("b"))
+		u.gets(Ref{Source: address + "listing"}, disk("c"))
+		equal(t, strings.Contains(u.lockText()+u.said.String()+string(must(os.ReadFile(u.indexPath()))), "s3cret"), false)
+	}
+	getAll(u)
+	pinned, colleague := u.lockText(), newUser(t)
+	colleague.enter(u.dir)
+	getAll(colleague)
+	equal(t, u.lockText(), pinned)
+
+	// An earlier release has written the query. Its pin still holds.
+	whole := strings.ReplaceAll(pinned, Public(address+"b"), address+"b")
+	equal(t, os.WriteFile(filepath.Join(u.dir, LockFileName), []byte(whole), 0o644), nil)
+	colleague = newUser(t)
+	colleague.enter(u.dir)
+	colleague.gets(Ref{Source: address + "b"}, disk("b"))
+	equal(t, u.lockText(), whole)
+}
+
 func TestParallelGetsShareADownload(t *testing.T) {
 	u, server := newUser(t), newUpstream(t)
 	var group sync.WaitGroup

@@ -28,6 +28,8 @@ func (s *Store) WriteArchive(ctx context.Context, task *ui.Task, img Image, path
 		return ui.Errorf("an OVA cannot be put in a box archive").WithHint("share the .ova file itself.")
 	case bare && (img.Format != QCOW2 || len(img.Extra) > 0):
 		return ui.Errorf("%s cannot hold this box, which is not a single qcow2 disk", path).WithHint("end the name in .box.")
+	case bare && img.LoginKey != "":
+		return ui.Errorf("%s cannot hold the key that logs in to this box", path).WithHint("end the name in .box.")
 	case bare && (img.Firmware == "uefi" || img.Vagrant):
 		task.Warnf("a .qcow2 file does not record the box's firmware or login; a .box file does")
 	}
@@ -82,7 +84,7 @@ func writeArchive(ctx context.Context, wait *ui.Wait, out io.Writer, img Image) 
 	m := manifest{
 		Provider:     libvirtBoxes,
 		Architecture: img.Arch,
-		Devbox:       &ownManifest{archiveFormat, Meta{img.Firmware, img.Arch, img.Vagrant}},
+		Devbox:       &ownManifest{archiveFormat, Meta{img.Firmware, img.Arch, img.Vagrant, img.LoginKey}},
 	}
 	for i, d := range disks {
 		m.Disks = append(m.Disks, manifestDisk{fmt.Sprintf("disk%d.%s", i+1, d.Format), d.Digest})

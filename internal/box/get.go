@@ -79,7 +79,7 @@ func (src source) obeys(p *pin) bool {
 	if literal, ok := parseDigest(src.checksum); ok {
 		return literal == p.Digest
 	}
-	return src.checksumFile() == p.Checksums
+	return src.checksumFile() == Public(p.Checksums)
 }
 
 // own files r, which may have been fetched under another name, under src.
@@ -94,7 +94,7 @@ func (src source) ownPinned(r record, p *pin) record {
 	if r = src.own(r); !isBuildOf(r.URL, r.Origin) {
 		r.Origin = ""
 	}
-	r.URL, r.Pin, r.Checksums = cmp.Or(r.URL, p.URL), p.Digest, p.Checksums
+	r.URL, r.Pin, r.Checksums = cmp.Or(r.URL, Public(p.URL)), p.Digest, Public(p.Checksums)
 	return r
 }
 

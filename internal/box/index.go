@@ -63,7 +63,7 @@ func (s *Store) image(r record) Image {
 	for i := range disks {
 		disks[i].Path = s.diskPath(disks[i])
 	}
-	img := Image{Disk: disks[0], Firmware: r.Meta.Firmware, Arch: r.Meta.Arch, Vagrant: r.Meta.Vagrant}
+	img := Image{Disk: disks[0], Firmware: r.Meta.Firmware, Arch: r.Meta.Arch, Vagrant: r.Meta.Vagrant, LoginKey: r.Meta.LoginKey}
 	img.Extra = append(img.Extra, disks[1:]...)
 	return img
 }
@@ -81,6 +81,9 @@ func (s *Store) records() ([]record, error) {
 	err := state.Read(s.indexPath(), &doc)
 	if err == nil && slices.ContainsFunc(doc.Boxes, func(r record) bool { return !r.valid() }) {
 		err = fmt.Errorf("%s is %w: a box has no proper digest", s.indexPath(), state.ErrDamaged)
+	}
+	for i, r := range doc.Boxes { // an earlier release has stored queries
+		doc.Boxes[i].Name, doc.Boxes[i].Origin, doc.Boxes[i].URL, doc.Boxes[i].Checksums = Public(r.Name), Public(r.Origin), Public(r.URL), Public(r.Checksums)
 	}
 	switch {
 	case err == nil || errors.Is(err, fs.ErrNotExist):

@@ -46,7 +46,7 @@ type pin struct {
 }
 
 func (p pin) compare(q pin) int {
-	return cmp.Or(cmp.Compare(p.Name, q.Name), cmp.Compare(p.Arch, q.Arch))
+	return cmp.Or(cmp.Compare(Public(p.Name), Public(q.Name)), cmp.Compare(p.Arch, q.Arch))
 }
 
 // OpenLockFile checks the project's lock file, if there is one. It creates nothing.
@@ -82,7 +82,7 @@ func (l *LockFile) find(name, arch string) (*pin, error) {
 		return nil, nil
 	}
 	pins, _, err := l.read()
-	if i := slices.IndexFunc(pins, func(p pin) bool { return p.Name == name && p.Arch == arch }); i >= 0 {
+	if i := slices.IndexFunc(pins, func(p pin) bool { return Public(p.Name) == name && p.Arch == arch }); i >= 0 {
 		return &pins[i], nil
 	}
 	return nil, err
@@ -146,11 +146,11 @@ func formatPins(pins []pin) []byte {
 	file.Body().SetAttributeValue("format", cty.NumberIntVal(lockFormat))
 	for _, p := range slices.SortedFunc(slices.Values(pins), pin.compare) {
 		file.Body().AppendNewline()
-		body := file.Body().AppendNewBlock("box", []string{p.Name, p.Arch}).Body()
-		body.SetAttributeValue("url", cty.StringVal(p.URL))
+		body := file.Body().AppendNewBlock("box", []string{Public(p.Name), p.Arch}).Body()
+		body.SetAttributeValue("url", cty.StringVal(Public(p.URL)))
 		body.SetAttributeValue("digest", cty.StringVal(string(p.Digest)))
 		if p.Checksums != "" {
-			body.SetAttributeValue("checksums", cty.StringVal(p.Checksums))
+			body.SetAttributeValue("checksums", cty.StringVal(Public(p.Checksums)))
 		}
 	}
 	return append([]byte(lockHeader), file.Bytes()...)

@@ -138,8 +138,8 @@ func TestFormat1StaysReadable(t *testing.T) {
 	write(filepath.Join(u.home.Data, "boxes", "images", hex256(image)+".qcow2"), image)
 
 	equal(t, u.gets(Ref{Source: "debian/13", Arch: "amd64"}, image).VirtualSize, 1<<20)
-	equal(t, metaOf(u.gets(Ref{Source: "team/base"}, image)), Meta{"uefi", "arm64", true})
-	equal(t, metaOf(u.gets(u.file("p.box", fixture("format1/packaged.box")), image)), Meta{"uefi", "arm64", false})
+	equal(t, metaOf(u.gets(Ref{Source: "team/base"}, image)), Meta{"uefi", "arm64", true, ""})
+	equal(t, metaOf(u.gets(u.file("p.box", fixture("format1/packaged.box")), image)), Meta{"uefi", "arm64", false, ""})
 	equal(t, string(formatPins(must(parsePins(lock)))), string(lock))
 }
 

@@ -137,6 +137,11 @@ var errOtherImage = errors.New("now holds another image")
 func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (record, error) {
 	var tried []string
 	var unreachable error
+	if lacksQuery(withSecrets(p.URL, src.origin)) { // only the metadata that led to it has that
+		if r, err := s.latest(ctx, task, src, src.offer()); err != nil || r.Digests.has(p.Digest) {
+			return src.ownPinned(r, p), err
+		}
+	}
 	for address := range s.places(ctx, task, src, p) {
 		r, err := s.exactly(ctx, task, src, address, p.Digest)
 		_, flaky := errors.AsType[*transient](err)
@@ -152,7 +157,7 @@ func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (
 			return r, err
 		}
 	}
-	if len(tried) == 0 {
+	if len(tried) == 0 && unreachable != nil {
 		return record{}, unreachable
 	}
 	if unreachable != nil {
@@ -166,7 +171,7 @@ func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (
 // places yields where a pinned image may be, the likeliest first: the user's mirror, the pinned URL, the catalog's.
 func (s *Store) places(ctx context.Context, task *ui.Task, src source, p *pin) iter.Seq[string] {
 	type place struct{ address, checksums string }
-	known := []place{{withLogin(p.URL, src.origin), withLogin(p.Checksums, src.origin)}}
+	known := []place{{withSecrets(p.URL, src.origin), withSecrets(withSecrets(p.Checksums, src.checksumURL()), src.origin)}}
 	if src.kind == KindCatalog && Public(src.origin) != p.URL {
 		known = append(known, place{src.origin, src.checksumURL()})
 		if src.mirror && !isBuildOf(p.URL, Public(src.origin)) {
@@ -180,7 +185,7 @@ func (s *Store) places(ctx context.Context, task *ui.Task, src source, p *pin) i
 				dated = s.datedAddress(ctx, task, at.address, at.checksums, p.Digest)
 			}
 			for _, address := range []string{dated, at.address, archivedAddress(at.address)} {
-				if address != "" && !yield(address) {
+				if address != "" && !lacksQuery(address) && !yield(address) {
 					return
 				}
 			}

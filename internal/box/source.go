@@ -207,11 +207,6 @@ func isURL(text string) bool {
 	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
 }
 
-var userInfo = lazy.Regexp(`^([^:/]+://)[^/?#]*@`)
-
-// Public strips the user and password from a URL, for messages and stored files.
-func Public(address string) string { return userInfo().ReplaceAllString(address, "$1") }
-
 func urlPath(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {
@@ -222,14 +217,3 @@ func urlPath(address string) string {
 
 // urlFile is the last part of a URL's path.
 func urlFile(address string) string { return path.Base(urlPath(address)) }
-
-// withLogin gives address the user and password of origin, if both are on one server.
-func withLogin(address, origin string) string {
-	a, errA := url.Parse(address)
-	o, errO := url.Parse(origin)
-	if errA != nil || errO != nil || o.User == nil || a.User != nil || a.Scheme != o.Scheme || a.Host != o.Host {
-		return address
-	}
-	a.User = o.User
-	return a.String()
-}

@@ -13,7 +13,7 @@ import (
 	"testing"
 )
 
-func metaOf(img Image) Meta { return Meta{img.Firmware, img.Arch, img.Vagrant} }
+func metaOf(img Image) Meta { return Meta{img.Firmware, img.Arch, img.Vagrant, img.LoginKey} }
 
 func zipOf(pairs ...string) []byte {
 	var out bytes.Buffer

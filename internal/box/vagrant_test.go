@@ -29,7 +29,7 @@ func TestVagrantV2AndBackThroughAnArchive(t *testing.T) {
 		out := filepath.Join(u.dir, "out.box")
 		check(u.WriteArchive(t.Context(), u.task, img, out))
 		for _, img := range []Image{img, colleague.gets(Ref{Source: out}, disk("1"))} {
-			equal(t, metaOf(img), Meta{"uefi", "amd64", true})
+			equal(t, metaOf(img), Meta{"uefi", "amd64", true, ""})
 			equal(t, len(img.Extra), 1)
 			equal(t, string(must(os.ReadFile(img.Extra[0].Path))), string(disk("2")))
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -38,8 +39,9 @@ func (c *command) projectCommands() []*cli.Command {
 			}),
 		}),
 		c.define(spec{
-			name: "doctor", summary: "check this computer, and print the fixes", example: "devbox doctor",
-			flags: []cli.Flag{jsonFlag()}, run: c.onHost(c.doctor),
+			name: "doctor", arguments: "[BOX]", most: 1, summary: "check this computer, and print the fixes",
+			example: "devbox doctor\ndevbox doctor --boot ubuntu/24.04",
+			flags:   []cli.Flag{jsonFlag(), switchFlag("boot", "", "take a real box through a machine's whole life")}, run: c.onHost(c.doctor),
 		}),
 		c.define(spec{
 			name: "prune", summary: "remove machines whose project folder is gone", example: "devbox prune\ndevbox prune --running -f",
@@ -87,9 +89,27 @@ func (c *command) initProject(ctx *cli.Context, host *workspace.Host) error {
 	return nil
 }
 
+// trialBox is what `doctor --boot` tries unless it is told another.
+const trialBox = "debian/13"
+
+func (c *command) examine(ctx *cli.Context, host *workspace.Host) ([]provider.Finding, error) {
+	if !ctx.Bool("boot") {
+		if ctx.Args().Present() {
+			return nil, usage(ui.Errorf("doctor takes a box only with --boot"))
+		}
+		here, _ := c.project(ctx) // outside a project there is none
+		return ops.Doctor(ctx.Context, host, here)
+	}
+	ref, err := boxRef(ctx, cmp.Or(ctx.Args().First(), trialBox), runtime.GOARCH)
+	if err != nil {
+		return nil, err
+	}
+	findings, err := ops.TryBox(ctx.Context, host, ref)
+	return append([]provider.Finding{{Check: "devbox", Severity: provider.OK, Detail: c.Version}}, findings...), err
+}
+
 func (c *command) doctor(ctx *cli.Context, host *workspace.Host) error {
-	here, _ := c.project(ctx) // outside a project there is none
-	findings, err := ops.Doctor(ctx.Context, host, here)
+	findings, err := c.examine(ctx, host)
 	if err != nil {
 		return err
 	}

@@ -37,9 +37,12 @@ func TestLongPackage(t *testing.T) {
 network "lab" {}
 machine "web" {
   nic "lab" {}
+  folder "/project" { host = "src" }
   provision "shell" { inline = "echo installed > /opt/software" }
 }
 `)
+	const secret = "TOKEN=only-in-the-shared-folder"
+	p.write("src/.env", secret)
 	p.must("up")
 	p.in("web", "echo running > /dev/shm/memory")
 	before := p.in("web", identityScript)
@@ -50,10 +53,10 @@ machine "web" {
 	p.checkClock("web")
 	p.destroyAll()
 
-	// No key is anywhere in the image, not even in a free block.
+	// No key or shared file is anywhere in the image, not even in a free block.
 	loginKey := strings.Fields(strings.Split(before, "\n")[3])[1]
 	p.tool("tar", "-xf", "web.box", "--one-top-level=out")
-	equal(t, p.tool("sh", "-c", `cat out/* | grep -acF -e "$1" -e "$2" || :`, "sh", hostKey, loginKey), "0")
+	equal(t, p.tool("sh", "-c", `cat out/* | grep -acF -e "$1" -e "$2" -e "$3" || :`, "sh", hostKey, loginKey, secret), "0")
 
 	// A colleague adds the file, and gets a warm machine with the software and nothing else of the original.
 	other := newProject(t, tester, "bookworm.qcow2", `machine "copy" { box = "acme/shared" }`)
@@ -87,5 +90,14 @@ machine "old" {
 	has(t, p.in("old", "sudo grep -E '^(vagrant|root):' /etc/shadow"), `^root:\*:`, `^vagrant:\*:`)
 	has(t, p.in("old", "cat .ssh/authorized_keys"), `\Assh-ed25519 \S+\z`)
 	equal(t, len(p.status("old").Ports), 1)
+
+	// A box made of it has a key of its own, and no password.
+	p.must("package", "old", "acme/old", "--output", "old.box")
+	p.destroyAll()
+	p.tool("tar", "-xf", "old.box", "--one-top-level=out")
+	equal(t, p.tool("sh", "-c", `cat out/disk* | grep -ac 'vagrant:\$' || :`), "0")
+	p.write("Devfile.hcl", `machine "new" { box = "./old.box" }`)
+	p.must("up")
+	has(t, p.in("new", "cat /done .ssh/authorized_keys"), `\Aprovisioned\nssh-ed25519 \S+\z`)
 	p.destroyAll()
 }

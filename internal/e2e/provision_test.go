@@ -105,11 +105,13 @@ func TestLongStepsThatReboot(t *testing.T) {
 	p := newProject(t, tester, "bookworm.qcow2", `
 machine "web" {
   provision "shell" { inline = "`+quickBoots+`; `+note+`(sleep 3; reboot) &" }
-  provision "shell" { inline = "`+note+`systemctl start --no-block $(echo ctrl-alt-del).target; sleep 600" }
+  provision "shell" { inline = "`+note+`systemctl start --no-block $(echo ctrl-alt-del).target; sleep 600; touch /late" }
   provision "shell" { inline = "`+note+`" }
 }`)
-	has(t, p.must("up"), "rebooted the guest")
-	equal(t, p.in("web", "wc -l </boots; sort -u /boots | wc -l"), "3\n3")
+	has(t, p.exits(1, "up"), "rebooted the guest before it had finished")
+	p.edit("systemctl start --no-block $(echo ctrl-alt-del).target; sleep 600; touch /late", "reboot; sleep 600")
+	has(t, p.must("up"), "the step rebooted the guest")
+	equal(t, p.in("web", "wc -l </boots; sort -u /boots | wc -l"), "4\n4")
 	has(t, p.must("plan"), "No changes")
 }
 

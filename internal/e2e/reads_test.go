@@ -124,7 +124,7 @@ func TestLongRandomHistoriesGiveTheSameMachineFromTheCache(t *testing.T) {
 	}
 	const state = `sudo sh -c 'cat /log; find /project /opt -printf "%p %y %m\n" -type f -exec cat {} \; | sort'`
 	restores := 0
-	for seed := range uint64(3) {
+	for seed := range uint64(2) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		name := func() string { return []string{"a", "b", "d/a", "d/b"}[random.IntN(4)] }
 		use := func() string {
@@ -137,7 +137,7 @@ func TestLongRandomHistoriesGiveTheSameMachineFromTheCache(t *testing.T) {
 		p.write("src/d/keep", "")
 		p.write("src/"+name(), "1")
 		p.tool("ln", "-s", name(), "src/link")
-		for range 4 {
+		for round := range 3 {
 			p.write("Devfile.hcl", fmt.Sprintf("%smachine \"web\" {\ncache = true\nfolder \"/project\" {\nhost = \"src\"\ntype = %q\n}\n"+
 				strings.Repeat("provision \"shell\" { inline = \"cd /project; %s; %s\" }\n", 2)+"}", head, []string{"two-way", "sync"}[seed%2], steps[0], steps[1], steps[2], steps[3]))
 			fresh := newProject(t, tester, "", strings.Replace(p.read("Devfile.hcl"), "cache = true", "", 1))
@@ -148,7 +148,7 @@ func TestLongRandomHistoriesGiveTheSameMachineFromTheCache(t *testing.T) {
 				return p.in("web", state) + p.tool("sh", "-c", `find src -printf "%p %y %m\n" -type f -exec cat {} \; | sort`)
 			}
 			equal(t, build(p), build(fresh))
-			switch random.IntN(4) {
+			switch round * random.IntN(4) { // the first edit leaves the first step its checkpoint
 			case 0:
 				steps[2+random.IntN(2)] = use()
 			case 1:

@@ -105,12 +105,13 @@ func TestLongWatch(t *testing.T) {
 	p.must("resume")
 	p.await(answerAt(4100), "^second$")
 
-	// A port block for a port that the watch holds, and for a server that it cannot reach.
+	// A port block for a port that the watch holds, and for a server on the guest's loopback.
 	p.edit("# ports", "port \"dev\" {\nguest = 4100\nhost = 4100\n}\nport \"all\" {\nguest = 4104\nhost = 4105\n}")
 	p.await(said, "127.0.0.1:14100, since 4100 belongs to a port block")
 	p.in("web", asRoot+"date -s '1 hour ago'")
-	has(t, p.must("up"), `set the clock, which was (59m|1h)`, `note: port "dev" resets every connection`, "already running")
+	has(t, p.must("up"), `set the clock, which was (59m|1h)`, "already running")
 	p.checkClock("web")
+	p.await(answerAt(4100), "^second$")
 	equal(t, answerAt(4105)(), "second")
 	equal(t, answerAt(14100)(), "second")
 

@@ -38,7 +38,8 @@ func (l *deletionLog) add(files int) {
 
 // measureDeletion counts the files that a plan deletes on the host, and says whether they are a mass deletion.
 // Renamed files do not count, nor those of a repository in which git has just checked something out.
-func measureDeletion(s State, plan Plan, recent int) (lost int, mass *MassDeletion) {
+// Those that were held stay so, whatever the guest has been given or has made since.
+func measureDeletion(s State, plan Plan, recent int, held bool) (lost int, mass *MassDeletion) {
 	type look struct{ size, time int64 }
 	arrived, checkedOut := map[look]int{}, map[string]bool{}
 	for _, c := range plan.ToHost {
@@ -70,6 +71,7 @@ func measureDeletion(s State, plan Plan, recent int) (lost int, mass *MassDeleti
 	for name := range s.Guest["."] {
 		emptied = emptied && strings.HasPrefix(name, ".")
 	}
+	emptied = emptied || held && lost > 1
 	if count := lost + recent; !emptied && count < someDeleted {
 		return lost, nil
 	}

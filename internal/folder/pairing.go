@@ -54,6 +54,8 @@ type Pairing struct {
 	Restored bool `json:"restored,omitempty"`
 	// UndoDeletions means that what the guest lacks is copied again, until one sync has ended.
 	UndoDeletions bool `json:"undo_deletions,omitempty"`
+	// HeldDeletions means that a MassDeletion waits for the user.
+	HeldDeletions bool `json:"held_deletions,omitempty"`
 	// AtRest means that the machine was stopped with nothing that only the guest has.
 	AtRest bool `json:"at_rest,omitempty"`
 	// Left is what the last sync could not carry.

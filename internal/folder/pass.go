@@ -65,7 +65,7 @@ func (p *pass) run() error {
 	if p.Save {
 		return p.rescueTheRest()
 	}
-	p.UndoDeletions = false
+	p.UndoDeletions, p.HeldDeletions = false, p.result.Mass != nil
 	return p.checkRest()
 }
 
@@ -419,18 +419,18 @@ func (p *pass) plan(names []string) Plan {
 		policy.Deletions = UndoDeletions
 	}
 	plan := Reconcile(s, names, policy)
-	lost, mass := measureDeletion(s, plan, p.deletions.recent())
+	lost, mass := measureDeletion(s, plan, p.deletions.recent(), p.HeldDeletions)
 	switch {
 	case mass == nil:
 		p.deletions.add(lost)
 		return plan
 	case lost <= p.MayDelete[p.Guest]:
-		p.deletions = nil
+		p.deletions, p.HeldDeletions = nil, false
 		return plan
 	case p.Force:
 		policy.Deletions = UndoDeletions
 	default:
-		policy.Deletions, p.result.Mass = HoldDeletions, mass
+		policy.Deletions, p.result.Mass, p.HeldDeletions = HoldDeletions, mass, true
 	}
 	return Reconcile(s, names, policy)
 }

@@ -123,6 +123,16 @@ func TestMassDeletions(t *testing.T) {
 			r.wantMirror()
 		})
 	}
+	t.Run("still held after a new file", func(t *testing.T) {
+		r := newRig(t, "dash")
+		r.share(`touch a b c`)
+		r.inGuest(`rm *`)
+		equal(t, r.sync(Request{}).Mass != nil, true)
+		r.inGuest(`touch new`)
+		equal(t, r.sync(Request{}).Mass != nil, true)
+		equal(t, r.sync(Request{Force: true}).DeletedOnHost, 0)
+		r.wantMirror()
+	})
 	t.Run("agreed to", func(t *testing.T) {
 		r := newRig(t, "dash")
 		r.share(many)

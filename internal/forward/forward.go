@@ -1,20 +1,17 @@
-// Package forward makes the TCP ports that a guest listens on appear on this computer's loopback.
+// Package forward makes a guest's TCP ports appear on this computer: those that it listens on, and those of port blocks.
 package forward
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"devbox/internal/agent"
-	"devbox/internal/guest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -52,7 +49,7 @@ type Ports struct {
 // port is one server's place on this computer.
 type port struct {
 	host     int
-	listener *net.TCPListener // nil if a port block does the work, or nothing can
+	listener Listeners // nil if a port block does the work, or nothing can
 
 	mu     sync.Mutex
 	server server
@@ -69,14 +66,13 @@ func (p *Ports) Update(ctx context.Context, listeners []agent.Listener) {
 	servers := serversOf(listeners)
 	for _, number := range slices.Sorted(maps.Keys(p.open)) {
 		f := p.open[number]
-		now, listens := servers[number]
-		if listens && now.onlyLoopback() == f.server.onlyLoopback() {
+		if now, listens := servers[number]; listens {
 			f.mu.Lock()
 			f.server = now
 			f.mu.Unlock()
 			continue
 		}
-		f.close()
+		_ = f.listener.Close()
 		delete(p.open, number)
 		p.Task.Sayf("%s has closed", f.server)
 	}
@@ -115,22 +111,16 @@ func (p *Ports) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, f := range p.open {
-		f.close()
-	}
-	clear(p.open)
-}
-
-func (f *port) close() {
-	if f.listener != nil {
 		_ = f.listener.Close()
 	}
+	clear(p.open)
 }
 
 func (p *Ports) add(ctx context.Context, s server, all map[int]server) *port {
 	f := &port{server: s}
 	declared := slices.DeleteFunc(p.Declared(), func(d state.Port) bool { return d.Protocol != "tcp" || d.Guest != s.port })
 	err := p.listen(f, s.port)
-	if err != nil && len(declared) > 0 && !s.onlyLoopback() {
+	if err != nil && len(declared) > 0 {
 		p.Task.Sayf("%s is at %s, through port %q", s, netip.AddrPortFrom(declared[0].Bind, uint16(declared[0].Host)), declared[0].Name)
 		return f
 	}
@@ -143,36 +133,34 @@ func (p *Ports) add(ctx context.Context, s server, all map[int]server) *port {
 		p.Task.Warnf("%s cannot be forwarded: %v", s, err)
 		return f
 	}
-	go p.serve(ctx, f)
+	f.listener.serve(ctx, p.connections, func(local *net.TCPConn) { p.carry(ctx, f, local) })
 	p.Task.Sayf("%s is at %s:%d%s", s, loopback, f.host, why)
-	for _, d := range declared {
-		if s.onlyLoopback() {
-			p.Task.Warnf("%s", cannotReach(d))
-		}
-	}
 	return f
 }
 
-var errReserved = errors.New("belongs to a port block")
+var (
+	errReserved = errors.New("belongs to a port block")
+	// errPrivileged holds for root too, or a guest could pass for one of this computer's own services.
+	errPrivileged = errors.New("is only for root")
+)
 
 func whyNot(err error) string {
-	switch {
-	case errors.Is(err, errReserved):
-		return errReserved.Error()
-	case errors.Is(err, fs.ErrPermission):
-		return "is only for root"
+	if errors.Is(err, errReserved) || errors.Is(err, errPrivileged) {
+		return err.Error()
 	}
 	return "is in use"
 }
 
 // listen takes any free port for zero.
-func (p *Ports) listen(f *port, host int) error {
-	if slices.Contains(p.Reserved, host) {
+func (p *Ports) listen(f *port, host int) (err error) {
+	switch {
+	case slices.Contains(p.Reserved, host):
 		return errReserved
+	case host > 0 && host < firstUnprivileged:
+		return errPrivileged
 	}
-	listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, uint16(host))))
-	if err == nil {
-		f.listener, f.host = listener, int(listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	if f.listener, err = Listen(loopback, host); err == nil {
+		f.host = f.listener.port()
 	}
 	return err
 }
@@ -191,26 +179,8 @@ func (p *Ports) listenElsewhere(f *port, all map[int]server) error {
 	return p.listen(f, 0)
 }
 
-func (p *Ports) serve(ctx context.Context, f *port) {
-	for {
-		local, err := f.listener.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) || err != nil && guest.Sleep(ctx, time.Second) != nil {
-			return
-		}
-		if err != nil {
-			continue // as when no file descriptor is free
-		}
-		p.connections <- struct{}{}
-		go func() {
-			defer func() { <-p.connections }()
-			p.carry(ctx, f, local)
-		}()
-	}
-}
-
 // carry reports the first of a run of failures.
 func (p *Ports) carry(ctx context.Context, f *port, local *net.TCPConn) {
-	defer func() { _ = local.Close() }()
 	f.mu.Lock()
 	s := f.server
 	f.mu.Unlock()

@@ -52,14 +52,19 @@ func (r *rig) update(pattern string, listeners ...agent.Listener) {
 
 func (r *rig) wantAnswer(port int, want string) {
 	r.t.Helper()
-	conn, err := net.Dial("tcp4", fmt.Sprint("127.0.0.1:", port))
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	defer func() { _ = conn.Close() }()
-	if got, _ := io.ReadAll(conn); string(got) != want {
+	if got := answerAt(fmt.Sprint("127.0.0.1:", port)); got != want {
 		r.t.Errorf("port %d answered %q, want %q", port, got, want)
 	}
+}
+
+func answerAt(address string) string {
+	conn, err := net.Dial("tcp", address)
+	if err != nil {
+		return err.Error()
+	}
+	defer func() { _ = conn.Close() }()
+	answer, _ := io.ReadAll(conn)
+	return string(answer)
 }
 
 // hold takes a port of this computer, or any for zero.
@@ -114,18 +119,30 @@ func TestABusyOrReservedPortMovesAndComesBack(t *testing.T) {
 	hold(t, port)
 }
 
-func TestAPortBlockIsUsedIfItReachesItsServer(t *testing.T) {
+func TestAPortBlockIsNamedInsteadOfAnotherNumber(t *testing.T) {
 	port, _ := hold(t, 0)
 	declared := state.Port{Name: "http", Protocol: "tcp", Bind: loopback, Guest: port, Host: port}
 	r := newRig(t, declared)
 	r.update(fmt.Sprintf(`web  port %d \(node\) is at 127.0.0.1:%[1]d, through port "http"\n`, port), listener("0.0.0.0", port))
-	r.update(`.*closed\n.* is at .*note: port "http" resets every connection.*0.0.0.0\n`, listener("127.0.0.1", port))
-	r.wantAnswer(r.open[port].host, fmt.Sprintf("[127.0.0.1:%d]", port))
-	for bound, want := range map[string]int{"127.0.0.1": 1, "::1": 1, "0.0.0.0": 0, "::": 0} {
-		if got := OutOfReach([]state.Port{declared}, []agent.Listener{listener(bound, port)}); len(got) != want {
-			t.Errorf("%s: %q", bound, got)
-		}
+}
+
+func TestAPortAnswersOnBothLoopbacks(t *testing.T) {
+	r, port := newRig(t), freePort(t)
+	held, err := net.Listen("tcp6", fmt.Sprint("[::1]:", port))
+	if err != nil {
+		t.Fatal(err)
 	}
+	r.update(`.*, since \d+ is in use\n`, listener("0.0.0.0", port))
+	_ = held.Close()
+	r.update(`.*closed\n`)
+	r.update(fmt.Sprintf(`.* is at 127.0.0.1:%d\n`, port), listener("0.0.0.0", port))
+	if got, want := answerAt(fmt.Sprint("[::1]:", port)), fmt.Sprintf("[127.0.0.1:%d]", port); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAGuestGetsNoPrivilegedPort(t *testing.T) {
+	newRig(t).update(`.* is at 127.0.0.1:\d+, since 873 is only for root\n`, listener("0.0.0.0", 873))
 }
 
 func TestSystemServicesAreLeftOut(t *testing.T) {

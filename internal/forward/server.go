@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"devbox/internal/agent"
-	"devbox/internal/state"
 )
 
 // server is all of a guest's listeners on one port.
@@ -78,20 +77,4 @@ func (s server) addresses() (addresses []netip.AddrPort) {
 		}
 	}
 	return addresses
-}
-
-// OutOfReach explains each port block whose server listens only on the guest's loopback. A client sees only a reset.
-func OutOfReach(declared []state.Port, listeners []agent.Listener) (explanations []string) {
-	servers := serversOf(listeners)
-	for _, d := range declared {
-		if s, listens := servers[d.Guest]; listens && d.Protocol == "tcp" && s.onlyLoopback() {
-			explanations = append(explanations, cannotReach(d)+", or use auto_ports or `devbox watch`, which reach it as it is")
-		}
-	}
-	return explanations
-}
-
-func cannotReach(d state.Port) string {
-	return fmt.Sprintf("port %q resets every connection, since the server on %d listens only on the guest's loopback; "+
-		"have it listen on 0.0.0.0", d.Name, d.Guest)
 }

@@ -4,6 +4,7 @@ package generate
 import (
 	"cmp"
 	"context"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -56,9 +57,14 @@ func WriteAll(ctx context.Context, p *workspace.Project) error {
 	scope := p.Scope(records)
 	for _, export := range p.File.Exports {
 		var content string
-		err := export.Read(scope, func(b *devfile.Block) { content = export.Content(b) })
+		mode := fs.FileMode(0o644)
+		err := export.Read(scope, func(b *devfile.Block) {
+			if content = export.Content(b); b.IsSensitive() {
+				mode = 0o600
+			}
+		})
 		if err == nil {
-			err = state.WriteFile(export.Path, []byte(content), 0o644)
+			err = state.WriteFile(export.Path, []byte(content), mode)
 		}
 		errs = append(errs, err)
 	}

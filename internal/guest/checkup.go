@@ -93,7 +93,10 @@ func AwaitShutdown(ctx context.Context, r Runner) (bool, error) {
 	return health.Shutdown != NoShutdown, err
 }
 
-// EndedInOrder reports whether a Job saw the boot with this id shut down. After a crash or a reset it has not.
-func EndedInOrder(ctx context.Context, r Runner, bootID string) bool {
-	return newScript().call("rm", "/var/tmp/devbox-shutdown-"+bootID).run(ctx, r, true, "") == nil
+// HowItEnded reports whether a Job saw the boot with this id shut down, which after a crash or a reset it has not,
+// and whether its script still came to a good end.
+func HowItEnded(ctx context.Context, r Runner, bootID string) (inOrder, finished bool) {
+	note := "/var/tmp/devbox-shutdown-" + bootID
+	status, err := newScript().call("cat", note).call("rm", note).output(ctx, r, true)
+	return err == nil, strings.TrimSpace(status) == "0"
 }

@@ -28,6 +28,7 @@ var (
 	cloudInitEnded = regexp.MustCompile(`Cloud-init v\. \S+ finished`)
 	loginPrompt    = regexp.MustCompile(`\S login: `)
 	bootBreak      = regexp.MustCompile(`Linux version \d|SeaBIOS \(version|BdsDxe: |reboot: |Stopping \S*(ssh|OpenBSD|OpenSSH|session|Session|user|User)`)
+	firmwareBanner = regexp.MustCompile(`SeaBIOS \(version|BdsDxe: `)
 	biosBanner     = regexp.MustCompile(`SeaBIOS \(version`)
 )
 
@@ -122,4 +123,15 @@ func readConsole(text string) reading {
 func Conclusive(console string) bool {
 	r := readConsole(ui.Printable(console))
 	return r.stage >= inServices || r.fault != nil
+}
+
+// IsBackInLoader reports whether a console shows a system that has rebooted, and nothing yet of its new kernel.
+func IsBackInLoader(console string) bool {
+	text := ui.Printable(console)
+	starts := firmwareBanner.FindAllStringIndex(text, -1)
+	if len(starts) == 0 {
+		return false
+	}
+	last := starts[len(starts)-1][0]
+	return kernelLine.MatchString(text[:last]) && !kernelLine.MatchString(text[last:])
 }

@@ -87,3 +87,14 @@ func FuzzReadConsole(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyARebootIsBackInItsLoader(t *testing.T) {
+	for text, want := range map[string]bool{
+		"": false, firmwareText: false, finishedText: false, finishedText + firmwareText: true, finishedText + kernelText: false,
+		kernelText + "BdsDxe: loading Boot0001\n": true,
+	} {
+		if IsBackInLoader(text) != want {
+			t.Errorf("%q: want %v", text, want)
+		}
+	}
+}

@@ -35,13 +35,14 @@ func SetHostKey(ctx context.Context, r Runner, key state.Key) error {
 	return newScript("login").call("write_host_key", key.Private, key.Public).call("sync").call("reload_sshd").run(ctx, r, true, "installing the host key")
 }
 
-// Scrub frees a guest of its identity and keys, and shuts it down. Nobody can log in to it again.
-func Scrub(ctx context.Context, r Runner, user string, vagrant bool) error {
-	s := newScript("names", "scrub").line("scrub " + home(user))
-	if vagrant {
-		s.call("reset_box_login", user)
+// Scrub frees a guest of its identity, its keys and all in its shared folders, and shuts it down.
+// Only the public key, if there is one, logs in again.
+func Scrub(ctx context.Context, r Runner, user, public string, folders []string) error {
+	s := newScript("login", "names", "scrub").call(append([]string{"empty_folders"}, folders...)...).line("scrub " + home(user))
+	if public != "" {
+		s.line(Words("reset_box_login", user, public) + " " + home(user))
 	}
-	if err := s.call("trim").run(ctx, r, true, "removing the machine's keys and id"); err != nil {
+	if err := s.call("trim", "/").run(ctx, r, true, "removing the machine's keys and id"); err != nil {
 		return err
 	}
 	return PowerOff(ctx, r)

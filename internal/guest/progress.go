@@ -10,7 +10,30 @@ import (
 type Traffic struct {
 	Read, Written int64 // bytes, on its disks
 	// Network is any text that changes when the guest uses the network. devbox's own logins are left out.
-	Network string
+	Network   string
+	Processor Processor
+}
+
+// Processor is how long a guest's CPUs have run since it started, and how long they have waited for their turn.
+type Processor struct{ Used, Waited time.Duration }
+
+// Moment is a time in a guest's life.
+type Moment struct {
+	At time.Time
+	Processor
+}
+
+// MomentOf is the present one.
+func MomentOf(p Processor) Moment { return Moment{time.Now(), p} }
+
+// Since is the time that the guest has had since then. One that got a tenth of the processor time that it asked for
+// has had a tenth of the time, and an idle one all of it.
+func (now Moment) Since(then Moment) time.Duration {
+	wall, used, waited := now.At.Sub(then.At), now.Used-then.Used, now.Waited-then.Waited
+	if used < 0 || waited <= 0 {
+		return wall
+	}
+	return time.Duration(float64(wall) * float64(used) / float64(used+waited))
 }
 
 const (
@@ -29,18 +52,23 @@ var spinnerLine = regexp.MustCompile(`job is running for|/(start|stop) running \
 
 // progress tells a guest that gets further from one that is merely alive, and that from one that has stopped.
 type progress struct {
-	advanced, alive time.Time
+	advanced, alive Moment
+	processor       Processor
 
 	lines          int
 	traffic        Traffic
 	diskAtProgress int64
 }
 
-func newProgress() progress { return progress{advanced: time.Now(), alive: time.Now()} }
+func newProgress() progress {
+	return progress{advanced: MomentOf(Processor{}), alive: MomentOf(Processor{})}
+}
 
-func (p *progress) noteLife() { p.alive = time.Now() }
+func (p *progress) now() Moment { return MomentOf(p.processor) }
 
-func (p *progress) noteAdvance() { p.advanced, p.alive = time.Now(), time.Now() }
+func (p *progress) noteLife() { p.alive = p.now() }
+
+func (p *progress) noteAdvance() { p.advanced, p.alive = p.now(), p.now() }
 
 // noteConsole takes a console's text that has changed.
 func (p *progress) noteConsole(text string) {
@@ -58,6 +86,7 @@ func (p *progress) noteConsole(text string) {
 }
 
 func (p *progress) noteTraffic(now Traffic) {
+	p.processor, now.Processor = now.Processor, Processor{} // a guest that spins uses that too
 	if now != p.traffic {
 		p.traffic = now
 		p.noteLife()
@@ -74,10 +103,10 @@ func (p *progress) stillFor() time.Duration {
 	if p.traffic.Written == 0 {
 		limit = earlyStillLimit
 	}
-	if time.Since(p.alive) < limit {
+	if p.now().Since(p.alive) < limit {
 		return 0
 	}
 	return limit
 }
 
-func (p *progress) onlyWaits() bool { return time.Since(p.advanced) >= waitingLimit }
+func (p *progress) onlyWaits() bool { return p.now().Since(p.advanced) >= waitingLimit }

@@ -59,6 +59,7 @@ func TestBootWaitsOnProgress(t *testing.T) {
 	spinner := repeats("[ *** ] Job systemd-time-wait-sync.service/start running (1min / no limit)", 5*time.Second)
 	booted := func(time.Duration) Traffic { return Traffic{Read: 90 << 20, Written: 4 << 20} }
 	reading := func(age time.Duration) Traffic { return Traffic{Read: int64(age/minute) << 20} }
+	starved := func(age time.Duration) Traffic { return Traffic{Processor: Processor{age / 10, age * 9 / 10}} }
 	asking := func(age time.Duration) Traffic { return Traffic{Network: fmt.Sprint(age / minute)} }
 
 	for name, test := range map[string]struct {
@@ -71,6 +72,7 @@ func TestBootWaitsOnProgress(t *testing.T) {
 		"a kernel that spins":             {guest: scripted{console: says(kernelText)}, want: "stalled.*1m30s.*the kernel.*Linux version", after: 90 * time.Second},
 		"also under a long boot_timeout":  {guest: scripted{console: says(kernelText)}, timeout: time.Hour, want: "stalled", after: 90 * time.Second},
 		"a system that freezes later":     {guest: scripted{console: says(servicesText), traffic: booted}, want: "stalled.*2m0s", after: 2 * minute},
+		"a crowded host":                  {guest: scripted{console: says(kernelText), traffic: starved, sshdAt: 10 * minute}, after: 10 * minute},
 		"a slow console":                  {guest: scripted{console: repeats("[  OK  ] Started x", minute), sshdAt: 30 * minute}, after: 30 * minute},
 		"a slow disk and no console":      {guest: scripted{traffic: reading, sshdAt: 30 * minute}, after: 30 * minute},
 		"only the network moves":          {guest: scripted{traffic: asking, sshdAt: 5 * minute}, after: 5 * minute},
@@ -117,6 +119,21 @@ func wantFailure(t *testing.T, err error, parts string) {
 	for part := range strings.SplitSeq(parts, ".*") {
 		if !strings.Contains(said, part) {
 			t.Errorf("%q is missing from %q", part, said)
+		}
+	}
+}
+
+func TestAGuestHasOnlyTheTimeThatItGets(t *testing.T) {
+	const s = time.Second
+	start := time.Now()
+	for name, c := range map[string]struct{ used, waited, want time.Duration }{
+		"it spins":                 {100 * s, 0, 100 * s},
+		"it is idle":               {0, 0, 100 * s},
+		"the host has a load of 9": {10 * s, 90 * s, 10 * s},
+		"two CPUs share one":       {100 * s, 100 * s, 50 * s},
+	} {
+		if got := (Moment{start.Add(100 * s), Processor{c.used, c.waited}}).Since(Moment{At: start}); got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
 }

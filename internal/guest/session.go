@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"devbox/internal/lazy"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 	"devbox/templates"
@@ -76,8 +77,8 @@ func (s Session) flags() []string {
 	return flags
 }
 
-// longCommand is the most text that a command line can hold three times, once of them escaped.
-const longCommand = 12 << 10
+// longCommand is the most text that a command line can hold three times, each of them escaped.
+const longCommand = 8 << 10
 
 // line runs the command as a login would. It means the same in sh and in fish.
 func (s Session) line(mark string) string {
@@ -89,13 +90,18 @@ func (s Session) line(mark string) string {
 	if len(text) > longCommand {
 		return anyShell
 	}
-	if s.Terminal {
+	if s.Terminal || ownShell().MatchString(s.Command) {
 		return s.lineForCsh(mark) + anyShell
 	}
 	// Each further shell would take an emulated guest as long as all the rest. So the bash that sshd starts does it all.
+	// The command gets a subshell, so that bash is left to report a signal that ends it.
 	return s.lineForCsh(mark) + "export DEVBOX_COMMAND=" + mark + `; test "$BASH" = /bin/bash -o "$BASH" = /usr/bin/bash || ` + anyShell + "; " +
-		Words("eval", templates.Guest("environment")+templates.Guest("bash-profile")) + "; " + text
+		Words("eval", templates.Guest("environment")+templates.Guest("bash-profile")) + "; " +
+		Words("set", "--", text) + "; " + Words("eval", `(eval "set --; $1"); exit`)
 }
+
+// ownShell finds a command that may signal its own shell: by its number, which in a subshell is the parent's, or by its text.
+var ownShell = lazy.Regexp(`\$\{?\$|PPID|\b(?:pkill|pgrep|ps)\b`)
 
 // lineForCsh comes first, since csh cannot read what follows. It runs the command there, with no profile.
 // Only in csh does a backslash between double quotes stay as it is.

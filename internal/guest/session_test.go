@@ -88,3 +88,17 @@ func TestParseForwards(t *testing.T) {
 		}
 	}
 }
+
+func TestASignalGivesItsUsualStatus(t *testing.T) {
+	for _, shell := range []string{"sh", "bash"} {
+		g := startSSHD(t, shell)
+		must(t, os.WriteFile(g.Home+"/crash", []byte("kill -$1 $$"), 0o600))
+		for command, want := range map[string]int{
+			"sh crash SEGV": 139, "exec sh crash KILL": 137, "true && sh crash INT": 130, "kill -KILL $$": 137, "exit 7": 7, "exit 1$#": 10,
+		} {
+			if out, said, err := g.attach(t.Context(), Session{Command: command}, ""); statusOf(err) != want {
+				t.Errorf("%s, %s: %v\n%s%s", shell, command, err, out, said)
+			}
+		}
+	}
+}

@@ -30,7 +30,7 @@ func (t Tunnel) Carry(ctx context.Context, local *net.TCPConn, addresses []netip
 	for _, address := range addresses {
 		var remote net.Conn
 		if remote, err = c.ssh.DialContext(ctx, "tcp", address.String()); err == nil {
-			join(ctx, local, remote)
+			Join(ctx, local, remote)
 			return nil
 		}
 		if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok && refusal.Reason == ssh.Prohibited {
@@ -49,8 +49,8 @@ func (t Tunnel) relay(ctx context.Context, local *net.TCPConn, address netip.Add
 	return t.Shared.Run(ctx, command)
 }
 
-// join copies both ways. A side that has finished sending can still receive.
-func join(ctx context.Context, a, b net.Conn) {
+// Join copies both ways. A side that has finished sending can still receive.
+func Join(ctx context.Context, a, b net.Conn) {
 	hangUp := func() { _, _ = a.Close(), b.Close() }
 	defer hangUp()
 	defer context.AfterFunc(ctx, hangUp)()

@@ -85,6 +85,13 @@ func makeReady(ctx context.Context, m *Machine, await func(context.Context, *Run
 // findAccess asks the hypervisor for the way to the guest, and notes it in the record.
 func (m *Machine) findAccess(ctx context.Context) error {
 	r, value := m.record, m.value()
+	if len(r.Spec.Ports) > 0 {
+		release, err := r.PortsLock().TryShare()
+		if release == nil {
+			return err // a companion has borrowed them, so the way is open
+		}
+		defer release()
+	}
 	if !r.Login.Secured && !r.Login.Disabled {
 		value.Spec.Ports = nil // they stay shut until the guest's keys and passwords are its own
 	}
@@ -102,6 +109,9 @@ func (m *Machine) findAccess(ctx context.Context) error {
 
 // dial is findAccess for a command that holds the lock.
 func (m *Machine) dial(ctx context.Context) error {
+	if len(m.record.HostPorts) < len(m.record.Spec.Ports) && m.record.PortsLock().Holder() != 0 {
+		stopCompanion(ctx, m) // so that a port which was busy is tried again
+	}
 	err := m.findAccess(ctx)
 	if err != nil && !errors.Is(err, provider.ErrPort) {
 		return err

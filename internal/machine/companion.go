@@ -8,6 +8,7 @@ import (
 	"devbox/internal/companion"
 	"devbox/internal/folder"
 	"devbox/internal/forward"
+	"devbox/internal/guest"
 	"devbox/internal/state"
 )
 
@@ -21,9 +22,13 @@ func (s Slot) companionPlace(record *state.Machine) companion.Place {
 	return place
 }
 
+// stopCompanion returns once the port blocks are the hypervisor's again. A watch gives them back in its own time.
 func stopCompanion(ctx context.Context, m *Machine) {
-	if m.slot.Project != nil {
+	for start := time.Now(); m.slot.Project != nil && time.Since(start) < describeLimit; {
 		m.slot.companionPlace(m.record).Stop(ctx)
+		if m.record.PortsLock().Holder() == 0 || guest.Sleep(ctx, 20*time.Millisecond) != nil {
+			return
+		}
 	}
 }
 
@@ -31,7 +36,7 @@ func wantsCompanion(s Slot, record *state.Machine) bool {
 	if !record.Exists() || !record.WasReady || requireLogin(record) != nil || record.Login.WindowsShell != "" || s.Project.Run != nil {
 		return false
 	}
-	return s.Settings.Companion.Ports || s.hasFolders(record, false)
+	return s.Settings.Companion.Ports || len(relayable(record)) > 0 || s.hasFolders(record, false)
 }
 
 // describeLimit is how long a companion that is still logging in may take to answer.

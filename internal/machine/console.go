@@ -69,7 +69,8 @@ func observerOf(m *Machine) guest.Observer {
 	}
 	record := *m.record
 	copied := Machine{slot: m.slot, task: m.task, record: &record}
-	return observer{console, copied.value()}
+	renewer, _ := console.(provider.Renewer)
+	return observer{console, copied.value(), &loaderWatch{renewer: renewer, machine: copied.value()}}
 }
 
 // consoleText is empty if the hypervisor shows no console.
@@ -83,10 +84,15 @@ func consoleText(ctx context.Context, m *Machine) (string, error) {
 type observer struct {
 	console provider.Console
 	machine provider.Machine
+	loader  *loaderWatch
 }
 
 func (o observer) Console(ctx context.Context) (string, error) {
-	return o.console.ConsoleLog(ctx, o.machine)
+	text, err := o.console.ConsoleLog(ctx, o.machine)
+	if err == nil {
+		o.loader.see(ctx, text)
+	}
+	return text, err
 }
 
 func (o observer) Traffic(ctx context.Context) (guest.Traffic, error) {

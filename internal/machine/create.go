@@ -159,7 +159,10 @@ func (s Slot) recordedDraft(ctx context.Context, declared Declared) (*draft, err
 	if err := d.fetchBox(ctx); err != nil {
 		return nil, err
 	}
-	return d, d.takeSlot(ctx)
+	if err := d.takeSlot(ctx); err != nil || d.image == nil || d.image.LoginKey == "" {
+		return d, err
+	}
+	return d, state.WriteFile(boxKeyPath(d.record), []byte(d.image.LoginKey), 0o600)
 }
 
 // create makes the machine, and returns when it is ready. One that never started is cleared away.

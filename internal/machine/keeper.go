@@ -11,6 +11,7 @@ import (
 	"devbox/internal/folder"
 	"devbox/internal/forward"
 	"devbox/internal/guest"
+	"devbox/internal/state"
 )
 
 // keeper is one connection of a companion to its guest. It implements companion.Keeper.
@@ -41,6 +42,11 @@ func keepConnected(ctx context.Context, r *Running, w Watching, patience time.Du
 	k.folders = &folder.Set{Store: pairingsOf(r.record), Host: s.HostSide()}
 	k.folders.HoldFetches = s.Project.HostStepLock().IsHeld
 	defer k.folders.Close()
+	giveBack, err := borrowPorts(ctx, k)
+	if err != nil {
+		return false, err
+	}
+	defer giveBack()
 	// Commands are let in before the login, or each would scan the folders itself meanwhile.
 	stop, err := place.Listen(ctx, k)
 	if err != nil {
@@ -52,7 +58,9 @@ func keepConnected(ctx context.Context, r *Running, w Watching, patience time.Du
 	if err != nil {
 		return false, err
 	}
+	CheckClock(ctx, r) // or the files that it is sent would be from its future
 	var parts sync.WaitGroup
+	parts.Go(func() { end(keepClock(ctx, r)) })
 	parts.Go(func() { end(k.keepFolders(ctx)) })
 	if w.Ports {
 		parts.Go(func() { end(k.keepPorts(ctx, client)) })
@@ -75,7 +83,10 @@ func (k *keeper) connect(ctx context.Context, patience time.Duration) (client *a
 		return nil, err
 	}
 	tunnel := guest.Tunnel{Conn: k.conn, User: target.User, Shared: shared}
-	k.ports = &forward.Ports{Task: k.task, Carry: tunnel.Carry, Declared: k.slot.localPorts, Reserved: k.Reserved}
+	k.ports = &forward.Ports{Task: k.task, Carry: tunnel.Carry, Reserved: k.Reserved, Declared: func() []state.Port {
+		now, _ := k.slot.Record()
+		return localPorts(now)
+	}}
 	k.folders.Open(client, true)
 	close(k.connected)
 	return client, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"devbox/internal/box"
@@ -56,15 +57,37 @@ func Package(ctx context.Context, m *Machine, boxName string, replace bool) (ima
 	if err := whileStill(ctx, m, func() error { return exporter.Copy(ctx, m.value(), scratch.value()) }); err != nil {
 		return image, err
 	}
-	if err := removeIdentity(ctx, scratch); err != nil {
+	shared, err := copiedFolders(m)
+	if err != nil {
 		return image, err
 	}
 	login := m.record.Login
+	var key state.Key
+	if login.Own { // such a box has no cloud-init to bring it a key
+		if key, err = state.EnsureKey(boxKeyPath(scratch.record)); err != nil {
+			return image, err
+		}
+	}
+	if err := removeIdentity(ctx, scratch, shared, key.Public); err != nil {
+		return image, err
+	}
 	if login.Own && login.User != vagrantLogin {
 		m.task.Warnf("machines made from this box need ssh { user = %q }", login.User)
 	}
-	meta := box.Meta{Firmware: m.record.Firmware, Arch: m.record.Spec.Arch, Vagrant: login.Own}
+	meta := box.Meta{Firmware: m.record.Firmware, Arch: m.record.Spec.Arch, Vagrant: login.Own, LoginKey: key.Private}
 	return m.slot.Boxes.Import(ctx, m.task, boxName, meta, replace, func(w io.Writer) error { return exporter.Export(ctx, scratch.value(), w) })
+}
+
+// copiedFolders returns the guest's folders that hold files of this computer.
+func copiedFolders(m *Machine) (paths []string, err error) {
+	pairings, err := pairingsOf(m.record).Pairings()
+	for _, p := range pairings {
+		paths = append(paths, p.Guest)
+	}
+	for _, spec := range m.slot.specs(m.record) {
+		paths = append(paths, spec.Guest)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(paths))), err
 }
 
 // newScratch records a machine that has the same login and hardware, and is on no network.
@@ -117,8 +140,8 @@ func whileStill(ctx context.Context, m *Machine, work func() error) error {
 	return ui.Join(failure, m.end())
 }
 
-// removeIdentity boots the scratch machine, cleans it, and waits until it is off.
-func removeIdentity(ctx context.Context, m *Machine) error {
+// removeIdentity boots the scratch machine, cleans it as guest.Scrub does, and waits until it is off.
+func removeIdentity(ctx context.Context, m *Machine, shared []string, public string) error {
 	m.task.Sayf("booting a copy, to remove its identity and keys")
 	if err := m.hv.Start(ctx, m.value()); err != nil {
 		return err
@@ -138,7 +161,7 @@ func removeIdentity(ctx context.Context, m *Machine) error {
 	}
 	defer conn.Close()
 	wait := m.task.Wait("removing the machine's keys and id")
-	err = guest.Scrub(ctx, conn, m.record.Login.User, m.record.Login.Own)
+	err = guest.Scrub(ctx, conn, m.record.Login.User, public, shared)
 	wait.End()
 	if err != nil {
 		return err

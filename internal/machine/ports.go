@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"devbox/internal/devfile"
-	"devbox/internal/forward"
-	"devbox/internal/guest"
 	"devbox/internal/provider"
 	"devbox/internal/state"
 )
@@ -29,6 +27,7 @@ func TakePorts(ctx context.Context, m *Machine, d Declared) error {
 	for _, change := range changes.shown(d) {
 		m.task.Sayf("%s", change)
 	}
+	stopCompanion(ctx, m)
 	for _, old := range r.Spec.Ports {
 		if !slices.ContainsFunc(d.Spec.Ports, func(port state.Port) bool { return port.Name == old.Name && port.Host == old.Host }) {
 			delete(r.HostPorts, old.Name)
@@ -44,30 +43,8 @@ func TakePorts(ctx context.Context, m *Machine, d Declared) error {
 	return nil
 }
 
-// ExplainPorts tells the user of each port block that cannot reach its server. A guest that cannot say is no failure.
-func ExplainPorts(ctx context.Context, r *Running) {
-	isTCP := func(port state.Port) bool { return port.Protocol == "tcp" }
-	login := r.record.Login
-	if login.Disabled || login.WindowsShell != "" || r.slot.Project.Run != nil || !slices.ContainsFunc(r.record.Spec.Ports, isTCP) {
-		return
-	}
-	_ = r.overShared(ctx, "looking at the guest's ports", func(ctx context.Context, conn guest.Runner) error {
-		client, err := guest.StartAgent(ctx, conn, r.record.Login.User, false)
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		listeners, err := client.Listeners(false)
-		for _, explanation := range forward.OutOfReach(r.record.Spec.Ports, listeners) {
-			r.task.Warnf("%s", explanation)
-		}
-		return err
-	})
-}
-
-// localPorts returns the port blocks that listen on this computer now, each with its Host.
-func (s Slot) localPorts() (ports []state.Port) {
-	r, _ := s.Record()
+// localPorts returns the port blocks that listen on this computer, each with its Host.
+func localPorts(r *state.Machine) (ports []state.Port) {
 	if r == nil || IsRemote(r) {
 		return nil
 	}

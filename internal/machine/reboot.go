@@ -75,7 +75,7 @@ func followReboot(ctx context.Context, r *Running, conn guest.Runner, health gue
 	return nil
 }
 
-// runThroughReboot runs a step. One that ends in a reboot of its own making has succeeded.
+// runThroughReboot runs a step. One that its own reboot cuts off has succeeded only if it had nothing left to do.
 func runThroughReboot(ctx context.Context, r *Running, work provision.GuestStep) error {
 	conn, err := r.login(ctx)
 	if err != nil {
@@ -100,15 +100,18 @@ func runThroughReboot(ctx context.Context, r *Running, work provision.GuestStep)
 	case !rebooted:
 		return outcome
 	}
-	inOrder := guest.EndedInOrder(ctx, r.conn, before)
+	inOrder, finished := guest.HowItEnded(ctx, r.conn, before)
 	switch {
 	case !asked && owed:
 		r.task.Warnf("an earlier step's reboot interrupted this one, so it runs again")
 		return runThroughReboot(ctx, r, work)
 	case !asked && !inOrder:
 		return ui.Errorf("the guest crashed or was reset while it ran")
+	case !finished && !provision.EndsInReboot(work):
+		return ui.Errorf("it rebooted the guest before it had finished").
+			WithHint("end it with the reboot, or set reboot = true instead, and put what follows in a step of its own.")
 	}
-	r.task.Warnf("the step rebooted the guest; put what should follow the reboot in a step of its own")
+	r.task.Sayf("the step rebooted the guest")
 	return nil
 }
 

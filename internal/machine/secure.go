@@ -3,6 +3,7 @@ package machine
 import (
 	"cmp"
 	"context"
+	"os"
 
 	"devbox/internal/box"
 	"devbox/internal/guest"
@@ -30,9 +31,15 @@ func firstTarget(m *Machine) (guest.Target, error) {
 	return target, nil
 }
 
+// boxKeyPath holds the key that a packaged box brings.
+func boxKeyPath(r *state.Machine) string { return r.Path("box_key") }
+
 // firstKeys are the private keys that a new guest may accept. There are at most four, since sshd allows six tries.
 func firstKeys(m *Machine) []string {
+	_, noBoxKey := os.Stat(boxKeyPath(m.record))
 	switch login := m.record.Login; {
+	case noBoxKey == nil:
+		return []string{boxKeyPath(m.record)}
 	case !login.Own:
 		return []string{m.slot.Home.InsecureKeyPath()}
 	case m.slot.Settings.PrivateKey != "":

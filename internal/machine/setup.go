@@ -15,41 +15,6 @@ import (
 
 // This file has the steps that bring a guest in line with its record, once it can be logged in to.
 
-func setClock(ctx context.Context, r *Running) error {
-	if !r.record.Todo.SetClock {
-		return catchUpClock(ctx, r)
-	}
-	if err := r.overShared(ctx, "setting the clock", guest.SetClock); err != nil {
-		return err
-	}
-	r.record.Todo.SetClock = false
-	r.packageJobsPaused = true
-	return nil
-}
-
-// catchUpClock is for a guest that stood still behind devbox's back, as when the host slept. A refusal is only a note.
-func catchUpClock(ctx context.Context, r *Running) error {
-	if !r.record.WasReady {
-		return nil
-	}
-	err := r.overShared(ctx, "checking the clock", func(ctx context.Context, conn guest.Runner) error {
-		lag, err := guest.ClockLag(ctx, conn)
-		if err != nil || lag == 0 {
-			return err
-		}
-		if err := guest.SetClock(ctx, conn); err != nil {
-			return err
-		}
-		r.task.Sayf("set the clock, which was %s behind", lag)
-		return nil
-	})
-	if _, refused := errors.AsType[*guest.ExitError](err); refused {
-		warn(r.task, err)
-		return nil
-	}
-	return err
-}
-
 // flushed makes work last even if the plug is pulled next, so that it can be recorded as done.
 func flushed(work func(context.Context, guest.Runner) error) func(context.Context, guest.Runner) error {
 	return func(ctx context.Context, r guest.Runner) error {

@@ -65,10 +65,20 @@ func sharedLogin(ctx context.Context, s Slot, moved func()) (guest.Shared, error
 	}
 	// devbox's own client waits out a reboot, and can tell what is wrong.
 	defer r.Close()
-	if _, err := r.login(ctx); err != nil {
+	if err := outwaitBoot(ctx, r); err != nil {
 		return nil, err
 	}
 	return r.openShared(ctx)
+}
+
+// outwaitBoot takes the machine's lock if that is free, to help the guest along.
+func outwaitBoot(ctx context.Context, r *Running) error {
+	if release, _ := r.slot.Project.MachineLock(r.slot.Name).Try(); release != nil {
+		defer release()
+		defer WatchReboots(ctx, r)()
+	}
+	_, err := r.login(ctx)
+	return err
 }
 
 const (

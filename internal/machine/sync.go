@@ -200,11 +200,12 @@ func withFolders(ctx context.Context, s Slot, record *state.Machine, conn guest.
 	if !record.WasReady {
 		return session()
 	}
-	StartCompanion(ctx, s)
 	inGuest := func(ctx context.Context, what string, work func(context.Context, guest.Runner) error) error {
 		defer s.Task.Busy(what).End()
 		return work(ctx, conn)
 	}
+	checkClock(ctx, s, record, commandClockAge, inGuest)
+	StartCompanion(ctx, s)
 	if _, err := syncAndTell(ctx, s, record, folder.Request{}, inGuest, warningsBefore); ctx.Err() == nil && !isMassDeletion(err) {
 		warn(s.Task, err)
 	}

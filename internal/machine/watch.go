@@ -9,6 +9,7 @@ import (
 
 	"devbox/internal/companion"
 	"devbox/internal/guest"
+	"devbox/internal/provider"
 	"devbox/internal/ui"
 )
 
@@ -36,8 +37,8 @@ const (
 // errStopped marks the reasons for which a companion in the background ends.
 var errStopped = errors.New("it does not run")
 
-// Watch is the machine's companion, until ctx ends. In the background it ends when the machine stops. In the
-// foreground it waits for the machine, though a watch of folders alone ends when that is destroyed.
+// Watch is the machine's companion, until ctx ends. In the background it ends when the machine stops, but
+// outwaits a pause. In the foreground it waits for the machine, though a watch of folders alone ends when that is destroyed.
 func Watch(ctx context.Context, s Slot, w Watching) error {
 	release, err := becomeCompanion(ctx, s, w)
 	if release == nil {
@@ -137,7 +138,7 @@ func reachIfFree(ctx context.Context, s Slot, w Watching) (*Running, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.RequireRunning(); err != nil && !w.Foreground {
+	if err := m.RequireRunning(); err != nil && !w.Foreground && m.State() != provider.Suspended {
 		return nil, errStopped
 	} else if err != nil {
 		return nil, err

@@ -34,6 +34,7 @@ func inRunning(ctx context.Context, p *workspace.Project, s machine.Slot, comman
 		return err
 	}
 	defer r.Close()
+	machine.CheckClock(ctx, r)
 	machine.StartCompanion(ctx, s)
 	return command(r)
 }

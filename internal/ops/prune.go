@@ -68,7 +68,7 @@ func pruneLeftovers(ctx context.Context, h *workspace.Host, options Pruning, fou
 		}
 		return nil
 	}
-	if err := options.Confirm("A missing folder may be a drive that is not mounted. Destroy these machines, with their disks?"); err != nil {
+	if err := options.Confirm("Destroy these machines, with their disks?"); err != nil {
 		return err
 	}
 	var errs []error
@@ -93,6 +93,11 @@ func findLeftovers(ctx context.Context, h *workspace.Host) (leftovers []leftover
 		}
 		if dir := p.Record.MovedTo(); dir != "" {
 			h.UI.Sayf("%s has moved to %s, and keeps its machines.", p.Record.Dir, dir)
+			continue
+		}
+		if !p.Record.DriveIsMounted() {
+			h.UI.Sayf("%s may be on a drive that is not mounted, and keeps its machines. "+
+				"To remove them, make that folder with an empty Devfile.hcl, and run `devbox destroy` in it.", p.Record.Dir)
 			continue
 		}
 		leftovers = append(leftovers, asLeftovers(ctx, p, p.Record.Dir)...)
@@ -167,7 +172,7 @@ func clearIfDead(ctx context.Context, h *workspace.Host, record *state.Project) 
 
 func pruneMachine(ctx context.Context, p *workspace.Project, name string, options Pruning) error {
 	return changeEach(ctx, p, []string{name}, func(ctx context.Context, m *member) error {
-		if current, err := p.Record.Current(); err != nil || !current.Gone() && current.Run == nil {
+		if current, err := p.Record.Current(); err != nil || current.Run == nil && (!current.Gone() || !current.DriveIsMounted()) {
 			return err
 		}
 		switch existing, err := m.Peek(ctx); {

@@ -193,6 +193,7 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 		run.Machines = append(run.Machines, m.Name)
 		machines = append(machines, m.ready)
 	}
+	defer machine.WatchReboots(ctx, machines...)()
 	s.Partial = provision.IsPartial(run.Arguments)
 	selector := ""
 	if q.self != nil {

@@ -115,7 +115,6 @@ func launch(ctx context.Context, p *workspace.Project, names []string, options U
 			if err := machine.CheckMounts(ctx, m.Slot, p.Declaration(m.Name), true); err != nil {
 				return err
 			}
-			machine.ExplainPorts(ctx, m.ready)
 			m.ready.Announce()
 			return nil
 		})

@@ -65,6 +65,12 @@ type Console interface {
 	Traffic(context.Context, Machine) (guest.Traffic, error)
 }
 
+// Renewer is a Console whose emulated guests can crawl in their boot loader after a reboot.
+type Renewer interface {
+	// RenewEmulator ends that. The guest and its ports stay as they are.
+	RenewEmulator(context.Context, Machine) error
+}
+
 // ImageSaver saves a booted guest, and makes other machines from it.
 type ImageSaver interface {
 	// Storage names where the disks of new machines go. An image serves only machines in its own.
@@ -182,6 +188,11 @@ type Mounter interface {
 // Doctor checks a hypervisor's set-up. A Config implements it, since connecting is one of the checks.
 type Doctor interface {
 	Diagnose(context.Context, Env) []Finding
+}
+
+// Describer names a hypervisor's versions, and nothing that is private. A Config implements it.
+type Describer interface {
+	Describe(context.Context, Env) ([]Finding, error)
 }
 
 // Finding is the outcome of one check.

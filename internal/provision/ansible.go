@@ -263,8 +263,9 @@ func (p process) withOutput(ctx context.Context, task *ui.Task, asks bool, work 
 		}
 	}
 	defer func() { _ = output.Close() }()
-	p.output = output
-	return work(p)
+	var python pythonWatch
+	p.output = io.MultiWriter(output, &python)
+	return python.explain(work(p))
 }
 
 func (p process) run(ctx context.Context, program string, arguments ...string) error {

@@ -47,13 +47,10 @@ func ansibleDefaults(run Run) []ansibleDefault {
 // ansibleEnvironment adds devbox's defaults. A variable would beat ansible.cfg, so none is set for what that sets.
 func ansibleEnvironment(ctx context.Context, run Run, configFile string) []string {
 	configFile = cmp.Or(configFile, os.Getenv("ANSIBLE_CONFIG"))
-	env := append(os.Environ(), "PYTHONUNBUFFERED=1")
+	// Ansible refuses to run in a locale that is not installed, or is not UTF-8.
+	env := append(os.Environ(), "PYTHONUNBUFFERED=1", "LC_ALL=C.UTF-8")
 	if configFile != "" {
 		env = append(env, "ANSIBLE_CONFIG="+configFile)
-	}
-	locale := cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG"))
-	if !strings.Contains(strings.ToLower(locale), "utf") {
-		env = append(env, "LC_ALL=C.UTF-8") // Ansible refuses to run in any other encoding
 	}
 	dump, err := changedSettings(ctx, run.Dir, configFile, env)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -204,7 +205,7 @@ func glob(dir, pattern string) []string {
 }
 
 // litter is what tools and editors leave in a folder.
-var litter = lazy.Regexp(`^(\.git|\` + state.LocalDir + `|__pycache__|\.DS_Store|\.#.*|.*~|\..*\.sw[a-p]|.*\.retry)$`)
+var litter = lazy.Regexp(`^(\.git|` + regexp.QuoteMeta(state.LocalDir) + `|__pycache__|\.DS_Store|\.#.*|.*~|\..*\.sw[a-p]|.*\.retry)$`)
 
 // walkFiles visits a file, or each one under a folder. It follows links, to each folder once.
 func walkFiles(root string, visit func(path string)) {

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -130,8 +131,24 @@ func (h InventoryHost) connection() map[string]*yaml.Node {
 	if len(h.Target.Proxy) == 0 {
 		options = append(options, guest.Option{Name: "ProxyCommand", Value: "none"})
 	}
-	vars["ansible_ssh_args"] = literal(guest.Words(guest.Flags(options)...))
+	flags := guest.Flags(options)
+	if slices.ContainsFunc(options, func(o guest.Option) bool { return o.Name == "HostName" }) {
+		// The user's own settings could redirect the login, or send a locale that the guest lacks.
+		flags = append([]string{"-F", "/dev/null"}, flags...)
+	}
+	vars["ansible_ssh_args"] = h.withUserForReset(literal(guest.Words(flags...)))
 	return vars
+}
+
+// withUserForReset adds the user to ssh_args, inside a comment of Jinja's. Before ansible-core 2.18, reset_connection
+// expands no template: it would look for the connection of a user named "{{ ansible_user }}". Only it sees the comment.
+func (h InventoryHost) withUserForReset(arguments *yaml.Node) *yaml.Node {
+	user := h.Target.User
+	_ = json.Unmarshal(h.Vars["ansible_user"], &user) // mostly the Devfile has none
+	if arguments.Tag == "" && guest.Quote(user) == user {
+		arguments.Value += " -o SendEnv=DEVBOX_NONE{# -o User=" + user + " -o SendEnv=DEVBOX_NONE#}"
+	}
+	return arguments
 }
 
 func without(options []guest.Option, names ...string) []guest.Option {

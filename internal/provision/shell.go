@@ -75,15 +75,6 @@ func (s *shell) interpreter() string {
 	return command
 }
 
-// rebootCommand finds one outside a comment, and not in a name such as reboot-required or shutdown.sh.
-var rebootCommand = lazy.Regexp(`(?m)^(?:[^#\n]|\S#)*?\b(?:reboot|shutdown|kexec|sysrq-trigger|(?:tel)?init +6)(?:[^\w.-]|$)`)
-
-// MayReboot reports whether a step's own text asks for a reboot.
-func MayReboot(step Step) bool {
-	s, ok := step.(*shell)
-	return ok && rebootCommand().MatchString(s.Text)
-}
-
 func (s *shell) RunIn(ctx context.Context, g Guest) error {
 	if g.Agent && os.Getenv("SSH_AUTH_SOCK") == "" {
 		g.Task.Warnf("forward_agent is set, but this computer has no SSH agent: SSH_AUTH_SOCK is empty")

@@ -90,3 +90,38 @@ func TestWhichScriptsMayReboot(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichScriptsEndInTheirReboot(t *testing.T) {
+	for text, want := range map[string]bool{
+		"make; reboot":                     true,
+		"make\nsudo /sbin/reboot -f # now": true,
+		"echo 'time to reboot'; make; systemctl --no-block reboot; sleep 60; exit 0": true,
+		"if [ -e /run/reboot-required ]; then\n  shutdown -r now\nfi\n":              true,
+		"nohup reboot >/dev/null 2>&1 &":                                             true,
+		"echo b >/proc/sysrq-trigger":                                                true,
+		"reboot; make":                                                               false,
+		"reboot && echo done >/flag":                                                 false,
+		"if a; then reboot; fi; make; reboot":                                        false,
+		"make # then reboot":                                                         false,
+		"./reboot.sh":                                                                false,
+	} {
+		if EndsInReboot(&shell{Text: text}) != want {
+			t.Errorf("%q: want %v", text, want)
+		}
+	}
+}
+
+func TestAnOldPythonIsNamedAsTheCause(t *testing.T) {
+	for output, want := range map[string]bool{
+		"SyntaxError: future feature annotations is not defined":                          true,
+		`"msg": "ansible-core requires a minimum of Python version 3.9. Current: 3.8.10"`: true,
+		`"msg": "Ansible requires Python 3.9 or newer on the target."`:                    true,
+		`"msg": "No package matching 'python3-pip' is available"`:                         false,
+	} {
+		var python pythonWatch
+		_, _ = python.Write([]byte(output))
+		if err := python.explain(os.ErrInvalid); strings.Contains(err.Error(), "too old") != want {
+			t.Errorf("%s: %v", output, err)
+		}
+	}
+}

@@ -202,6 +202,28 @@ func TestPlanAndDebugHideASensitiveValue(t *testing.T) {
 	})
 }
 
+func TestAnExportWithASensitiveValueIsPrivate(t *testing.T) {
+	scenario(t, func(r *rig) {
+		for _, c := range []struct {
+			sensitive string
+			want      os.FileMode
+		}{{"false", 0o044}, {"true", 0}} {
+			r.declare(web + `
+				variable "token" {
+				  default   = "s3cret"
+				  sensitive = ` + c.sensitive + `
+				}
+				export "out" { content = "%{for m in machines}${m.name} ${var.token}%{endfor}" }`)
+			r.must("up")
+			info, err := os.Stat(r.dir + "/out")
+			r.check(err)
+			if info.Mode()&0o044 != c.want {
+				r.failf("sensitive = %s: its mode is %s", c.sensitive, info.Mode())
+			}
+		}
+	})
+}
+
 func TestListUsesEachProjectsOwnCredentials(t *testing.T) {
 	scenario(t, func(r *rig) {
 		for _, name := range []string{"one", "two"} {

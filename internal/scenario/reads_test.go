@@ -43,7 +43,7 @@ func TestOnlyWhatAStepHasReadEndsAMatch(t *testing.T) {
 }
 
 func TestWhereReadsCannotBeSeenEveryFileCounts(t *testing.T) {
-	for step, blind := range map[string]bool{"read:deps": true, "read:deps; fake-restart": false} {
+	for step, blind := range map[string]bool{"read:deps": true, "read:deps; fake-restart; reboot": false} {
 		scenario(t, func(r *rig) {
 			r.world.Blind = blind
 			r.write("src/deps", "one")

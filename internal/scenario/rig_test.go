@@ -36,6 +36,7 @@ type rig struct {
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "devbox-scenario-")
 	err = errors.Join(err, os.WriteFile(dir+"/ansible-playbook", []byte("#!/bin/sh\n. bin/ansible-playbook"), 0o700),
+		os.WriteFile(dir+"/ansible-config", []byte("#!/bin/sh\n"), 0o700),
 		os.Setenv("PATH", dir+":"+os.Getenv("PATH")), os.Setenv("DEVBOX_WARM_CACHE", "100GiB"))
 	if err != nil {
 		panic(err)

@@ -11,7 +11,7 @@ import (
 
 func (r *rig) write(name, text string) {
 	r.t.Helper()
-	r.check(state.WriteFile(filepath.Join(r.dir, name), []byte(text), 0o700))
+	r.check(state.WriteFile(filepath.Join(r.dir, name), []byte(text), 0o600))
 }
 
 // wantRuns runs up, and checks how many steps it ran.
@@ -27,7 +27,9 @@ func TestAStepThatReboots(t *testing.T) {
 		status      int
 		says, files string
 	}{
-		"fake-write one; fake-restart":          {0, "the step rebooted the guest", "one two"},
+		"fake-write one; fake-restart; make":    {1, "before it had finished", "one"},
+		"fake-restart; reboot; fake-write one":  {1, "before it had finished", ""},
+		"fake-write one; fake-restart; reboot":  {0, "the step rebooted the guest", "one two"},
 		"fake-write one; fake-schedule":         {0, "the guest is rebooting", "one two"},
 		"fake-write one; fake-crash":            {1, "crashed or was reset", ""},
 		"fake-write one; fake-crash; reboot -f": {0, "the step rebooted the guest", "two"},

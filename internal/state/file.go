@@ -77,9 +77,14 @@ func marshal(doc Document) []byte {
 	return append(data, '\n')
 }
 
-// WriteFile replaces a file atomically and durably, unless it already holds
-// data. Missing folders are made, private if the file is.
+// WriteFile replaces a file atomically and durably, unless it already holds data. One that exists keeps
+// its mode, unless it is to be private. Missing folders are made, private if the file is.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
+	if info, err := os.Stat(path); err == nil && mode&0o077 == 0 && info.Mode()&0o077 != 0 {
+		if err := os.Chmod(path, mode); err != nil {
+			return err
+		}
+	}
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}

@@ -48,6 +48,9 @@ func (l Lock) Share(ctx context.Context, task *ui.Task) (release func(), err err
 // Try takes the lock if it is free. If it is not, release is nil.
 func (l Lock) Try() (release func(), err error) { return l.try((*flock.Flock).TryLock) }
 
+// TryShare is Try for a holder that excludes only those who Acquire.
+func (l Lock) TryShare() (release func(), err error) { return l.try((*flock.Flock).TryRLock) }
+
 // IsHeld reports whether anyone holds or shares the lock. It makes no file.
 func (l Lock) IsHeld() bool { return !l.isFree(unix.LOCK_EX) }
 

@@ -259,3 +259,6 @@ func (s Stamp) MAC(network string) string {
 
 // FoldersLock is held by whoever has the machine's folders open.
 func (m *Machine) FoldersLock() Lock { return Lock{path: m.Path("folders.lock")} }
+
+// PortsLock is held by a companion that listens for the port blocks, and shared by whoever has the hypervisor do so.
+func (m *Machine) PortsLock() Lock { return Lock{path: m.Path("ports.lock")} }

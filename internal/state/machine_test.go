@@ -55,7 +55,7 @@ func TestHomeIsPrivate(t *testing.T) {
 	must(EnsureKey(home.InsecureKeyPath()))
 	must(p.MachineLock("web").Try())()
 	check(t, filepath.WalkDir(home.Data, func(path string, entry fs.DirEntry, err error) error {
-		if mode := must(entry.Info()).Mode(); mode&0o077 != 0 {
+		if mode := must(entry.Info()).Mode(); mode&0o077 != 0 && path != p.linkPath() { // that is a file of the project
 			t.Errorf("%s has mode %s", path, mode)
 		}
 		return err

@@ -25,6 +25,7 @@ type Project struct {
 	Installation string    `json:"installation"`
 	Name         string    `json:"name"`
 	Dir          string    `json:"dir"`
+	Drive        Drive     `json:"drive,omitzero"`
 	Created      time.Time `json:"created"`
 	// Subnets holds the address plan by network name. It outlives a rebuild.
 	Subnets map[string]*Subnet `json:"subnets,omitempty"`
@@ -164,6 +165,7 @@ func (h Home) ClaimProject(ctx context.Context, task *ui.Task, dir, name string)
 	if name != "" {
 		p.Name = name
 	}
+	p.Drive = driveOf(dir)
 	if err := p.save(); err != nil {
 		return nil, err
 	}

@@ -111,6 +111,10 @@ func checkAbilities(m *devfile.Machine, c Choice) {
 				WithHint("set bridge to a bridge or port group that is on that VLAN, and remove vlan_id.")
 		}
 	}
+	if !can.KeepSeedPrivate && m.Block.IsSensitive("cloud_init") {
+		m.Block.Faultf("cloud_init", "cloud_init holds a sensitive value, which other users of %s could read", name).
+			WithHint("give that value to a provision block instead, in env or content. Those travel over SSH.")
+	}
 	if !can.KeepSeedPrivate && !m.SSH.InsertKey && !machine.BringsLogin(m, c.Options) {
 		m.SSH.Block.Faultf("insert_key", "on %s the insecure key must be replaced at the first login", name).
 			WithHint("remove insert_key.")

@@ -1,13 +1,20 @@
 # shellcheck shell=sh
 # Watching cloud-init, without the cost of starting Python.
 
+# has_result FILE sets results to the folder that it looks in. On Fedora and its kin, installing a package closes the usual one.
+has_result() {
+  results=/run/cloud-init
+  [ -x $results ] || [ ! -d $results ] || [ -e /etc/cloud/cloud-init.disabled ] || results=/var/lib/cloud/data
+  [ -e "$results/$1" ]
+}
+
 # await_cloud_init prints the status of a finished cloud-init, or nothing where none runs.
 await_cloud_init() {
-  [ -e /run/cloud-init/status.json ] || return 0
-  until [ -e /run/cloud-init/result.json ]; do
+  has_result status.json || has_result status.json || return 0 # the folder may close during one look
+  until has_result result.json; do
     sleep 0.25 2>/dev/null || sleep 1
   done
-  cat /run/cloud-init/status.json
+  cat "$results/status.json" 2>/dev/null || cat /var/lib/cloud/data/status.json
 }
 
 # show_cloud_init prints the output that led up to the first warning.

@@ -15,6 +15,7 @@ prepare_job() {
 # run_job sets status. Only the script's output goes to descriptor 8. Standard error stays sshd's pipe, for end_marked to see.
 # shellcheck disable=SC2016
 run_job() {
+  shutdown_note=
   trap 'reached=yes; note_shutdown' TERM HUP
   trap : PIPE # in a shutdown sshd may go first, and the shell's word on the killed script would end the shell too
   export DEVBOX_START="$file.start"
@@ -28,7 +29,8 @@ run_job() {
 # note_shutdown leaves word that this boot ended in order, and not in a crash.
 note_shutdown() {
   read -r boot </proc/sys/kernel/random/boot_id
-  : >>"/var/tmp/devbox-shutdown-$boot"
+  shutdown_note=/var/tmp/devbox-shutdown-$boot
+  : >>"$shutdown_note"
 }
 
 # await_sleepers waits for each short sleep that the script has left behind, as in: (sleep 5; reboot) &
@@ -43,8 +45,9 @@ await_sleepers() {
   sleep 1
 }
 
-# end_job MARK ends the output with the mark and the script's status.
+# end_job MARK ends the output with the mark and the script's status. In a shutdown those may not arrive.
 end_job() {
+  [ -z "$shutdown_note" ] || echo "$status" >"$shutdown_note"
   printf '%s%03d' "$1" "$status" >&8
   exit "$status"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Turning a copy of a machine into a box.
+# Turning a copy of a machine into a box. It needs login.sh and names.sh.
 
 # wipe PATH... overwrites files before it removes them, so that no key stays in a free block.
 wipe() {
@@ -11,6 +11,16 @@ wipe() {
   done
   sync
   rm -rf "$@"
+}
+
+# empty_folders FOLDER... keeps to the copy's own disk: a share from the network is the real one.
+empty_folders() {
+  for folder; do
+    case $(df -P "$folder" 2>/dev/null | tail -n 1) in /dev/*) ;; *) continue ;; esac
+    find "$folder/" -xdev -mindepth 1 ! -type d -exec rm -f {} +
+    find "$folder/" -xdev -mindepth 1 -depth -type d -exec rmdir {} + 2>/dev/null || : # a mount point stays
+    trim "$folder"
+  done
 }
 
 # scrub HOME
@@ -25,15 +35,16 @@ scrub() {
   echo localhost >/etc/hostname
 }
 
-# reset_box_login USER gives a box with no cloud-init its customary password, and host keys that are no machine's.
+# reset_box_login USER KEY HOME gives a box with no cloud-init a login key and host keys that are no machine's.
 reset_box_login() {
-  printf '%s:vagrant\n' "$1" | chpasswd
-  { echo 'PasswordAuthentication yes' && cat /etc/ssh/sshd_config; } | replace /etc/ssh/sshd_config
+  list_key authorized_keys "$3" "$2"
+  chown -R "$1:$(id -g "$1")" "$3/.ssh"
+  relabel -R "$3/.ssh"
   ssh-keygen -A >/dev/null
 }
 
-# trim hands free blocks back to the image.
+# trim FOLDER hands the free blocks of its file system back to the image.
 trim() {
   sync
-  fstrim / || :
+  fstrim "$(df -P "$1" | tail -n 1 | sed 's|^[^%]*% *||')" || :
 }

@@ -3,9 +3,11 @@ package libvirt
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"syscall"
 
@@ -13,6 +15,7 @@ import (
 
 	"devbox/internal/box"
 	"devbox/internal/devfile"
+	"devbox/internal/forward"
 	"devbox/internal/provider"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -21,10 +24,8 @@ import (
 // Check implements provider.Provider.
 func (p *Provider) Check(ctx context.Context, m provider.Machine, bp provider.Blueprint) error {
 	faults := []error{checkImage(m, bp)}
-	if !p.uri.remote() { // a remote host's ports show only when QEMU binds them
-		for _, port := range bp.Config.Ports {
-			faults = append(faults, checkPortFree(port))
-		}
+	for _, port := range bp.Config.Ports {
+		faults = append(faults, p.uri.checkPort(port))
 	}
 	if err := ui.Join(faults...); err != nil {
 		return err
@@ -63,8 +64,21 @@ func checkImage(m provider.Machine, bp provider.Blueprint) error {
 	return nil
 }
 
-func checkPortFree(port devfile.Port) error {
-	if port.Host == 0 {
+// firstUnprivilegedPort is the kernel's limit for QEMU, which does not run as root. A remote host is taken to have the usual one.
+func (u uri) firstUnprivilegedPort() int {
+	first := 1024
+	if text, err := os.ReadFile("/proc/sys/net/ipv4/ip_unprivileged_port_start"); err == nil && !u.remote() {
+		_, _ = fmt.Sscan(string(text), &first) // it is a number
+	}
+	return first
+}
+
+func (u uri) checkPort(port devfile.Port) error {
+	if first := u.firstUnprivilegedPort(); port.Host > 0 && port.Host < first {
+		return port.Block.Faultf("host", "host port %d is privileged: only root may listen below %d, and QEMU does not run as root", port.Host, first).
+			WithHint("choose a higher one, such as %d, or lower the hypervisor's sysctl net.ipv4.ip_unprivileged_port_start.", port.Host+8000)
+	}
+	if port.Host == 0 || u.remote() { // a remote host's ports show only when QEMU binds them
 		return nil
 	}
 	address := netip.AddrPortFrom(port.Bind, uint16(port.Host))
@@ -73,7 +87,7 @@ func checkPortFree(port devfile.Port) error {
 	if port.Protocol == "udp" {
 		socket, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address))
 	} else {
-		socket, err = net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address))
+		socket, err = forward.Listen(port.Bind, port.Host)
 	}
 	switch {
 	case err == nil:
@@ -81,9 +95,6 @@ func checkPortFree(port devfile.Port) error {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return port.Block.Faultf("host", "host port %s is in use", address).
 			WithHint("stop what uses it, choose another, or leave host out to get a free one.")
-	case errors.Is(err, syscall.EACCES):
-		return port.Block.Faultf("host", "only root may listen on port %d", port.Host).
-			WithHint("choose a host port from 1024 up.")
 	}
 	return port.Block.Faultf("bind", "this computer has no address %s", port.Bind)
 }

@@ -71,7 +71,7 @@ func (p *Provider) Traffic(ctx context.Context, m provider.Machine) (traffic gue
 			return err
 		}
 		table, err := j.lv.QEMUDomainMonitorCommand(dom, "info usernet", humanText)
-		traffic.Network = guestConnections(table)
+		traffic.Network, traffic.Processor = guestConnections(table), j.processorTime(dom)
 		return err
 	})
 	return traffic, err

@@ -168,6 +168,8 @@ func (u uri) startDaemons(ctx context.Context, task *ui.Task) error {
 		return errors.New("it is not installed")
 	}
 	if u.session {
+		config, _ := os.UserConfigDir()
+		cancelAutostarts(filepath.Join(config, "libvirt/qemu/autostart"))
 		// It starts its own helpers, and leaves when it has no client and no running machine.
 		return runDetached(ctx, findProgram(daemons[0]), "--daemon", "--timeout=120")
 	}
@@ -186,6 +188,18 @@ func (u uri) startDaemons(ctx context.Context, task *ui.Task) error {
 		}
 	}
 	return nil
+}
+
+// cancelAutostarts keeps devbox's machines suspended. From libvirt 11.3, a session daemon saves those that run when the
+// computer shuts down, and leaves links by which it would start them all with itself.
+func cancelAutostarts(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		link := filepath.Join(dir, entry.Name())
+		if domain, _ := os.ReadFile(link); strings.HasSuffix(link, ".once") && strings.Contains(string(domain), stampNamespace) {
+			_ = os.Remove(link)
+		}
+	}
 }
 
 func runDetached(ctx context.Context, program string, args ...string) error {

@@ -17,7 +17,7 @@ func (j *job) layout(spec state.Spec) (layout, error) {
 		name: j.m.Project + "-" + j.m.Name + "-" + stamp.Machine, uuid: stamp.UUID().String(), metadata: marshalStamp(stamp, j.m.Name),
 		stamp: stamp, ancestor: j.m.Ancestor, firmware: j.m.Firmware, spec: spec, domainType: j.m.DomainType, session: j.uri.session, notes: j.notes,
 		prefix: machinePrefix(stamp), poolDir: j.disks.dir, logDir: j.logs.dir,
-		owner: os.Getuid(), group: os.Getgid(),
+		owner: os.Getuid(), group: os.Getgid(), displayPassword: newDisplayPassword(),
 	}
 	h, err := j.describeHost()
 	if err != nil {
@@ -113,7 +113,7 @@ func (j *job) updateDefinition(dom lv.Domain) error {
 	// The log pool is in another folder now, if it had to be made again.
 	serials := def.Devices.Serials
 	logMoved := len(serials) > 0 && serials[0].Log != nil && serials[0].Log.File != j.logs.path(j.volumeName(logVolume))
-	if !logMoved && !isFormerCPU(def.CPU) {
+	if locked := lockDisplays(&def); !locked && !logMoved && !isFormerCPU(def.CPU) {
 		return nil
 	}
 	l, err := j.layout(j.m.Spec)

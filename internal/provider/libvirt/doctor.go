@@ -47,20 +47,62 @@ func (e *examination) fault(check string, severity provider.Severity, err error,
 // Diagnose implements provider.Doctor. It starts small domains with no disk, which end with its connection.
 func (c config) Diagnose(ctx context.Context, env provider.Env) []provider.Finding {
 	e := &examination{}
-	endpoint, err := c.Endpoint()
-	var connected provider.Provider
-	if err == nil {
-		connected, err = c.Connect(ctx, env, endpoint)
-	}
-	p, _ := connected.(*Provider)
-	if err == nil {
-		defer func() { _ = p.Close() }()
-		err = p.with(ctx, env.Task, func(s *session) error { return e.daemon(p, s) })
-	}
-	if err != nil {
+	if err := c.visit(ctx, env, e.daemon); err != nil {
 		e.fault("libvirt", provider.Failure, err, daemonFix(ctx))
 	}
 	return e.findings
+}
+
+// Describe implements provider.Describer.
+func (c config) Describe(ctx context.Context, env provider.Env) ([]provider.Finding, error) {
+	e := &examination{}
+	err := c.visit(ctx, env, e.versions)
+	return e.findings, err
+}
+
+// visit works on a connection of its own.
+func (c config) visit(ctx context.Context, env provider.Env, work func(*Provider, *session) error) error {
+	endpoint, err := c.Endpoint()
+	if err != nil {
+		return err
+	}
+	connected, err := c.Connect(ctx, env, endpoint)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = connected.Close() }()
+	p := connected.(*Provider)
+	return p.with(ctx, env.Task, func(s *session) error { return work(p, s) })
+}
+
+func versionText(version uint64) string {
+	return fmt.Sprintf("%d.%d", version/1_000_000, version/1000%1000)
+}
+
+func (e *examination) versions(_ *Provider, s *session) error {
+	version, err := s.lv.ConnectGetLibVersion()
+	if err != nil {
+		return err
+	}
+	h, err := s.describeHost()
+	if err != nil {
+		return err
+	}
+	traits := []string{versionText(version), "system daemon"}
+	if s.uri.session {
+		traits[1] = "session daemon"
+	}
+	if s.uri.remote() {
+		traits = append(traits, "remote")
+	}
+	for _, model := range h.caps.Host.SecModel {
+		if model.Name != "none" && model.Name != "dac" {
+			traits = append(traits, model.Name)
+		}
+	}
+	e.ok("libvirt", "%s", strings.Join(traits, ", "))
+	e.ok("QEMU", "%s", versionText(h.qemuVersion))
+	return nil
 }
 
 func (e *examination) daemon(p *Provider, s *session) error {
@@ -68,7 +110,7 @@ func (e *examination) daemon(p *Provider, s *session) error {
 	if err != nil {
 		return err
 	}
-	e.ok("libvirt", "%d.%d at %s", version/1_000_000, version/1000%1000, s.uri.text)
+	e.ok("libvirt", "%s at %s", versionText(version), s.uri.text)
 	if p.awaitsLogin {
 		e.fault("permission", provider.Warning, errors.New("this login is not yet in the libvirt group, so the session daemon is used"), loginAgain)
 	} else if s.uri.session && !s.uri.remote() {
@@ -81,6 +123,9 @@ func (e *examination) daemon(p *Provider, s *session) error {
 		if _, err := s.lv.ConnectNumOfNetworks(); err != nil {
 			e.fault("networks", provider.Warning, s.uri.explainDaemon(err), provider.InstallCommand(daemonPackages))
 		}
+	}
+	if !s.uri.session && !s.uri.remote() {
+		e.firewalls(os.DirFS("/"), version)
 	}
 	_ = os.Remove(s.answersPath()) // so that libvirt is asked
 	h, err := s.describeHost()

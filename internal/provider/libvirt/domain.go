@@ -44,7 +44,8 @@ type layout struct {
 	owner, group         int // of the session
 	notes                notes
 	emulator             string // empty: libvirt's choice
-	lacksPC              bool   // this QEMU is built without the machine type pc
+	displayPassword      string
+	lacksPC              bool // this QEMU is built without the machine type pc
 
 	prefix          string // of its volumes' names
 	poolDir, logDir string
@@ -97,7 +98,6 @@ func (l layout) domain() *x.Domain {
 			RNGs: []x.DomainRNG{{
 				Model: "virtio", Address: slot(slotRNG), Backend: &x.DomainRNGBackend{Random: &x.DomainRNGBackendRandom{Device: "/dev/urandom"}},
 			}},
-			Graphics: l.graphics(),
 		},
 	}
 	if l.spec.Arch == "arm64" {
@@ -132,18 +132,8 @@ func (l layout) personalize(d *x.Domain) {
 		Source: &x.DomainChardevSource{Pty: &x.DomainChardevSourcePty{}},
 		Log:    &x.DomainChardevLog{File: path.Join(l.logDir, l.prefix+logVolume), Append: "off"},
 	}}
-	d.Devices.Disks = l.disks()
+	d.Devices.Disks, d.Devices.Graphics = l.disks(), l.graphics()
 	l.setInterfaces(d)
-}
-
-func (l layout) graphics() []x.DomainGraphic {
-	switch l.spec.Setting(settingGraphics) {
-	case "vnc":
-		return []x.DomainGraphic{{VNC: &x.DomainGraphicVNC{AutoPort: "yes", Listen: "127.0.0.1"}}}
-	case "spice":
-		return []x.DomainGraphic{{Spice: &x.DomainGraphicSpice{AutoPort: "yes", Listen: "127.0.0.1"}}}
-	}
-	return nil
 }
 
 func slot(n int) *x.DomainAddress {

@@ -79,7 +79,7 @@ func TestDomainXML(t *testing.T) {
 		"mounts-session": func(l *layout) { l.spec.Mounts, l.virtiofs, l.session = twoMounts, true, true },
 		"mounts-9p":      func(l *layout) { l.spec.Mounts, l.session = twoMounts, true },
 		"settings": func(l *layout) {
-			l.spec.Settings = []state.Setting{
+			l.displayPassword, l.spec.Settings = "s3cret-8", []state.Setting{
 				{Name: settingCPUModel, Value: "Haswell"}, {Name: settingMachineType, Value: "q35"}, {Name: settingGraphics, Value: "vnc"},
 			}
 		},

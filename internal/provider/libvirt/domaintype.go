@@ -22,7 +22,7 @@ const (
 const (
 	kvmHint = `turn on virtualization in the host's firmware (or nested virtualization, in a VM) and let QEMU use /dev/kvm; ` +
 		"`devbox doctor` shows how. Or use emulation: remove domain_type, and reload the machine if it exists."
-	// stallLimit outlasts a boot loader's longest usual menu, which prints nothing to the serial port.
+	// stallLimit outlasts a boot loader's longest usual menu, which prints nothing to the serial port. It is in the guest's own time.
 	stallLimit  = 35 * time.Second
 	verdictLife = 24 * time.Hour
 )
@@ -123,7 +123,8 @@ func (j *job) awaitSignOfBoot(dom lv.Domain) error {
 	wait := j.task.Wait("waiting for the guest to start")
 	defer wait.End()
 	var last int64
-	for start, moved := time.Now(), time.Now(); time.Since(start) < j.m.BootTimeout; {
+	start := guest.MomentOf(j.processorTime(dom))
+	for now, moved := start, start; now.Since(start) < j.m.BootTimeout; now = guest.MomentOf(j.processorTime(dom)) {
 		console, err := j.readLog(j.volumeName(logVolume))
 		if err != nil {
 			return err
@@ -143,9 +144,9 @@ func (j *job) awaitSignOfBoot(dom lv.Domain) error {
 			return nil
 		}
 		if progress := int64(len(console)) + read + written; err == nil && progress != last {
-			last, moved = progress, time.Now()
+			last, moved = progress, now
 		}
-		if time.Since(moved) > stallLimit {
+		if now.Since(moved) > stallLimit {
 			return ui.Errorf("%w: the guest made no progress for %s", errKVM, stallLimit).WithHint(kvmHint)
 		}
 		if err := guest.Sleep(j.ctx, 200*time.Millisecond); err != nil {

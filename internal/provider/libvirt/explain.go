@@ -22,6 +22,7 @@ var (
 	// Mostly it is QEMU that notices, when it cannot talk to virtiofsd.
 	virtiofsdDeath = regexp.MustCompile(`virtiofsd died|-fs\.sock|vhost-user-fs`)
 	missing9p      = regexp.MustCompile(`'virtio-9p-pci' is not a valid|fsdev support is disabled|option group 'fsdev'`)
+	hiddenFolder   = regexp.MustCompile(`(/home/[^/]+|/root)/\.[^/]+/.*permission denied`)
 	diskFull       = regexp.MustCompile(`(?i)no space left on device|disk quota exceeded`)
 )
 
@@ -40,6 +41,9 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 		return ui.Errorf("%w: %s", errKVM, said).WithHint(kvmHint)
 	case diskFull.MatchString(text):
 		return ui.Errorf("%w: %s", provider.ErrNoSpace, said).WithHint(freeSpaceHint)
+	case !u.session && hiddenFolder.MatchString(text):
+		return ui.Errorf("QEMU may not read a pool below a hidden folder of a home, which AppArmor closes to libvirt: %s", said).
+			WithHint("leave pool out, or name one that is elsewhere.")
 	case virtiofsdDeath.MatchString(text):
 		return u.explainVirtiofsd(domain, said)
 	case strings.Contains(text, "virtiofsd"):
@@ -64,6 +68,14 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 			WithHint("the bridge must exist on the hypervisor, and for a session daemon be allowed in /etc/qemu/bridge.conf.")
 	}
 	return ui.Errorf("%w", err).WithHint(doctorHint)
+}
+
+// explainRevert knows the releases that cannot go back to a snapshot, unless a distribution has mended them.
+func explainRevert(err error, version uint64) error {
+	if !refused(err) || version < 11_002_000 || version >= 11_004_000 {
+		return err
+	}
+	return ui.Errorf("%w", err).WithHint("libvirt 11.2 and 11.3 have a fault in restoring snapshots; upgrade to 11.4 or later. The snapshot stays.")
 }
 
 // explainFullPool names the cause of a refusal that comes from lack of room. libvirt's own words often do not.

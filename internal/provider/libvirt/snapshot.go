@@ -77,7 +77,9 @@ func (p *Provider) RestoreSnapshot(ctx context.Context, m provider.Machine, save
 		if saved.Running {
 			flags |= lv.DomainSnapshotRevertRunning
 		}
-		return j.showing("restoring the snapshot", func() error { return j.lv.DomainRevertToSnapshot(snapshot, uint32(flags)) })
+		err = j.showing("restoring the snapshot", func() error { return j.lv.DomainRevertToSnapshot(snapshot, uint32(flags)) })
+		version, _ := j.lv.ConnectGetLibVersion() // it is only for a hint
+		return explainRevert(err, version)
 	})
 	if err != nil && !touched {
 		return ui.Errorf("%w: %w", provider.ErrUntouched, err)

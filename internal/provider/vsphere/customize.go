@@ -3,8 +3,10 @@ package vsphere
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/base64"
 	"net"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -41,10 +43,23 @@ func (v *vcenter) customize(ctx context.Context, m provider.Machine, vm *machine
 		}
 		return v.reconfigure(ctx, m, vm, "writing the cloud-init seed", spec)
 	}
+	if o.customize == bySysprep && o.windows.adminPassword == "" {
+		if o, err = withRandomPassword(m, *o); err != nil {
+			return err
+		}
+	}
 	spec := customization(m.Spec.Hostname, nics, o)
 	return v.run(ctx, m.Task, "preparing the guest's customization", func(ctx context.Context) (*object.Task, error) {
 		return vm.Customize(ctx, spec)
 	})
+}
+
+// withRandomPassword keeps Sysprep from leaving the Administrator with none.
+func withRandomPassword(m provider.Machine, o options) (*options, error) {
+	o.windows.adminPassword = "a-1" + rand.Text() // Windows wants several kinds of character
+	path := filepath.Join(m.Dir, "admin_password")
+	m.Task.Sayf("the Administrator's password is in %s", path)
+	return &o, state.WriteFile(path, []byte(o.windows.adminPassword+"\n"), 0o600)
 }
 
 // nicsOf pairs the nic blocks with the VM's cards. With no block, the first card is left to DHCP.
@@ -113,17 +128,15 @@ func customization(hostname string, nics []cloudinit.NIC, o *options) types.Cust
 }
 
 func sysprep(name string, w windowsOptions) *types.CustomizationSysprep {
-	identity := &types.CustomizationSysprep{
-		GuiUnattended:  types.CustomizationGuiUnattended{TimeZone: int32(w.timeZone)},
+	return &types.CustomizationSysprep{
+		GuiUnattended: types.CustomizationGuiUnattended{
+			TimeZone: int32(w.timeZone), Password: &types.CustomizationPassword{Value: w.adminPassword, PlainText: true},
+		},
 		Identification: types.CustomizationIdentification{JoinWorkgroup: w.workgroup},
 		UserData: types.CustomizationUserData{
 			FullName: "devbox", OrgName: "devbox", ComputerName: &types.CustomizationFixedName{Name: name}, ProductId: w.productKey,
 		},
 	}
-	if w.adminPassword != "" {
-		identity.GuiUnattended.Password = &types.CustomizationPassword{Value: w.adminPassword, PlainText: true}
-	}
-	return identity
 }
 
 func appendNew(list, more []string) []string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
 	"reflect"
 	"testing"
 
@@ -87,6 +88,15 @@ func TestWindowsCustomization(t *testing.T) {
 	must(t, f.Dial(t.Context(), c))
 	if c.Machine.Access.Host != "10.0.0.10" {
 		t.Errorf("host = %q", c.Machine.Access.Host)
+	}
+}
+
+func TestWindowsNeverGetsABlankPassword(t *testing.T) {
+	s := start(t)
+	c := open(t, s, app(`ssh { enabled = false }`+"\n"+`hostname = "win1"`, lines(fromTemplate, `customize = "windows"`))).Create(t, "app")
+	given := last[types.CustomizeVM_Task](t, s).Spec.Identity.(*types.CustomizationSysprep).GuiUnattended.Password.Value
+	if stored, _ := os.ReadFile(c.Machine.Dir + "/admin_password"); len(given) < 20 || string(stored) != given+"\n" {
+		t.Errorf("given %q, stored %q", given, stored)
 	}
 }
 

@@ -42,7 +42,7 @@
     <serial type="pty">
       <log file="/logs/devbox-aaaaaaaaaa-bbbbbbbbbb-cccccccccc-console.log" append="off"></log>
     </serial>
-    <graphics type="vnc" autoport="yes" listen="127.0.0.1"></graphics>
+    <graphics type="vnc" autoport="yes" passwd="s3cret-8" listen="127.0.0.1"></graphics>
     <video>
       <model type="vga"></model>
     </video>

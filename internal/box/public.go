@@ -1,0 +1,43 @@
+package box
+
+import (
+	"net/url"
+	"strings"
+
+	"devbox/internal/lazy"
+)
+
+var (
+	userInfo = lazy.Regexp(`^([^:/]+://)[^/?#]*@`)
+	// queryMark stands for a query, which may hold a token. It has a digest, since a query may also choose the file.
+	queryMark = lazy.Regexp(`\?query-[0-9a-f]{12}$`)
+)
+
+// Public is a URL without its user, password and query, for messages and stored files. Other text stays as it is.
+func Public(address string) string {
+	address = userInfo().ReplaceAllString(address, "$1")
+	plain, query, _ := strings.Cut(address, "?")
+	if query == "" || !hasScheme().MatchString(address) || lacksQuery(address) {
+		return address
+	}
+	return plain + "?query-" + fileKey(query)[:12]
+}
+
+// lacksQuery is true of an address that cannot be fetched, since Public has taken its query.
+func lacksQuery(address string) bool { return queryMark().MatchString(address) }
+
+// withSecrets gives address the login of origin, and the query if that is the one that it lacks. Both must be on one server.
+func withSecrets(address, origin string) string {
+	a, errA := url.Parse(address)
+	o, errO := url.Parse(origin)
+	if errA != nil || errO != nil || a.Scheme != o.Scheme || a.Host != o.Host {
+		return address
+	}
+	if lacksQuery(address) && queryMark().FindString(address) == queryMark().FindString(Public(origin)) {
+		a.RawQuery = o.RawQuery
+	}
+	if a.User == nil {
+		a.User = o.User
+	}
+	return a.String()
+}

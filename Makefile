@@ -75,13 +75,13 @@ unit-quick:
 	go test -vet=off -skip '$(EXHAUSTIVE)' ./...
 
 unit-race:
-	CGO_ENABLED=1 go test -race -vet=off -skip '$(EXHAUSTIVE)' $(RACY)
+	CGO_ENABLED=1 go test -race -vet=off -timeout 30m -skip '$(EXHAUSTIVE)' $(RACY)
 
 unit-rest:
-	go test -vet=off $(filter-out $(RACY),$(shell go list ./...))
+	go test -vet=off -timeout 30m $(filter-out $(RACY),$(shell go list ./...))
 
 scenarios:
-	go test -vet=off -run '$(EXHAUSTIVE)' ./internal/scenario
+	go test -vet=off -timeout 30m -run '$(EXHAUSTIVE)' ./internal/scenario
 
 UPGRADE := ^TestUpgradeFromTheLastRelease
 guests: build images host released

@@ -193,7 +193,6 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 		run.Machines = append(run.Machines, m.Name)
 		machines = append(machines, m.ready)
 	}
-	defer machine.WatchReboots(ctx, machines...)()
 	s.Partial = provision.IsPartial(run.Arguments)
 	selector := ""
 	if q.self != nil {
@@ -201,6 +200,7 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 	}
 	return s.announce(q.task, selector, reason, func() error {
 		return machine.RunHostStep(ctx, machines, s.asRun(), func() error {
+			defer machine.WatchReboots(ctx, machines...)()
 			return s.watcher.Around(s.notes, func() error { return work.Run(ctx, run) })
 		})
 	})

@@ -38,8 +38,9 @@ type hookedReader struct {
 
 func (h hookedReader) Read(p []byte) (int, error) {
 	n, err := h.from.Read(p)
-	if before := h.rig.before; before != nil && err == nil {
-		if err := before(p[:n]); err != nil {
+	// The read that fails may outlast the agent, and must leave the rig alone.
+	if err == nil && h.rig.before != nil {
+		if err := h.rig.before(p[:n]); err != nil {
 			return 0, err
 		}
 	}

@@ -3,7 +3,6 @@ package machine
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -45,7 +44,7 @@ func borrowPorts(ctx context.Context, k *keeper) (giveBack func(), err error) {
 		return nil, errBusy
 	}
 	usual := k.value()
-	usual.Task = ui.New(nil, io.Discard, io.Discard).Task(usual.Name) // to the user, no port moves
+	usual.Task = ui.Discard().Task(usual.Name) // to the user, no port moves
 	relay := &forward.Relay{Look: lookAtPorts(ctx, k.slot, k.record)}
 	relay.Carry = func(ctx context.Context, local *net.TCPConn, addresses []netip.AddrPort) error {
 		if err := k.await(ctx); err != nil {

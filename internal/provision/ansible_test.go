@@ -143,7 +143,7 @@ func TestAnsibleIsAskedForEachSetting(t *testing.T) {
 			"[unread]\npipelining = false\n": "ANSIBLE_PIPELINING=true ANSIBLE_TIMEOUT=60",
 		"not a configuration": "",
 	} {
-		if got := withSettings(t, dir, config); got != strings.TrimSpace("PYTHONUNBUFFERED=1 "+want) {
+		if got := withSettings(t, dir, config); got != strings.TrimSpace("PYTHONUNBUFFERED=1 LC_ALL=C.UTF-8 "+want) {
 			t.Errorf("%q gave %s, want %s", config, got, want)
 		}
 	}

@@ -173,6 +173,19 @@ func TestAQueryIsSentButNotKept(t *testing.T) {
 	equal(t, u.lockText(), whole)
 }
 
+func TestWhichQueriesNameOneBox(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"/a.qcow2?private_token=1", "/a.qcow2?private_token=2"}:               true,
+		{"/a.box?X-Amz-Date=1&versionId=7", "/a.box?X-Amz-Date=2&versionId=7"}: true,
+		{"/a.box?X-Amz-Date=1&versionId=7", "/a.box?X-Amz-Date=1&versionId=8"}: false,
+		{"/download?token=1", "/download?token=2"}:                             false,
+	} {
+		first := Public("https://images.test" + pair[0])
+		equal(t, Public(first), first)
+		equal(t, first == Public("https://images.test"+pair[1]), want)
+	}
+}
+
 func TestParallelGetsShareADownload(t *testing.T) {
 	u, server := newUser(t), newUpstream(t)
 	var group sync.WaitGroup

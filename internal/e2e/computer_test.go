@@ -184,14 +184,23 @@ func TestLongABusyGuestRebootsWithoutAStall(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `
 machine "web" {
+  cache        = true
   boot_timeout = "4m"
   port "ssh" { guest = 22 }
+  libvirt { graphics = "vnc" }
+  provision "shell" { inline = "`+quickBoots+`; sleep 30" }
   provision "shell" {
-    inline = "`+quickBoots+`; for i in $(seq 1200); do /bin/true; done"
+    inline = "echo before >/log; for i in $(seq 1200); do /bin/true; done"
     reboot = true
   }
+  provision "shell" { inline = "echo after >>/log" }
 }`)
+	t.Cleanup(func() { p.must("cache", "clear") })
 	t.Log(p.must("--debug", "up"))
-	p.in("web", "true")
 	has(t, ask(fmt.Sprint("127.0.0.1:", p.status("web").Ports[0].Host)), "^SSH-")
+
+	// The new QEMU knows what was written since the last checkpoint.
+	lacks(t, p.must("rebuild", "-f"), "provisioning:")
+	equal(t, p.in("web", "sync; echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; cat /log"), "before\nafter")
+	has(t, p.virsh("domdisplay", "--include-password", *p.status("web").ID), `^vnc://:\S{8}@`)
 }

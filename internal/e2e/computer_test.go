@@ -47,7 +47,7 @@ const resetPlay = `- hosts: all
 `
 
 // One guest serves for all that a user's own computer may bring.
-func TestOnAUsersComputer(t *testing.T) {
+func TestLongOnAUsersComputer(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `
 machine "web" {

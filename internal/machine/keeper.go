@@ -36,17 +36,16 @@ func keepConnected(ctx context.Context, r *Running, w Watching, patience time.Du
 		return false, err
 	}
 	defer release()
+	if err := w.blocks.borrow(ctx, r.Machine); err != nil {
+		return false, err
+	}
+	defer w.blocks.tunnel.Store(nil)
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	k := &keeper{Running: r, Watching: w, end: end, connected: make(chan struct{})}
 	k.folders = &folder.Set{Store: pairingsOf(r.record), Host: s.HostSide()}
 	k.folders.HoldFetches = s.Project.HostStepLock().IsHeld
 	defer k.folders.Close()
-	giveBack, err := borrowPorts(ctx, k)
-	if err != nil {
-		return false, err
-	}
-	defer giveBack()
 	// Commands are let in before the login, or each would scan the folders itself meanwhile.
 	stop, err := place.Listen(ctx, k)
 	if err != nil {
@@ -83,6 +82,7 @@ func (k *keeper) connect(ctx context.Context, patience time.Duration) (client *a
 		return nil, err
 	}
 	tunnel := guest.Tunnel{Conn: k.conn, User: target.User, Shared: shared}
+	k.blocks.tunnel.Store(&tunnel)
 	k.ports = &forward.Ports{Task: k.task, Carry: tunnel.Carry, Reserved: k.Reserved, Declared: func() []state.Port {
 		now, _ := k.slot.Record()
 		return localPorts(now)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"devbox/internal/agent"
@@ -17,7 +18,7 @@ import (
 )
 
 // The hypervisor listens for a machine's port blocks, so they work with no process of devbox. A companion borrows those
-// of TCP while it is connected, and holds the PortsLock meanwhile. The hypervisor then forwards from an address that
+// of TCP while the guest is there, and holds the PortsLock meanwhile. The hypervisor then forwards from an address that
 // no block is likely to have, so that none is taken for another.
 var behindRelay = netip.AddrFrom4([4]byte{127, 0, 0, 2})
 
@@ -29,37 +30,39 @@ func relayable(r *state.Machine) []state.Port {
 	return slices.DeleteFunc(localPorts(r), func(port state.Port) bool { return port.Protocol != "tcp" })
 }
 
-// borrowPorts relays the port blocks until giveBack is called.
-func borrowPorts(ctx context.Context, k *keeper) (giveBack func(), err error) {
-	blocks := relayable(k.record)
-	if len(blocks) == 0 || k.hv.Provider == nil {
-		return func() {}, nil
+// borrowedPorts is a companion's hold on the port blocks. It outlasts a login that a busy guest is slow to answer.
+type borrowedPorts struct {
+	// tunnel is nil while the companion is not connected.
+	tunnel atomic.Pointer[guest.Tunnel]
+	undo   func() // nil while the hypervisor has them
+}
+
+func (b *borrowedPorts) borrow(ctx context.Context, m *Machine) error {
+	blocks := relayable(m.record)
+	if b.undo != nil || len(blocks) == 0 || m.hv.Provider == nil {
+		return nil
 	}
-	release, err := k.record.PortsLock().Acquire(ctx, k.task)
+	release, err := m.record.PortsLock().Acquire(ctx, m.task)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if now, _ := k.slot.Record(); k.slot.Project.MachineLock(k.slot.Name).IsHeld() || !slices.Equal(relayable(now), blocks) {
+	if now, _ := m.slot.Record(); m.slot.Project.MachineLock(m.slot.Name).IsHeld() || !slices.Equal(relayable(now), blocks) {
 		release()
-		return nil, errBusy
+		return errBusy
 	}
-	usual := k.value()
+	usual := m.value()
 	usual.Task = ui.Discard().Task(usual.Name) // to the user, no port moves
-	relay := &forward.Relay{Look: lookAtPorts(ctx, k.slot, k.record)}
-	relay.Carry = func(ctx context.Context, local *net.TCPConn, addresses []netip.AddrPort) error {
-		if err := k.await(ctx); err != nil {
-			return err
-		}
-		return k.ports.Carry(ctx, local, addresses)
-	}
-	giveBack = func() {
+	ctx, end := context.WithCancel(ctx)
+	relay := &forward.Relay{Look: lookAtPorts(ctx, m.slot, m.record), Carry: b.carry}
+	b.undo = func() {
 		defer release()
 		relay.Close()
+		end()
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveBackLimit)
 		defer cancel()
-		_, _ = k.hv.Dial(brief, usual) // the machine may have stopped, and any command does this again
+		_, _ = m.hv.Dial(brief, usual) // the machine may have stopped, and any command does this again
 	}
-	access, err := k.hv.Dial(ctx, movedBehind(usual, blocks))
+	access, err := m.hv.Dial(ctx, movedBehind(usual, blocks))
 	if errors.Is(err, provider.ErrPort) {
 		err = nil
 	}
@@ -69,11 +72,28 @@ func borrowPorts(ctx context.Context, k *keeper) (giveBack func(), err error) {
 		}
 	}
 	if err != nil {
-		giveBack()
-		k.task.Warnf("its port blocks are left to the hypervisor: %v", err)
-		return func() {}, nil
+		b.giveBack()
+		m.task.Warnf("its port blocks are left to the hypervisor: %v", err)
 	}
-	return giveBack, nil
+	return nil
+}
+
+func (b *borrowedPorts) giveBack() {
+	if b.undo != nil {
+		b.undo()
+		b.undo = nil
+	}
+}
+
+func (b *borrowedPorts) carry(ctx context.Context, local *net.TCPConn, addresses []netip.AddrPort) error {
+	for {
+		if tunnel := b.tunnel.Load(); tunnel != nil {
+			return tunnel.Carry(ctx, local, addresses)
+		}
+		if err := guest.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
 }
 
 // movedBehind is the machine with these blocks on free ports of behindRelay.

@@ -23,6 +23,8 @@ type Watching struct {
 	// Moved is as for Reach. Disconnect drops the connection to a hypervisor that has failed, so that it is made anew.
 	Moved      func()
 	Disconnect func(Place)
+
+	blocks *borrowedPorts
 }
 
 const (
@@ -45,11 +47,16 @@ func Watch(ctx context.Context, s Slot, w Watching) error {
 		return err
 	}
 	defer release()
+	w.blocks = &borrowedPorts{}
+	defer w.blocks.giveBack()
 	var said string
 	var existed, wasGone bool
 	for since := time.Now(); ; {
 		waited := time.Since(since)
 		reached, err := watchOnce(ctx, s, w, min(3*time.Second+waited/4, silenceLimit))
+		if errors.Is(err, errLetGo) || !reached && !errors.Is(err, guest.ErrSilent) {
+			w.blocks.giveBack()
+		}
 		gone := errors.Is(err, ErrNotCreated)
 		switch {
 		case ctx.Err() != nil:

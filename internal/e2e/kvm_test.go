@@ -17,7 +17,7 @@ machine "host" {
   warm_start = false
   libvirt { cpu_model = "EPYC" }
   folder "/project" { host = "inner" }
-  provision "shell" { inline = "modprobe kvm_amd; udevadm settle; usermod -aG libvirt,kvm devbox" }
+  provision "shell" { inline = "modprobe kvm_amd; udevadm settle; chmod 666 /dev/kvm; usermod -aG libvirt devbox" }
 }
 `)
 	p.blankDisk()
@@ -33,10 +33,13 @@ machine "web" {
 `)
 	p.tool("cp", "--sparse=always", binary, "blank.img", images+"/bookworm.qcow2", "inner")
 	p.must("up")
-	// sudo gives the user the groups that it has just joined.
+	prefix := "env LIBVIRT_DEFAULT_URI=" + uri + " "
+	if uri == root.uri {
+		prefix = "sudo -u devbox " + prefix // for the group that the user has just joined
+	}
 	return p, func(command string) string {
 		t.Helper()
-		return p.in("host", "cd /project && sudo -u devbox env LIBVIRT_DEFAULT_URI="+uri+" "+command+" 2>&1")
+		return p.in("host", "cd /project && "+prefix+command+" 2>&1")
 	}
 }
 

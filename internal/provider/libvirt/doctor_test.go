@@ -59,6 +59,10 @@ func TestKnownFaultsOfAHostAreNamed(t *testing.T) {
 			t.Errorf("%d: %q", version, hint)
 		}
 	}
+	limited := errors.New("libvirt:  error : cannot limit core file size of process 1059 to 18446744073709551615: Operation not permitted")
+	if hint := ui.HintOf((uri{session: true}).explainStart(limited, "app-web", kvm)); !strings.Contains(hint, "max_core") {
+		t.Error(hint)
+	}
 	denied := errors.New("Could not open backing file: Could not open '/home/me/.vms/base.qcow2': Permission denied")
 	if err := (uri{}).explainStart(denied, "app-web", qemu); !strings.Contains(err.Error(), "hidden folder") {
 		t.Error(err)

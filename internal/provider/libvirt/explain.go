@@ -44,6 +44,9 @@ func (u uri) explainStart(err error, domain, domainType string) error {
 	case !u.session && hiddenFolder.MatchString(text):
 		return ui.Errorf("QEMU may not read a pool below a hidden folder of a home, which AppArmor closes to libvirt: %s", said).
 			WithHint("leave pool out, or name one that is elsewhere.")
+	case u.session && strings.Contains(text, "cannot limit core file size"):
+		return ui.Errorf("the session daemon was started with a limit on core files, as under sudo: %s", said).
+			WithHint("put max_core = 0 in ~/.config/libvirt/qemu.conf, and end that daemon.")
 	case virtiofsdDeath.MatchString(text):
 		return u.explainVirtiofsd(domain, said)
 	case strings.Contains(text, "virtiofsd"):

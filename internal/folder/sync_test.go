@@ -282,6 +282,19 @@ func TestWhatAMountHidesWasNotDeleted(t *testing.T) {
 	r.wantHostKept(func() { r.want("") })
 }
 
+func TestAMountOverAnExcludedFolderHidesItsException(t *testing.T) {
+	if !inMountNamespace(t) {
+		return
+	}
+	r := newRig(t, "dash")
+	r.Exclude = []string{"d", "!d/e"}
+	r.share(`mkdir -p d/e; echo one >d/e/a`)
+	r.inGuest(`mount -t tmpfs none d`)
+	r.wantHostKept(func() { r.want("") })
+	r.inGuest(`umount d`)
+	r.wantHostKept(func() { r.want("") })
+}
+
 func TestAnOpenFileIsNotReplaced(t *testing.T) {
 	r := newRig(t, "dash")
 	r.share(smallTree)

@@ -82,10 +82,11 @@ func (f *Filter) Excludes(name string) bool {
 	return excluded
 }
 
-// Hides is Excludes, but for a folder in which an exception may bring something back.
+// Hides is Excludes, but for a folder in which an exception may bring something back. One that cannot be looked into
+// counts too, or what it holds would pass for deleted.
 func (f *Filter) Hides(name string, kind Kind) bool {
 	excluded, passable := f.judge(name)
-	return excluded && (kind != Dir || !passable)
+	return excluded && (!passable || kind != Dir && kind != Mounted && kind != Unreadable)
 }
 
 func (f *Filter) judge(name string) (excluded, passable bool) {

@@ -95,6 +95,7 @@ guests-long: build released
 	@scripts/tool powershell >/dev/null
 	@scripts/tool molecule >/dev/null
 	@scripts/images bookworm trixie minimal vagrant openrc bullseye selinux stale apparmor cluster >/dev/null
+	@scripts/packages provisioners
 	@scripts/guests guests 3h "$${RUN:-^TestLong}"
 
 soak: build images
@@ -109,7 +110,7 @@ arm64: build
 bench: build
 	@scripts/deps run image bench
 	@scripts/images bookworm vagrant >/dev/null
-	@scripts/packages
+	@scripts/packages bench
 	go build -o bin/bench ./scripts/bench
 	DEVBOX_BIN="$$PWD/bin/devbox" scripts/lab bin/bench $(ARGS)
 

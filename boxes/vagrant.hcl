@@ -11,6 +11,13 @@ plain_owners = [
 # This stands in for a box that nothing below matches.
 fallback = "debian/13"
 
+# ansible-core 2.20 needs Python 3.9 in the guest. These releases have an older one, so the next stands in.
+for_ansible = {
+  "almalinux/8"  = "almalinux/9"
+  "rocky/8"      = "rocky/9"
+  "ubuntu/20.04" = "ubuntu/22.04"
+}
+
 # The first block that matches decides. `same` finds that release, and `near` others for which it is the nearest.
 box "ubuntu/26.04" { same = "ubuntu.?26.?04|resolute" }
 box "ubuntu/24.04" { same = "ubuntu.?24.?04|noble" }

@@ -101,7 +101,11 @@ func TestOneNameInSeveralFolders(t *testing.T) {
 }
 
 func TestVagrantsNames(t *testing.T) {
-	for name, want := range map[string]Equivalent{
+	type found struct {
+		name  string
+		match Match
+	}
+	for name, want := range map[string]found{
 		"debian/bookworm64": {"debian/12", SameRelease}, "bento/ubuntu-24.04": {"ubuntu/24.04", SameRelease},
 		"generic/ubuntu2204": {"ubuntu/22.04", SameRelease}, "ubuntu/focal64": {"ubuntu/20.04", SameRelease},
 		"bento/rockylinux-9": {"rocky/9", SameRelease}, "generic/centos9s": {"centos-stream/9", SameRelease},
@@ -112,7 +116,8 @@ func TestVagrantsNames(t *testing.T) {
 		"bento/debian-10": {"debian/11", OtherRelease}, "generic/alpine316": {"alpine/3.23", OtherRelease},
 		"generic/freebsd14": {"debian/13", NoMatch}, "someone/search": {"debian/13", NoMatch},
 	} {
-		equal(t, FromVagrant(name), want)
+		got := FromVagrant(name)
+		equal(t, found{got.Name, got.Match}, want)
 	}
 	u := newUser(t)
 	all := must(u.catalog())
@@ -120,8 +125,12 @@ func TestVagrantsNames(t *testing.T) {
 		equal(t, all[rule.Name].Name, rule.Name)
 	}
 	for name := range all {
-		equal(t, FromVagrant(name), Equivalent{name, SameRelease})
+		equal(t, FromVagrant(name), Equivalent{name, SameRelease, loadVagrantTable().ForAnsible[name]})
 	}
+	for old, newer := range loadVagrantTable().ForAnsible {
+		equal(t, all[old].Name+" "+all[newer].Name, old+" "+newer)
+	}
+	equal(t, FromVagrant("centos/7").ForAnsible, "rocky/9")
 	wantError(t, u.Check(Ref{Source: "debian/bookworm64"}), `that release is "debian/12"`)
 	wantError(t, u.Check(Ref{Source: "centos/7"}), `nearest in devbox's catalog is "rocky/8"`)
 }

@@ -13,6 +13,8 @@ import (
 type Equivalent struct {
 	Name  string
 	Match Match
+	// ForAnsible is the next release, if current Ansible cannot provision this one.
+	ForAnsible string
 }
 
 // Match says how near an Equivalent is.
@@ -27,9 +29,10 @@ const (
 )
 
 type vagrantTable struct {
-	Format      int      `hcl:"format"`
-	PlainOwners []string `hcl:"plain_owners"`
-	Fallback    string   `hcl:"fallback"`
+	Format      int               `hcl:"format"`
+	PlainOwners []string          `hcl:"plain_owners"`
+	Fallback    string            `hcl:"fallback"`
+	ForAnsible  map[string]string `hcl:"for_ansible"`
 	Rules       []struct {
 		Name string `hcl:"name,label"`
 		Same string `hcl:"same,optional"`
@@ -45,23 +48,27 @@ var loadVagrantTable = sync.OnceValue(func() (table vagrantTable) {
 // FromVagrant looks a name up in the table of Vagrant's boxes.
 func FromVagrant(name string) Equivalent {
 	table := loadVagrantTable()
-	name = strings.ToLower(name)
+	nearest, match := table.nearest(strings.ToLower(name))
+	return Equivalent{nearest, match, table.ForAnsible[nearest]}
+}
+
+func (table vagrantTable) nearest(name string) (string, Match) {
 	matches := func(pattern string) bool { return pattern != "" && regexp.MustCompile(pattern).MatchString(name) }
 	owner, _, _ := strings.Cut(name, "/")
 	for _, rule := range table.Rules {
 		if name == rule.Name {
-			return Equivalent{name, SameRelease}
+			return name, SameRelease
 		}
 	}
 	for _, rule := range table.Rules {
 		switch {
 		case matches(rule.Same) && slices.Contains(table.PlainOwners, owner):
-			return Equivalent{rule.Name, SameRelease}
+			return rule.Name, SameRelease
 		case matches(rule.Same):
-			return Equivalent{rule.Name, SameSystem}
+			return rule.Name, SameSystem
 		case matches(rule.Near):
-			return Equivalent{rule.Name, OtherRelease}
+			return rule.Name, OtherRelease
 		}
 	}
-	return Equivalent{table.Fallback, NoMatch}
+	return table.Fallback, NoMatch
 }

@@ -212,6 +212,15 @@ func localPath(ctx *cli.Context, path string) string {
 }
 
 func (c *command) project(ctx *cli.Context) (*workspace.Project, error) {
+	dir, err := workDir(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.projectAbove(ctx, dir)
+}
+
+// projectAbove opens the project that a folder is in.
+func (c *command) projectAbove(ctx *cli.Context, dir string) (*workspace.Project, error) {
 	options := workspace.OpenOptions{Vars: map[string]string{}, Provider: ctx.String("provider")}
 	for _, pair := range ctx.StringSlice("var") {
 		name, value, found := strings.Cut(pair, "=")
@@ -220,10 +229,7 @@ func (c *command) project(ctx *cli.Context) (*workspace.Project, error) {
 		}
 		options.Vars[name] = value
 	}
-	dir, err := workDir(ctx)
-	if err == nil {
-		dir, err = devfile.Find(dir)
-	}
+	dir, err := devfile.Find(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -278,7 +284,7 @@ func discardFlag() cli.Flag {
 }
 
 func (c *command) loss(ctx *cli.Context) ops.Loss {
-	return ops.Loss{Confirm: c.confirm(ctx), Discard: ctx.Bool("discard")}
+	return ops.Loss{Confirm: c.confirm(ctx), Discard: ctx.Bool("discard"), Accept: ctx.Bool(ops.AcceptFlag)}
 }
 
 func (c *command) print(text string) error {

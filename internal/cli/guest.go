@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"cmp"
+	"os"
+
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/companion"
@@ -25,6 +28,11 @@ func (c *command) guestCommands() []*cli.Command {
 				switchFlag("t", "", "give the command a terminal, even in a pipe"),
 			},
 			run: c.inProject(c.ssh),
+		}),
+		c.define(spec{
+			name: "exec", arguments: "[-- ARGV...]", passes: true, summary: "run Ansible, ssh or a script here, so that it reaches the machines",
+			example: "devbox exec -- ansible-playbook -i hosts.ini site.yml\ndevbox exec -- ssh vagrant@192.168.56.4\ndevbox exec -- bash",
+			run:     c.exec,
 		}),
 		c.define(spec{
 			name: "cp", arguments: "SOURCE... DESTINATION", least: 2, most: -1, summary: "copy files or folders to or from a machine",
@@ -118,4 +126,23 @@ func (c *command) ssh(ctx *cli.Context, p *workspace.Project) error {
 		return err
 	}
 	return ops.SSH(ctx.Context, p, ctx.Args().First(), session, here)
+}
+
+func (c *command) exec(ctx *cli.Context) error {
+	if len(c.rest) == 0 {
+		return usage(ui.Errorf("there is no program to run").WithHint("put it after --, as in `-- ansible all -m ping`; `-- bash` opens a shell."))
+	}
+	here, err := workDir(ctx)
+	if err != nil {
+		return err
+	}
+	from := here
+	if !ctx.IsSet("C") {
+		from = cmp.Or(os.Getenv(ops.ProjectVariable), here)
+	}
+	p, err := c.projectAbove(ctx, from)
+	if err != nil {
+		return err
+	}
+	return ops.Exec(ctx.Context, p, ops.Execution{Argv: c.rest, Dir: here, Vars: ctx.StringSlice("var")})
 }

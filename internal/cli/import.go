@@ -67,7 +67,16 @@ func (c *command) importProject(ctx *cli.Context) error {
 		next = "devbox -C " + guest.Quote(relativeTo(here, dir)) + " up"
 	}
 	wrote := "Wrote " + ui.Printable(relativeTo(here, target)) + ", with " + count(result.Machines, "machine")
-	p, err := host.Open(dir, workspace.OpenOptions{})
+	// Any text will do to find the other faults.
+	options, settings := workspace.OpenOptions{Vars: map[string]string{}}, ""
+	for _, name := range result.Variables {
+		options.Vars[name] = "1000"
+		settings += "set DEVBOX_VAR_" + name + ", "
+	}
+	if settings != "" {
+		next = settings + "then " + next
+	}
+	p, err := host.Open(dir, options)
 	if err == nil {
 		err = p.Faults
 	}

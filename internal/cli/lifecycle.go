@@ -70,9 +70,9 @@ func (c *command) lifecycleCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "halt", arguments: machines, most: -1, summary: "shut machines down", example: "devbox halt web",
-			flags: []cli.Flag{switchFlag("force", "f", "pull the plug")},
+			flags: []cli.Flag{switchFlag("force", "f", "pull the plug"), acceptFlag()},
 			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
-				return ops.Halt(ctx.Context, p, ctx.Args().Slice(), ctx.Bool("force"))
+				return ops.Halt(ctx.Context, p, ctx.Args().Slice(), ctx.Bool("force"), ctx.Bool(ops.AcceptFlag))
 			}),
 		}),
 		c.define(spec{
@@ -103,7 +103,7 @@ func (c *command) lifecycleCommands() []*cli.Command {
 		}),
 		c.define(spec{
 			name: "destroy", arguments: machines, most: -1, summary: "remove machines and their disks", example: "devbox destroy web -f",
-			flags: []cli.Flag{dontAsk(), discardFlag()},
+			flags: []cli.Flag{dontAsk(), discardFlag(), acceptFlag()},
 			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
 				return ops.Destroy(ctx.Context, p, ctx.Args().Slice(), c.loss(ctx))
 			}),

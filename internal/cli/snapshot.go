@@ -27,6 +27,19 @@ func (c *command) snapshotCommands() []*cli.Command {
 			}),
 		}),
 		c.define(spec{
+			name: "push", arguments: machines, most: -1, summary: "save a snapshot with no name of your own", example: "devbox snapshot push",
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.PushSnapshot(ctx.Context, p, ctx.Args().Slice())
+			}),
+		}),
+		c.define(spec{
+			name: "pop", arguments: machines, most: -1, summary: "go back to the last pushed snapshot, and remove it", example: "devbox snapshot pop",
+			flags: []cli.Flag{switchFlag("no-delete", "", "keep the snapshot"), discardFlag()},
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.PopSnapshot(ctx.Context, p, ctx.Args().Slice(), ctx.Bool("no-delete"), ctx.Bool("discard"))
+			}),
+		}),
+		c.define(spec{
 			name: "delete", arguments: named, least: 1, most: -1, summary: "remove a snapshot", example: "devbox snapshot delete clean",
 			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
 				return ops.DeleteSnapshot(ctx.Context, p, ctx.Args().First(), ctx.Args().Tail())

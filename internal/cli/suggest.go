@@ -29,8 +29,6 @@ var vagrantCommands = map[string]string{
 	"powershell":    "devbox has no equivalent; `devbox ssh` opens a shell.",
 	"box outdated":  "`devbox box update` fetches the current images, and changes no machine.",
 	"box repackage": "`devbox package MACHINE NAME --output FILE` writes a box to a file.",
-	"snapshot push": "snapshots have names: `devbox snapshot save NAME`.",
-	"snapshot pop":  "snapshots have names, which `devbox snapshot list` shows.",
 
 	"--provision-with":   "`devbox provision --only NAME` runs one provisioner.",
 	"--machine-readable": "status, list and plan take --json.",

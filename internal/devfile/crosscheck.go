@@ -17,6 +17,7 @@ func (l *loader) crossCheck() {
 		ip      netip.Addr
 	}
 	addresses := map[place]string{}
+	macs := map[[2]string]string{}
 	ports := hostPorts{}
 	for _, m := range l.file.Machines {
 		if m.Primary && primary != nil {
@@ -24,12 +25,23 @@ func (l *loader) crossCheck() {
 		} else if m.Primary {
 			primary = m
 		}
-		for _, nic := range m.NICs {
+		for i, nic := range m.NICs {
+			if nic.Device != "" && slices.ContainsFunc(m.NICs[:i], func(other NIC) bool { return other.Device == nic.Device }) {
+				nic.Block.Faultf("device", "another nic of this machine is already named %s", nic.Device)
+			}
 			at := place{nic.Network.Name, nic.IP}
 			if owner := addresses[at]; owner != "" && nic.IP.IsValid() {
 				nic.Block.Faultf("ip", "%s is already the address of %s", nic.IP, owner)
 			} else {
 				addresses[at] = m.Name
+			}
+			// A guest finds its interfaces by their MACs, so they must also differ within a machine.
+			for _, among := range []string{"network " + nic.Network.Name, "machine " + m.Name} {
+				if owner := macs[[2]string{among, nic.MAC}]; owner != "" && nic.MAC != "" {
+					nic.Block.Faultf("mac", "%s is already the MAC of %s", nic.MAC, owner).WithHint("choose another, or leave mac out.")
+					break
+				}
+				macs[[2]string{among, nic.MAC}] = m.Name
 			}
 		}
 		for _, p := range m.Ports {

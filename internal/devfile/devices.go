@@ -3,6 +3,7 @@ package devfile
 import (
 	"errors"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"path"
@@ -19,13 +20,15 @@ import (
 type NIC struct {
 	Network *Network
 	IP      netip.Addr // not valid: devbox assigns one, or DHCP does on a bridge
+	MAC     string     // in lower case, with colons; empty: devbox makes one
+	Device  string     // the guest's name for it; empty: eth1, eth2 and so on
 	// Unconfigured is configure = false: it is plugged in, and the guest sets it up.
 	Unconfigured bool
 	Block        *Block
 }
 
 func (l *loader) nic(b *Block) NIC {
-	nic := NIC{IP: address(b, "ip"), Unconfigured: !b.Bool("configure", true), Block: b}
+	nic := NIC{IP: address(b, "ip"), MAC: macOf(b), Device: deviceOf(b), Unconfigured: !b.Bool("configure", true), Block: b}
 	var names []string
 	for _, n := range l.file.Networks {
 		if names = append(names, n.Name); n.Name == b.Label {
@@ -48,6 +51,46 @@ func (l *loader) nic(b *Block) NIC {
 		b.Faultf("ip", "%s is reserved in network %q, as its own address, its gateway or its broadcast address", nic.IP, n.Name)
 	}
 	return nic
+}
+
+var (
+	deviceName  = lazy.Regexp(`^[A-Za-z][\w-]{0,14}$`)
+	takenDevice = lazy.Regexp(`^(lo|eth\d+)$`)
+)
+
+func deviceOf(b *Block) string {
+	name := b.String("device", "")
+	if name != "" && (!deviceName().MatchString(name) || takenDevice().MatchString(name)) {
+		b.Faultf("device", "device %q cannot be the name of this interface", name).
+			WithHint(`use up to 15 letters and digits, as in "enp0s8". The names eth1, eth2 and so on follow the order of the nic blocks.`)
+	}
+	return name
+}
+
+func macOf(b *Block) string {
+	text := b.String("mac", "")
+	if text == "" {
+		return ""
+	}
+	mac, err := ParseMAC(text)
+	if err != nil {
+		b.Faultf("mac", "mac %q %v", text, err).WithHint(`write one such as "52:54:00:12:34:56".`)
+	}
+	return mac
+}
+
+// ParseMAC returns an interface's hardware address in its usual form. The error continues a sentence about the text.
+func ParseMAC(text string) (string, error) {
+	mac, err := net.ParseMAC(text)
+	switch {
+	case err != nil || len(mac) != 6:
+		return "", errors.New("is not a MAC address")
+	case mac[0]&1 != 0:
+		return "", errors.New("is a multicast address, since its first number is odd")
+	case mac[0] == 0xfe || mac.String() == "00:00:00:00:00:00":
+		return "", errors.New("is reserved") // libvirt gives those with fe to the host's end of an interface
+	}
+	return mac.String(), nil
 }
 
 func address(b *Block, name string) netip.Addr {

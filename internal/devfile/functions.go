@@ -52,6 +52,7 @@ func (r *report) functionsIn(dir string) map[string]function.Function {
 
 		"cidrhost": cidr.HostFunc, "cidrnetmask": cidr.NetmaskFunc, "cidrsubnet": cidr.SubnetFunc,
 		"env": envFunc(r.secrets), "file": fileFunc(dir, r.files), "fileexists": fileExistsFunc(dir),
+		"dotenv": dotenvFunc(dir, r.files, r.secrets),
 	}
 	for name, estimate := range estimates {
 		all[name] = r.meter.prepaid(all[name], estimate)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/zclconf/go-cty/cty"
 )
@@ -16,7 +17,26 @@ const (
 	Once   RunWhen = "once"
 	Always RunWhen = "always"
 	Manual RunWhen = "manual"
+
+	BeforeHalt    RunWhen = "before-halt"
+	BeforeDestroy RunWhen = "before-destroy"
 )
+
+// AtUp reports whether the provisioner is one of those that set a machine up.
+func (w RunWhen) AtUp() bool { return w == Once || w == Always }
+
+// MayRunBefore reports whether a Devfile, also one with faults, may have a provisioner that runs then.
+func (f *File) MayRunBefore(when RunWhen) bool {
+	for _, lines := range f.root.report.sources {
+		if slices.ContainsFunc(lines, func(line string) bool {
+			code, _, _ := strings.Cut(line, "#")
+			return strings.Contains(code, `"`+string(when)+`"`)
+		}) {
+			return true
+		}
+	}
+	return false
+}
 
 // Provisioner is a provision block. Its other values depend on the machines, and are read later.
 type Provisioner struct {
@@ -38,7 +58,7 @@ func provisioners(parent *Block) []*Provisioner {
 		p := &Provisioner{
 			Kind:  b.Label,
 			Name:  b.String("name", ""),
-			Run:   RunWhen(b.Choice("run", string(Once), string(Once), string(Always), string(Manual))),
+			Run:   RunWhen(b.Choice("run", string(Once), string(Once), string(Always), string(Manual), string(BeforeHalt), string(BeforeDestroy))),
 			Cache: b.Bool("cache", true),
 			Late:  Late{&b},
 		}

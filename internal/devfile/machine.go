@@ -25,6 +25,7 @@ type Machine struct {
 	CPUs             int
 	Memory, DiskSize int64
 	Hostname         string
+	Aliases          []string // more names, in the guests' /etc/hosts
 	CloudInit        cloudinit.UserConfig
 	SSH              SSH
 
@@ -60,6 +61,7 @@ type SSH struct {
 	PrivateKey   string
 	Password     string
 	Workdir      string // where commands start; empty: the home folder
+	Shell        string // what runs a command; empty: the login shell
 	Block        *Block
 }
 
@@ -173,6 +175,7 @@ func (l *loader) machine(b *Block, name string) *Machine {
 		Memory:      b.Size("memory", MiB),
 		DiskSize:    b.Size("disk_size", GiB),
 		Hostname:    hostnameOf(b, name),
+		Aliases:     aliasesOf(b),
 		CloudInit:   cloudInitOf(b),
 		SSH:         sshOf(b.Child("ssh")),
 		Primary:     b.Bool("primary", false),
@@ -238,6 +241,16 @@ func hostnameOf(b *Block, name string) string {
 	return hostname
 }
 
+func aliasesOf(b *Block) []string {
+	aliases := b.Strings("aliases")
+	for _, alias := range aliases {
+		if checkDomain(b, "aliases", alias); alias == "" {
+			b.Faultf("aliases", "an alias is empty")
+		}
+	}
+	return aliases
+}
+
 func cloudInitOf(b *Block) cloudinit.UserConfig {
 	value, ok := b.value("cloud_init")
 	if !ok {
@@ -269,7 +282,11 @@ func sshOf(b *Block) SSH {
 		PrivateKey:   b.File("private_key"),
 		Password:     b.String("password", ""),
 		Workdir:      b.String("workdir", ""),
+		Shell:        b.String("shell", ""),
 		Block:        b,
+	}
+	if s.Shell != "" && !ValidShell(s.Shell) {
+		b.Faultf("shell", "shell %q is not the name of a program", s.Shell).WithHint(`write one with no arguments, such as "bash" or "/bin/zsh".`)
 	}
 	if strings.ContainsFunc(s.Workdir, unicode.IsControl) {
 		b.Faultf("workdir", "workdir has a control character").WithHint(`write a folder of the guest, such as "/project".`)

@@ -3,6 +3,8 @@ package devfile
 import (
 	"regexp"
 	"strings"
+
+	"devbox/internal/lazy"
 )
 
 // These patterns keep names safe in a path, a shell, XML and an SSH configuration.
@@ -43,3 +45,11 @@ func slug(folder string) string {
 
 // groupName is a name as Ansible can take it.
 func groupName(name string) string { return strings.ReplaceAll(name, "-", "_") }
+
+var shellPattern = lazy.Regexp(`^(/[\w.+-]+)+$|^\w[\w.+-]*$`)
+
+// ValidShell reports whether a text is a program's name or its absolute path.
+func ValidShell(name string) bool { return shellPattern().MatchString(name) }
+
+// ValidHostname reports whether a text is a DNS name.
+func ValidHostname(name string) bool { return hostnamePattern.MatchString(name) }

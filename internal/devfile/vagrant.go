@@ -14,7 +14,7 @@ var vagrantWords = map[string]string{
 	"network":          `write nic "NAME" {} for a network, or a port "NAME" block for a forwarded port`,
 	"define":           `write machine "NAME" { … }`,
 	"vm":               `write machine "NAME" { … }, and defaults { … } for what all machines share`,
-	"trigger":          `write a provision "local" block, which runs on your computer`,
+	"trigger":          `write a provision "local" block, with run = "always", "before-halt" or "before-destroy"`,
 	"virtualbox":       "set cpus and memory in the machine; devbox runs it on libvirt",
 	"box_url":          "give the URL as the box",
 	"box_version":      "leave it out; Devfile.lock.hcl pins the image",

@@ -132,8 +132,27 @@ func WinRMHosts(p *workspace.Project, records map[string]*state.Machine) (hosts 
 	return hosts
 }
 
+// vagrantPorts returns the machine whose SSH Vagrant would forward each port to. Unless a port block says otherwise,
+// that is 2222 for the first machine, and 2200 upward for the others.
+func vagrantPorts(machines []*devfile.Machine) map[int]string {
+	ports := map[int]string{}
+	for i, m := range machines {
+		if i == 0 {
+			ports[2222] = m.Name
+		} else {
+			ports[2199+i] = cmp.Or(ports[2199+i], m.Name)
+		}
+		for _, port := range m.Ports {
+			if port.Guest == 22 && port.Host != 0 {
+				ports[port.Host] = m.Name
+			}
+		}
+	}
+	return ports
+}
+
 func AnsibleMachines(p *workspace.Project, records map[string]*state.Machine) (provision.Machines, error) {
-	all := provision.Machines{Aliases: map[string][]string{}}
+	all := provision.Machines{Aliases: map[string][]string{}, SSHPorts: vagrantPorts(p.File.Machines)}
 	for _, n := range p.Neighbours(records) {
 		aliases := slices.AppendSeq(n.Names(""), maps.Values(n.Addresses()))
 		for _, nic := range n.Nics {

@@ -86,11 +86,11 @@ func (s Session) line(mark string) string {
 	// report a signal as its own failure. The texts travel in the environment, where a `pkill -f` does not find them.
 	text := printStart + s.Command
 	anyShell := "exec " + Words("env", "DEVBOX_RUN="+templates.Guest("environment")+templates.Guest("profile")+"user_command",
-		"DEVBOX_TEXT="+text, "sh", "-c", `eval "$DEVBOX_RUN"`, "sh", mark)
+		"DEVBOX_TEXT="+text, "DEVBOX_SHELL="+s.Shell, "sh", "-c", `eval "$DEVBOX_RUN"`, "sh", mark)
 	if len(text) > longCommand {
 		return anyShell
 	}
-	if s.Terminal || ownShell().MatchString(s.Command) {
+	if s.Terminal || ownShell().MatchString(s.Command) || s.Shell != "" && s.Shell != "bash" {
 		return s.lineForCsh(mark) + anyShell
 	}
 	// Each further shell would take an emulated guest as long as all the rest. So the bash that sshd starts does it all.
@@ -114,7 +114,7 @@ func (s Session) lineForCsh(mark string) string {
 			escaped.WriteByte(b)
 		}
 	}
-	const run = `printf "\036devbox\036"; "$SHELL" -c "$(printf %b "$1")"; exit`
+	run := `printf "\036devbox\036"; ` + cmp.Or(s.Shell, `"$SHELL"`) + ` -c "$(printf %b "$1")"; exit`
 	return `test "\\" = \\ || exec sh -c '` + run + `' ` + mark + ` '` + escaped.String() + "'\n"
 }
 

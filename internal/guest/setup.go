@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -50,7 +51,7 @@ func ShareOf(m state.Mount) Share {
 }
 
 // InterfaceName is the guest's name for the NIC at index i of a Setup.
-func InterfaceName(i int) string { return "eth" + strconv.Itoa(i+1) }
+func InterfaceName(i int, nic state.NIC) string { return cmp.Or(nic.Device, "eth"+strconv.Itoa(i+1)) }
 
 // Digest changes whenever the guest needs Apply again.
 func (s Setup) Digest() string {
@@ -75,7 +76,7 @@ func (s Setup) addTo(to *script) *script {
 	for i := len(s.NICs) - 1; i >= 0; i-- {
 		nic, address, gateway := s.NICs[i], "", ""
 		if nic.Unconfigured {
-			boot.call("bare_nic", InterfaceName(i), nic.MAC)
+			boot.call("bare_nic", InterfaceName(i, nic.NIC), nic.MAC)
 			continue
 		}
 		if nic.Address.IsValid() {
@@ -88,7 +89,7 @@ func (s Setup) addTo(to *script) *script {
 		if nic.Mode != state.Bridge {
 			search = nil // /etc/hosts has these names
 		}
-		boot.call("nic", InterfaceName(i), nic.MAC, address, gateway, strings.Join(nic.DNS, " "), strings.Join(search, " "))
+		boot.call("nic", InterfaceName(i, nic.NIC), nic.MAC, address, gateway, strings.Join(nic.DNS, " "), strings.Join(search, " "), strconv.Itoa(i+1))
 	}
 	for _, m := range s.Mounts {
 		boot.call("share", m.Tag, m.Path)

@@ -46,8 +46,10 @@ type Shared interface {
 
 // Session is a user's shell, or one command.
 type Session struct {
-	Command      string   // empty for a shell
-	Argv         []string // the words that Command was made of, if it was
+	Command string   // empty for a shell
+	Argv    []string // the words that Command was made of, if it was
+	// Shell runs the command in place of the login shell.
+	Shell        string
 	Terminal     bool
 	ForwardAgent bool
 	// Env holds variables for it, each as NAME=VALUE.

@@ -21,6 +21,8 @@ type Plan struct {
 	Previous map[string]*state.Subnet
 	Taken    []provider.Subnet
 	Promised []netip.Prefix
+	// Elsewhere holds the addresses of other projects' machines, which none is assigned.
+	Elsewhere map[netip.Addr]bool
 }
 
 func (a Plan) Make() (map[string]*state.Subnet, error) {
@@ -82,6 +84,7 @@ func (a Plan) rangeOf(n *devfile.Network) (netip.Prefix, error) {
 		}
 	}
 	if n.CIDR.IsValid() {
+		a.Taken = slices.DeleteFunc(slices.Clone(a.Taken), func(other provider.Subnet) bool { return other.Joinable && other.CIDR == n.CIDR })
 		if owner := a.owner(n.CIDR); owner != "" {
 			return n.CIDR, n.Block.Faultf("cidr", "%s is in use by %s", n.CIDR, owner).
 				WithHint("choose another range, or leave cidr out to get a free one.")
@@ -102,10 +105,10 @@ func (a Plan) rangeOf(n *devfile.Network) (netip.Prefix, error) {
 	return netip.Prefix{}, n.Block.Faultf("", "no private /24 is free on this host").WithHint("set cidr.")
 }
 
-// firstAssigned keeps assigned addresses away from the low ones that people fix by hand.
+// FirstAssigned keeps assigned addresses away from the low ones that people fix by hand.
 const FirstAssigned = 100
 
-// leases returns the assigned addresses. A machine keeps the one that it has, or had.
+// leases returns each machine's address. One that is assigned stays as it is, or was.
 func (a Plan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]netip.Addr, error) {
 	fixed, wanting := map[string]devfile.NIC{}, []*devfile.Machine{}
 	for _, m := range a.File.Machines {
@@ -129,13 +132,13 @@ func (a Plan) leases(n *devfile.Network, cidr netip.Prefix) (map[string]netip.Ad
 			return nil, nic.Block.Faultf("ip", "%s is already the address of %s", nic.IP, user).
 				WithHint("choose another, or destroy %s.", user)
 		}
-		users[nic.IP] = name
+		leases[name], users[nic.IP] = nic.IP, name
 	}
 	// A machine that moves to a fixed address keeps its old one until it is reloaded.
 	for name, address := range a.held(n) {
 		users[address.Addr()] = name
 	}
-	free := func(ip netip.Addr) bool { return users[ip] == "" && n.Usable(cidr, ip) }
+	free := func(ip netip.Addr) bool { return users[ip] == "" && !a.Elsewhere[ip] && n.Usable(cidr, ip) }
 	if last := a.Previous[n.Name]; last != nil {
 		for _, m := range wanting {
 			if ip := last.Leases[m.Name]; !leases[m.Name].IsValid() && free(ip) {

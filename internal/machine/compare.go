@@ -194,6 +194,12 @@ func describeNIC(i int, nic state.NIC) (name, value string) {
 	if nic.Domain != "" {
 		words = append(words, "in "+nic.Domain)
 	}
+	if nic.FixedMAC != "" {
+		words = append(words, "MAC "+nic.FixedMAC)
+	}
+	if nic.Device != "" {
+		words = append(words, "named "+nic.Device)
+	}
 	if i > 0 {
 		words = append(words, fmt.Sprintf("as number %d", i+1))
 	}

@@ -87,6 +87,7 @@ func firstBootInputs(d *draft) state.StepInputs {
 	in.Add("memory", asJSON(spec.Memory))
 	in.Add("disk_size", asJSON(spec.DiskSize))
 	in.Add("hostname", spec.Hostname)
+	in.Add("aliases", config.Aliases...)
 	in.Add("cloud_init", spec.CloudInit)
 	in.Add("warm_start", strconv.FormatBool(config.WarmStart))
 	for _, nic := range spec.NICs {

@@ -46,7 +46,7 @@ func setupOf(m *Machine) (guest.Setup, error) {
 	s := guest.Setup{User: r.Login.User, Hosts: hosts}
 	if m.hv.Can.ReachWithoutNICs {
 		for _, nic := range r.Spec.NICs {
-			s.NICs = append(s.NICs, guest.Interface{NIC: nic, MAC: cmp.Or(r.Ancestor, r.Stamp).MAC(nic.Network)})
+			s.NICs = append(s.NICs, guest.Interface{NIC: nic, MAC: cmp.Or(r.Ancestor, r.Stamp).MAC(nic)})
 		}
 	}
 	for _, mount := range r.Spec.Mounts {
@@ -121,7 +121,7 @@ func learnAddresses(ctx context.Context, r *Running) error {
 			continue
 		}
 		err := r.InGuest(ctx, "waiting for DHCP on "+nic.Network, func(ctx context.Context, conn guest.Runner) (err error) {
-			leased[nic.Network], err = guest.LeasedAddress(ctx, conn, guest.InterfaceName(i))
+			leased[nic.Network], err = guest.LeasedAddress(ctx, conn, guest.InterfaceName(i, nic))
 			return err
 		})
 		if err != nil {

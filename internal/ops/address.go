@@ -48,7 +48,9 @@ func assignAddresses(ctx context.Context, p *workspace.Project, b *batch) error 
 		for _, subnet := range ofOthers {
 			promised = append(promised, subnet.CIDR)
 		}
-		current.Subnets, err = ipam.Plan{File: p.File, Records: records, Previous: current.Subnets, Taken: taken, Promised: promised}.Make()
+		current.Subnets, err = ipam.Plan{
+			File: p.File, Records: records, Previous: current.Subnets, Taken: taken, Promised: promised, Elsewhere: addressesElsewhere(p),
+		}.Make()
 		p.Record.Subnets = current.Subnets
 		return err
 	})

@@ -87,16 +87,21 @@ func whileLocked(ctx context.Context, p *workspace.Project, names []string, comm
 	return command(b)
 }
 
-// changeEach is change for a command that treats each machine alone. It leaves a folder that never had a machine untouched.
-func changeEach(ctx context.Context, p *workspace.Project, selectors []string, do work) error {
+// changeSelected is change for the selected machines. It leaves a folder that never had a machine untouched.
+func changeSelected(ctx context.Context, p *workspace.Project, selectors []string, command func(*batch) error) error {
 	names, err := p.Select(selectors)
 	if err != nil {
 		return err
 	}
 	if p.Record == nil {
-		return newBatch(p, names).each(ctx, do).result(ctx)
+		return command(newBatch(p, names))
 	}
-	return change(ctx, p, names, func(b *batch) error { return b.each(ctx, do).result(ctx) })
+	return change(ctx, p, names, command)
+}
+
+// changeEach is changeSelected for a command that treats each machine alone.
+func changeEach(ctx context.Context, p *workspace.Project, selectors []string, do work) error {
+	return changeSelected(ctx, p, selectors, func(b *batch) error { return b.each(ctx, do).result(ctx) })
 }
 
 // each works on the machines in parallel.

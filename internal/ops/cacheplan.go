@@ -87,7 +87,9 @@ func recordWithAddresses(p *workspace.Project) *state.Project {
 	if len(record.Subnets) == 0 {
 		record.Subnets, _ = rememberedSubnets(p)
 	}
-	record.Subnets, _ = ipam.Plan{File: p.File, Records: p.Existing, Previous: record.Subnets}.Make() // up reports a fault
+	record.Subnets, _ = ipam.Plan{
+		File: p.File, Records: p.Existing, Previous: record.Subnets, Elsewhere: addressesElsewhere(p),
+	}.Make() // up reports a fault
 	return &record
 }
 

@@ -118,7 +118,7 @@ func (f forecast) parents(m *devfile.Machine) state.StepInputs {
 		}
 		inputs.Add("machine "+name, parent.Box, parent.Hostname, parent.CloudInit.Digest())
 		for _, s := range stepsOf(f.p, parent.Provisioners, ownSteps, f.scope(nil).For(parent)) {
-			if s.source.Run != devfile.Manual {
+			if s.source.Run.AtUp() {
 				inputs.Add("machine "+name, linkInputs(f.p, s, f.records).Digest())
 			}
 		}
@@ -150,7 +150,7 @@ func addAddresses(p *workspace.Project, to state.StepInputs, records map[string]
 	for _, n := range p.Neighbours(records) {
 		for _, nic := range n.Nics {
 			if include(nic) {
-				to.Add("the address of "+n.Name, n.Hostname, nic.Network, nic.Address.String())
+				to.Add("the address of "+n.Name, n.Hostname, nic.Network, nic.Address.String(), strings.Join(n.Aliases, " "))
 			}
 		}
 	}
@@ -176,7 +176,7 @@ func (f forecast) extend(chains []*chain, provisioners []*devfile.Provisioner, s
 		scope, prefix = scope.For(self), ownSteps
 	}
 	for _, s := range stepsOf(f.p, provisioners, prefix, scope) {
-		if s.source.Run == devfile.Manual {
+		if !s.source.Run.AtUp() {
 			continue
 		}
 		if s.source.Run == devfile.Always || !s.source.Cache {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"devbox/internal/devfile"
 	"devbox/internal/machine"
 	"devbox/internal/ui"
 	"devbox/internal/workspace"
@@ -15,8 +16,18 @@ type Confirm func(question string) error
 // Loss is how a command that destroys machines deals with what is in them.
 type Loss struct {
 	Confirm Confirm
-	// Discard goes on although a guest's unsynced files cannot be saved.
+	// Discard goes on although a guest's unsynced files cannot be saved, and runs no before-destroy step.
 	Discard bool
+	// Accept is as in Provisioning.
+	Accept bool
+}
+
+// destroyAll runs the machines' before-destroy steps, and destroys those for which they have worked.
+func destroyAll(ctx context.Context, b *batch, loss Loss) *batch {
+	if !loss.Discard {
+		runStepsBefore(ctx, b, Provisioning{Before: devfile.BeforeDestroy, Accept: loss.Accept})
+	}
+	return b.each(ctx, destroyer(b.p, loss.Discard))
 }
 
 func confirmLoss(p *workspace.Project, names []string, confirm Confirm) error {
@@ -51,7 +62,7 @@ func Destroy(ctx context.Context, p *workspace.Project, selectors []string, loss
 		return newBatch(p, names).each(ctx, destroyer(p, loss.Discard)).result(ctx)
 	}
 	return change(ctx, p, names, func(b *batch) error {
-		for _, m := range b.each(ctx, destroyer(p, loss.Discard)).members {
+		for _, m := range destroyAll(ctx, b, loss).members {
 			if m.failure == nil && ctx.Err() == nil {
 				tellOfCheckpoints(p, m.Slot)
 			}

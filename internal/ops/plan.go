@@ -31,6 +31,11 @@ func PlansOf(ctx context.Context, p *workspace.Project, selectors []string) ([]P
 		if err := CheckMounts(ctx, p, []string{status.Name}, true); err != nil {
 			return nil, err
 		}
+		if p.Declared(status.Name) != nil {
+			if err := checkDeclaredAddresses(ctx, p, status.Name, true); err != nil {
+				return nil, workspace.WithMachineName(status.Name, err)
+			}
+		}
 	}
 	scope := p.Scope(p.Existing)
 	shared := stepsOf(p, p.File.Provisioners, sharedSteps, scope)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"devbox/internal/devfile"
 	"devbox/internal/machine"
 	"devbox/internal/provider"
 	"devbox/internal/workspace"
@@ -32,9 +33,16 @@ func ifCreated(do work) work {
 	}
 }
 
-// Halt shuts machines down. With force it pulls the plug.
-func Halt(ctx context.Context, p *workspace.Project, selectors []string, force bool) error {
-	return changeEach(ctx, p, selectors, ifCreated(opened(func(ctx context.Context, m *machine.Machine) error { return machine.Halt(ctx, m, force) })))
+// Halt runs machines' before-halt steps, and shuts them down. With force it only pulls the plug.
+// Accept is as in Provisioning.
+func Halt(ctx context.Context, p *workspace.Project, selectors []string, force, accept bool) error {
+	return changeSelected(ctx, p, selectors, func(b *batch) error {
+		if !force {
+			runStepsBefore(ctx, b, Provisioning{Before: devfile.BeforeHalt, Accept: accept})
+		}
+		halt := func(ctx context.Context, m *machine.Machine) error { return machine.Halt(ctx, m, force) }
+		return b.each(ctx, ifCreated(opened(halt))).result(ctx)
+	})
 }
 
 // Suspend saves machines' memory and stops them.
@@ -48,6 +56,9 @@ func Resume(ctx context.Context, p *workspace.Project, selectors []string) error
 		if name := m.Record().Name; m.State() == provider.Stopped && len(selectors) == 0 {
 			p.UI.Task(name).Sayf("stopped, not suspended; `devbox resume %s` starts it", name)
 			return nil
+		}
+		if err := checkAddresses(ctx, p, m.Record()); err != nil {
+			return err
 		}
 		return machine.Resume(ctx, m)
 	})))

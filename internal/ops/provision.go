@@ -17,6 +17,8 @@ type Provisioning struct {
 	Mode ProvisionMode
 	// Only, if set, names the provisioners to run, whatever their run attribute says.
 	Only []string
+	// Before, if set, runs just the provisioners with that run attribute.
+	Before devfile.RunWhen
 	// Arguments go to ansible-playbook.
 	Arguments []string
 	// Accept runs, on this computer, the scripts and playbooks that a guest has changed.
@@ -30,7 +32,7 @@ type ProvisionMode int
 const (
 	Pending    ProvisionMode = iota // those that have not run as they now are, and those that always run
 	AlwaysOnly                      // only those that always run
-	Again                           // all but the manual ones
+	Again                           // all that up would ever run
 	None
 )
 
@@ -39,7 +41,9 @@ func (o Provisioning) mayRun(p *devfile.Provisioner) (ifPending, regardless bool
 	switch {
 	case len(o.Only) > 0:
 		regardless = slices.Contains(o.Only, p.Name)
-	case o.Mode == None || p.Run == devfile.Manual:
+	case o.Before != "":
+		regardless = p.Run == o.Before
+	case o.Mode == None || !p.Run.AtUp():
 	default:
 		regardless, ifPending = p.Run == devfile.Always || o.Mode == Again, o.Mode == Pending
 	}

@@ -117,7 +117,7 @@ func (s *cachedStart) awaitMatches(ctx context.Context, b *batch, ofLab bool) (s
 // explainUncached gives the reason why the top-level steps get no checkpoint to the first that could have had one.
 func (b *batch) explainUncached(why string) {
 	steps := b.p.File.Provisioners
-	first := slices.IndexFunc(steps, func(p *devfile.Provisioner) bool { return p.Run != devfile.Manual })
+	first := slices.IndexFunc(steps, func(p *devfile.Provisioner) bool { return p.Run.AtUp() })
 	if first < 0 || steps[first].Run == devfile.Always || !steps[first].Cache {
 		return
 	}

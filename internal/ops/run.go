@@ -121,6 +121,7 @@ func withRunHint(p *workspace.Project, name string, err error) error {
 func runCommand(ctx context.Context, p *workspace.Project, m *devfile.Machine, options RunOptions, start time.Time) error {
 	slot, session := p.Slot(m.Name), options.Session
 	session.Workdir, session.Terminal = workdirFor(m, options.Here), p.UI.Interactive() && p.UI.OutIsTerminal()
+	session.Shell = m.SSH.Shell
 	outcome := machine.SSH(ctx, slot, session, p.UI, func() {})
 	_, exited := outcome.(*guest.ExitError) //nolint:errorlint // Only the status of the user's own command comes bare.
 	if outcome != nil && !exited || ctx.Err() != nil {

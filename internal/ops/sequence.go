@@ -229,8 +229,13 @@ func (s step) announce(task *ui.Task, selector, reason string, run func() error)
 // failure says how to go on. A cause that has a hint of its own, such as a slow reboot, keeps it.
 func (s step) failure(cause error, selector string) error {
 	again := "devbox up"
-	if s.source.Run == devfile.Manual {
+	switch s.source.Run {
+	case devfile.Manual:
 		again = strings.TrimSpace("devbox provision --only " + guest.Quote(s.source.Name) + " " + selector)
+	case devfile.BeforeHalt:
+		again = strings.TrimSpace("devbox halt " + selector)
+	case devfile.BeforeDestroy:
+		again = strings.TrimSpace("devbox destroy " + selector)
 	}
 	hint := cmp.Or(ui.HintOf(cause), "the machine is kept. Fix the provisioner; `"+again+"` runs it again.")
 	return ui.Errorf("provisioner %q failed: %w", s.title, cause).WithHint("%s", hint)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"devbox/internal/devfile"
@@ -44,8 +46,63 @@ func SaveSnapshot(ctx context.Context, p *workspace.Project, name string, select
 // RestoreSnapshot takes the machines back to a snapshot, and leaves them ready.
 func RestoreSnapshot(ctx context.Context, p *workspace.Project, name string, selectors []string, discard bool) error {
 	return withSnapshot(ctx, p, name, selectors, func(ctx context.Context, m *machine.Machine) error {
-		return machine.RestoreSnapshot(ctx, m, name, discard)
+		return restoreSnapshot(ctx, p, m, name, discard)
 	})
+}
+
+func restoreSnapshot(ctx context.Context, p *workspace.Project, m *machine.Machine, name string, discard bool) error {
+	if err := checkAddresses(ctx, p, m.Record()); err != nil {
+		return err
+	}
+	return machine.RestoreSnapshot(ctx, m, name, discard)
+}
+
+// pushedPrefix and a number name each snapshot of the stack.
+const pushedPrefix = "push-"
+
+// topOfStack returns the highest number among the machines' pushed snapshots, or zero.
+func topOfStack(records ...*state.Machine) (top int) {
+	for _, r := range records {
+		for _, s := range r.Snapshots {
+			digits, pushed := strings.CutPrefix(s.Name, pushedPrefix)
+			if n, err := strconv.Atoi(digits); pushed && err == nil && s.Complete && digits == strconv.Itoa(n) {
+				top = max(top, n)
+			}
+		}
+	}
+	return top
+}
+
+// PushSnapshot saves the machines under the next name of the stack.
+func PushSnapshot(ctx context.Context, p *workspace.Project, selectors []string) error {
+	return SaveSnapshot(ctx, p, pushedPrefix+strconv.Itoa(topOfStack(ifExists(p)...)+1), selectors, false)
+}
+
+var errEmptyStack = ui.Errorf("there is no pushed snapshot").WithHint("`devbox snapshot push` saves one.")
+
+// PopSnapshot takes each machine back to the last snapshot that it has pushed, and deletes that unless keep is set.
+func PopSnapshot(ctx context.Context, p *workspace.Project, selectors []string, keep, discard bool) error {
+	if len(selectors) == 0 {
+		for _, r := range ifExists(p) {
+			if topOfStack(r) > 0 {
+				selectors = append(selectors, r.Name)
+			}
+		}
+	}
+	if len(selectors) == 0 {
+		return cmp.Or(p.Faults, error(errEmptyStack))
+	}
+	return changeEach(ctx, p, selectors, opened(func(ctx context.Context, m *machine.Machine) error {
+		top := topOfStack(m.Record())
+		if top == 0 {
+			return errEmptyStack
+		}
+		name := pushedPrefix + strconv.Itoa(top)
+		if err := restoreSnapshot(ctx, p, m, name, discard); err != nil || keep {
+			return err
+		}
+		return machine.DeleteSnapshot(ctx, m, name)
+	}))
 }
 
 // DeleteSnapshot removes a snapshot, and leaves the machines as they are.

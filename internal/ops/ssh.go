@@ -23,6 +23,9 @@ func SSH(ctx context.Context, p *workspace.Project, selector string, session gue
 	attach := func(s machine.Slot, session guest.Session, streams *ui.UI) error {
 		if m := p.Declared(s.Name); m != nil {
 			session.Workdir = cmp.Or(session.Workdir, workdirFor(m, here))
+			if session.Command != "" {
+				session.Shell = m.SSH.Shell
+			}
 		}
 		return machine.SSH(ctx, s, session, streams, func() { generate.WriteOrWarn(ctx, p) })
 	}

@@ -57,7 +57,7 @@ func makeThrowAway(p *workspace.Project, m *devfile.Machine, options RunOptions)
 		m.NICs = nil
 	}
 	for i := range m.NICs {
-		m.NICs[i].IP = netip.Addr{}
+		m.NICs[i].IP, m.NICs[i].MAC = netip.Addr{}, ""
 	}
 	for i := range m.Ports {
 		m.Ports[i].Host = 0

@@ -34,7 +34,7 @@ func Up(ctx context.Context, p *workspace.Project, selectors []string, options U
 		return nil
 	}
 	return launch(ctx, p, p.WithDependencies(names), options, func(b *batch) {
-		b.each(ctx, takePorts).each(ctx, checkNew)
+		b.each(ctx, addressChecker(nil)).each(ctx, takePorts).each(ctx, checkNew)
 	})
 }
 
@@ -45,7 +45,7 @@ func Reload(ctx context.Context, p *workspace.Project, selectors []string, optio
 		return err
 	}
 	return launch(ctx, p, names, options, func(b *batch) {
-		b.each(ctx, opened(func(ctx context.Context, m *machine.Machine) error {
+		b.each(ctx, addressChecker(names)).each(ctx, opened(func(ctx context.Context, m *machine.Machine) error {
 			return machine.CheckReload(ctx, m, withoutOwnPorts(b.p, m.Record().Name))
 		}))
 		// All stop before any starts, so that they can swap ports and addresses, or move to a new network together.
@@ -66,7 +66,7 @@ func Rebuild(ctx context.Context, p *workspace.Project, selectors []string, opti
 	}
 	selected := func(m *member) bool { return slices.Contains(names, m.Name) }
 	return launch(ctx, p, p.WithDependencies(names), options, func(b *batch) {
-		b.each(ctx, func(ctx context.Context, m *member) error {
+		b.each(ctx, addressChecker(names)).each(ctx, func(ctx context.Context, m *member) error {
 			if selected(m) {
 				return m.CheckReplacement(ctx, withoutOwnPorts(b.p, m.Name))
 			}
@@ -75,7 +75,7 @@ func Rebuild(ctx context.Context, p *workspace.Project, selectors []string, opti
 			}
 			return checkNew(ctx, m)
 		})
-		b.failDependents(ctx).where(selected).each(ctx, destroyer(b.p, loss.Discard))
+		destroyAll(ctx, b.failDependents(ctx).where(selected), loss)
 	})
 }
 
@@ -136,6 +136,13 @@ func checkOverride(p *workspace.Project, names []string) error {
 		}
 	}
 	return nil
+}
+
+// addressChecker takes the names of the machines that get the Devfile's addresses although they exist.
+func addressChecker(renewed []string) work {
+	return func(ctx context.Context, m *member) error {
+		return checkDeclaredAddresses(ctx, m.p, m.Name, slices.Contains(renewed, m.Name))
+	}
 }
 
 // checkNew checks a machine that is about to be created, so that an error shows before any download or boot.

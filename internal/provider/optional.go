@@ -162,14 +162,18 @@ type Exporter interface {
 type Networker interface {
 	// Subnets returns the ranges in use on the hypervisor's host, other than the project's own.
 	Subnets(ctx context.Context, projectID string) ([]Subnet, error)
+	// JoinsRanges reports whether projects that have the same range are on one network there.
+	JoinsRanges() bool
 	// ReleaseNetworks removes those of the project's networks that no machine is on.
 	ReleaseNetworks(ctx context.Context, projectID string) error
 }
 
 // Subnet is a range, and who has it.
 type Subnet struct {
-	CIDR  netip.Prefix
-	Owner string
+	// Joinable marks another project's network, which a project with just that range can use too.
+	Joinable bool
+	CIDR     netip.Prefix
+	Owner    string
 }
 
 // Pruner keeps copies of boxes on the hypervisor.

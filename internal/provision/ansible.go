@@ -31,6 +31,7 @@ type ansible struct {
 	Args      []string
 	Limit     string
 	Become    bool
+	RolesPath string `json:",omitempty"`
 
 	playbook, galaxyFile, vaultPasswordFile, configFile string
 	verbose                                             int
@@ -43,7 +44,8 @@ func decodeAnsible(b *devfile.Block) Step {
 		vaultPasswordFile: b.File("vault_password_file"), configFile: b.File("config_file"),
 		ExtraVars: b.Vars("extra_vars"), Tags: b.Strings("tags"), SkipTags: b.Strings("skip_tags"),
 		Inventory: b.Strings("inventory"), Args: b.Strings("args"), Limit: b.String("limit", ""),
-		Become: b.Bool("become", false), verbose: b.Int("verbose", 0, 0, 4),
+		RolesPath: b.String("galaxy_roles_path", ""),
+		Become:    b.Bool("become", false), verbose: b.Int("verbose", 0, 0, 4),
 	}
 }
 
@@ -71,6 +73,13 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 	own := a.inventories(run.Arguments)
 	run.ownInventory = len(own) > 0
 	p := process{dir: run.Dir, env: ansibleEnvironment(ctx, run, a.configFile)}
+	if a.RolesPath != "" {
+		// ansible-galaxy passes over a folder that does not exist.
+		if err := os.MkdirAll(absolute(run.Dir, a.RolesPath), 0o755); err != nil {
+			return err
+		}
+		p.env = append(p.env, "ANSIBLE_ROLES_PATH="+absolute(run.Dir, a.RolesPath)+":"+rolesPath(ctx, p, a.configFile))
+	}
 	if a.galaxyFile != "" {
 		if err := p.withOutput(ctx, run.Task, false, func(p process) error { return a.installRequirements(ctx, p) }); err != nil {
 			return err
@@ -78,7 +87,7 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 	}
 	inventories, limit := []string{run.Inventory}, a.limit(run)
 	if run.ownInventory || found.setsConnection {
-		listed, setsConnection := a.listHosts(ctx, p, own)
+		listed, setsConnection := listHosts(ctx, p, own, a.vaultPasswordFile)
 		hosts, err := run.All.adapt(listed, setsConnection || found.setsConnection)
 		if err != nil {
 			return err

@@ -69,13 +69,7 @@ func ansibleEnvironment(ctx context.Context, run Run, configFile string) []strin
 
 // corrections overrides the settings that would keep Ansible from the machines, and that no inventory can override.
 func corrections(run Run, dump string) (env []string) {
-	setting := func(name string) string {
-		match := regexp.MustCompile(`(?m)^` + name + `\(.*?\) = (.*)`).FindStringSubmatch(dump)
-		if match == nil {
-			return ""
-		}
-		return match[1]
-	}
+	setting := func(name string) string { return settingIn(dump, name) }
 	if transport := setting("DEFAULT_TRANSPORT"); transport != "" && transport != "ssh" {
 		env = append(env, "ANSIBLE_TRANSPORT=ssh")
 	}
@@ -90,6 +84,37 @@ func corrections(run Run, dump string) (env []string) {
 		env = append(env, "ANSIBLE_SSH_EXTRA_ARGS=-o ForwardAgent=yes")
 	}
 	return env
+}
+
+func settingIn(dump, name string) string {
+	match := regexp.MustCompile(`(?m)^` + name + `\(.*?\) = (.*)`).FindStringSubmatch(dump)
+	if match == nil {
+		return ""
+	}
+	return match[1]
+}
+
+var (
+	pythonString = lazy.Regexp(`'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"`)
+	pythonEscape = lazy.Regexp(`\\(.)`)
+)
+
+// configuredPaths returns a list of paths that the user has set, by a variable or in a file.
+func configuredPaths(ctx context.Context, p process, configFile, variable, separator, name string) (paths []string) {
+	if value := os.Getenv(variable); value != "" {
+		return strings.Split(value, separator)
+	}
+	dump, _ := changedSettings(ctx, p.dir, cmp.Or(configFile, os.Getenv("ANSIBLE_CONFIG")), p.env) // ansibleEnvironment has warned
+	for _, found := range pythonString().FindAllStringSubmatch(settingIn(dump, name), -1) {
+		paths = append(paths, pythonEscape().ReplaceAllString(found[1]+found[2], "$1"))
+	}
+	return paths
+}
+
+// rolesPath is where Ansible would look for roles. ansible-galaxy installs into the first of those folders.
+func rolesPath(ctx context.Context, p process, configFile string) string {
+	paths := configuredPaths(ctx, p, configFile, "ANSIBLE_ROLES_PATH", ":", "DEFAULT_ROLES_PATH")
+	return cmp.Or(strings.Join(paths, ":"), "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles")
 }
 
 var forwardsAgent = lazy.Regexp(`(?i:ForwardAgent[= ]yes)|(^| )-A\b`)

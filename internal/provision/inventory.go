@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +35,8 @@ type InventoryHost struct {
 	keepAddress bool
 	// forceSSH beats a project's ansible_connection. It is not the rule, since it beats a play's own keyword too.
 	forceSSH bool
+	// anyUser lets the project choose the user, with a key or a password of its own.
+	anyUser bool
 }
 
 type inventoryGroup struct {
@@ -136,8 +141,37 @@ func (h InventoryHost) connection() map[string]*yaml.Node {
 		// The user's own settings could redirect the login, or send a locale that the guest lacks.
 		flags = append([]string{"-F", "/dev/null"}, flags...)
 	}
-	vars["ansible_ssh_args"] = h.withUserForReset(literal(guest.Words(flags...)))
+	vars["ansible_ssh_args"] = literal(guest.Words(flags...))
+	if h.anyUser {
+		return h.withoutLogin(vars)
+	}
+	vars["ansible_ssh_args"] = h.withUserForReset(vars["ansible_ssh_args"])
 	return vars
+}
+
+// withoutLogin makes the machine's own user a default: OpenSSH reads these arguments after the user that Ansible names.
+func (h InventoryHost) withoutLogin(vars map[string]*yaml.Node) map[string]*yaml.Node {
+	for _, name := range []string{"ansible_user", "ansible_ssh_user", "ansible_ssh_private_key_file"} {
+		delete(vars, name)
+	}
+	if _, err := exec.LookPath("sshpass"); err == nil { // without it, a password would only make Ansible fail
+		delete(vars, "ansible_ssh_pass")
+		delete(vars, "ansible_ssh_password")
+	}
+	vars["ansible_ssh_common_args"] = literal(guest.Words(guest.Flags(append(usualKeys(), guest.Option{Name: "User", Value: h.Target.User}))...))
+	return vars
+}
+
+// usualKeys are those that OpenSSH offers only as long as no other is named.
+func usualKeys() (options []guest.Option) {
+	home, _ := os.UserHomeDir()
+	for _, name := range []string{"id_ed25519", "id_ecdsa", "id_rsa"} {
+		path := filepath.Join(home, ".ssh", name)
+		if _, err := os.Stat(path); err == nil {
+			options = append(options, guest.Option{Name: "IdentityFile", Value: guest.QuotePath(path)})
+		}
+	}
+	return options
 }
 
 // withUserForReset adds the user to ssh_args, inside a comment of Jinja's. Before ansible-core 2.18, reset_connection

@@ -8,9 +8,11 @@ import (
 	"maps"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 
 	"devbox/internal/devfile"
+	"devbox/internal/lazy"
 )
 
 // A project's own inventory knows the machines by names and addresses of its own, at which they cannot be reached or
@@ -22,13 +24,15 @@ type Machines struct {
 	Groups []*devfile.Group
 	// Aliases holds the names and addresses of each machine, also of one that is not created.
 	Aliases map[string][]string
+	// SSHPorts names the machine that each port of this computer led to under Vagrant.
+	SSHPorts map[int]string
 }
 
 // listedHosts maps an inventory's hosts to their own variables.
 type listedHosts map[string]devfile.Vars
 
 // listHosts asks Ansible. It returns nothing for an inventory that is wrong, which ansible-playbook then explains.
-func (a *ansible) listHosts(ctx context.Context, p process, sources []string) (hosts listedHosts, setsConnection bool) {
+func listHosts(ctx context.Context, p process, sources []string, vaultPasswordFile string) (hosts listedHosts, setsConnection bool) {
 	if len(sources) == 0 {
 		return nil, false
 	}
@@ -36,8 +40,8 @@ func (a *ansible) listHosts(ctx context.Context, p process, sources []string) (h
 	for _, source := range sources {
 		arguments = append(arguments, "--inventory="+source)
 	}
-	if a.vaultPasswordFile != "" {
-		arguments = append(arguments, "--vault-password-file="+a.vaultPasswordFile)
+	if vaultPasswordFile != "" {
+		arguments = append(arguments, "--vault-password-file="+vaultPasswordFile)
 	}
 	// The second time without host_vars, which may need a vault's password.
 	for _, more := range [][]string{nil, {"ANSIBLE_VARS_ENABLED=,"}} {
@@ -62,33 +66,69 @@ func (a *ansible) listHosts(ctx context.Context, p process, sources []string) (h
 	return nil, false
 }
 
-// addressOf is where the inventory would have Ansible connect.
-func (l listedHosts) addressOf(name string) string {
-	var host, olderHost string
-	_ = json.Unmarshal(l[name]["ansible_host"], &host)
-	_ = json.Unmarshal(l[name]["ansible_ssh_host"], &olderHost)
-	return cmp.Or(olderHost, host, name)
-}
-
-// namesIn returns the inventory's names for each machine that it lists. An address says more than a name does.
-func (m Machines) namesIn(listed listedHosts) map[string][]string {
-	machineAt := map[string]string{}
-	for _, machine := range slices.Sorted(maps.Keys(m.Aliases)) {
-		for _, alias := range m.Aliases[machine] {
-			machineAt[strings.ToLower(alias)] = machine
+// text returns the first of a host's variables that is set.
+func (l listedHosts) text(host string, variables ...string) string {
+	for _, variable := range variables {
+		if text := string(l[host][variable]); text != "" {
+			_ = json.Unmarshal(l[host][variable], &text) // a number stays as it is
+			return text
 		}
 	}
-	for machine := range m.Aliases {
-		machineAt[strings.ToLower(machine)] = machine
-	}
-	delete(machineAt, "localhost")
+	return ""
+}
+
+// addressOf is where the inventory would have Ansible connect.
+func (l listedHosts) addressOf(name string) string {
+	return cmp.Or(l.text(name, "ansible_ssh_host", "ansible_host"), name)
+}
+
+// namesIn returns the inventory's names for each machine that it lists.
+func (m Machines) namesIn(listed listedHosts) map[string][]string {
 	names := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(listed)) {
-		if machine := cmp.Or(machineAt[strings.ToLower(listed.addressOf(name))], machineAt[strings.ToLower(name)]); machine != "" {
+		port, _ := strconv.Atoi(listed.text(name, "ansible_ssh_port", "ansible_port"))
+		key := listed.text(name, "ansible_ssh_private_key_file", "ansible_private_key_file")
+		if machine := m.machineAt(destination{name, listed.addressOf(name), port, key}); machine != "" {
 			names[machine] = append(names[machine], name)
 		}
 	}
 	return names
+}
+
+// destination is a host as an inventory or a command line has it.
+type destination struct {
+	name, address string
+	port          int
+	keys          string // the paths of its private keys
+}
+
+var (
+	thisComputer = lazy.Regexp(`^(localhost|127\.0\.0\.1|::1)$`)
+	vagrantsKey  = lazy.Regexp(`\.vagrant/machines/([^/]+)/`)
+)
+
+// machineAt returns the machine that a destination means, or "". An address says more than a name does.
+func (m Machines) machineAt(d destination) string {
+	if !thisComputer().MatchString(d.address) {
+		return cmp.Or(m.named(d.address), m.named(d.name))
+	}
+	if key := vagrantsKey().FindStringSubmatch(d.keys); key != nil && d.port != 0 && d.port != 22 {
+		return cmp.Or(m.named(key[1]), m.named(d.name), m.SSHPorts[d.port])
+	}
+	return cmp.Or(m.named(d.name), m.SSHPorts[d.port])
+}
+
+func (m Machines) named(name string) (found string) {
+	isName := func(other string) bool { return strings.EqualFold(other, name) && name != "localhost" }
+	for _, machine := range slices.Sorted(maps.Keys(m.Aliases)) {
+		if isName(machine) {
+			return machine
+		}
+		if slices.ContainsFunc(m.Aliases[machine], isName) {
+			found = machine
+		}
+	}
+	return found
 }
 
 // adapted is the machines as a project's own inventory knows them.

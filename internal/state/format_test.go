@@ -30,7 +30,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 		t.Errorf("ready %v, in %+v, with %+v to do", m.WasReady, m.Operation, m.Todo)
 	}
 	// Guests match their interfaces by this address.
-	if mac := m.Stamp.MAC("lab"); mac != "52:6a:9b:e4:12:c7" {
+	if mac := m.Stamp.MAC(NIC{Network: "lab"}); mac != "52:6a:9b:e4:12:c7" {
 		t.Errorf("MAC = %s", mac)
 	}
 

@@ -251,9 +251,12 @@ func (m *Machine) HostKeyPath() string { return m.Path("host_key") }
 // KnownHostsPath is the file that pins the guest's host key.
 func (m *Machine) KnownHostsPath() string { return m.Path("known_hosts") }
 
-// MAC is the machine's hardware address on a network, the same for all its life.
-func (s Stamp) MAC(network string) string {
-	sum := sha256.Sum256([]byte(s.String() + "/" + network))
+// MAC is the hardware address of one of the machine's nics. Unless the Devfile fixes it, it is the same for all its life.
+func (s Stamp) MAC(nic NIC) string {
+	if nic.FixedMAC != "" {
+		return nic.FixedMAC
+	}
+	sum := sha256.Sum256([]byte(s.String() + "/" + nic.Network))
 	return fmt.Sprintf("52:%02x:%02x:%02x:%02x:%02x", sum[0], sum[1], sum[2], sum[3], sum[4])
 }
 

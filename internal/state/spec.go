@@ -45,6 +45,9 @@ type NIC struct {
 	Domain  string       `json:"domain,omitempty"`
 	DNS     []string     `json:"dns,omitempty"`
 	Search  []string     `json:"dns_search,omitempty"`
+	// FixedMAC and Device, the guest's name for it, are set only where the Devfile has made a choice.
+	Device   string `json:"device,omitempty"`
+	FixedMAC string `json:"mac,omitempty"`
 	// Unconfigured means no address and no DHCP: the guest sets it up. Range then stands in for Address, except on a bridge.
 	Unconfigured bool         `json:"unconfigured,omitempty"`
 	Range        netip.Prefix `json:"range,omitzero"`

@@ -44,6 +44,10 @@ func (c *converter) convertAnsible(m *machine, b *block, s *step) {
 			b.notef(file.at, "left out: %s, which does not exist", file)
 		}
 	}
+	if roles := s.take("galaxy_roles_path"); b.get("galaxy_file") != "" {
+		// Vagrant installs them beside the playbook, where plays may name their files.
+		b.set("galaxy_roles_path", c.quote(c.portable(cmp.Or(roles.Text, path.Join(path.Dir(playbook.Text), "roles")))))
+	}
 	for _, name := range []string{"tags", "skip_tags"} {
 		b.set(name, c.quoteAll(strings.FieldsFunc(strings.Join(s.take(name).texts(), ","), func(r rune) bool { return r == ',' })))
 	}
@@ -51,7 +55,7 @@ func (c *converter) convertAnsible(m *machine, b *block, s *step) {
 		b.set("become", "true")
 	}
 	if verbose := s.take("verbose"); verbose.isTrue() && verbose.Text != "" {
-		b.set("verbose", strconv.Itoa(min(4, max(1, strings.Count(verbose.Text, "v")))))
+		b.set("verbose", strconv.Itoa(min(4, max(1, strings.Count(verbose.word(), "v")))))
 	}
 	b.set("args", c.quoteAll(slices.Concat(c.convertExtraVars(b, s.take("extra_vars")), ansibleArguments(s))))
 	s.takeUsual("compatibility_mode", "host_key_checking", "force_remote_user=true", "playbook_command=ansible-playbook")
@@ -142,7 +146,10 @@ func (c *converter) moveToHost(m *machine, b *block, s *step) {
 		raw := append(s.take("raw_arguments").list(), value{Kind: kindString, Text: "--extra-vars=ansible_connection=ssh"})
 		s.set(setting{value: value{Kind: kindList, Items: raw}, name: "raw_arguments", at: s.at})
 	}
-	s.takeUsual("install", "install_mode", "pip_install_cmd", "pip_args", "tmp_path")
+	if roles := s.take("galaxy_roles_path"); !path.IsAbs(roles.word()) {
+		s.set(roles) // another folder of the guest's, such as /etc/ansible/roles, means nothing here
+	}
+	s.takeUsual("galaxy_command", "install", "install_mode", "pip_install_cmd", "pip_args", "tmp_path")
 }
 
 var hostInPattern = lazy.Regexp(`[^\s,:&!]+`)
@@ -165,6 +172,9 @@ func (c *converter) moveAnsibleToTheEnd() {
 	}
 	last := started[len(started)-1]
 	for _, b := range slices.Backward(last.children("provision")) {
+		if !runsAtUp(b) {
+			continue
+		}
 		if b.label != "ansible" || b.get("limit") != `"all"` || slices.ContainsFunc(started[0].blocks, b.equal) {
 			break
 		}

@@ -29,8 +29,11 @@ func (c *converter) convertBox(m *machine) {
 		url = c.reveal(url)
 		return (!webAddress().MatchString(url) || m.onLibvirt || forLibvirt().MatchString(url)) && c.hasBox(url)
 	})
+	usesAnsible := c.habits.ownAnsible != "" ||
+		slices.ContainsFunc(stepsOf(m), func(s *step) bool { return strings.HasPrefix(s.kind, "ansible") })
+	newer := found.ForAnsible != "" && usesAnsible
 	switch {
-	case found.Match == box.SameRelease:
+	case found.Match == box.SameRelease && !newer:
 		m.set("box", quoteLiteral(found.Name))
 	case usable >= 0:
 		m.set("box", c.quote(urls.texts()[usable]))
@@ -46,6 +49,9 @@ func (c *converter) convertBox(m *machine) {
 	case name != "" && !webAddress().MatchString(name) && c.hasBox(name):
 		m.set("box", c.quote(named.Text), notef(named.at, "%s is a box on this computer, which others may not have", named.Text))
 		m.ownBox = true
+	case newer:
+		m.set("box", quoteLiteral(found.ForAnsible), notef(named.at, "%s became %s, the nearest release whose Python is new enough "+
+			"for current Ansible, so check your steps against it", named.Text, found.ForAnsible))
 	default:
 		m.set("box", quoteLiteral(found.Name), Note{cmp.Or(named.at, m.at), substitution(named.Text, found)})
 	}

@@ -18,10 +18,25 @@ type call struct {
 // value is a Ruby value. The zero value is nil.
 type value struct {
 	Kind  kind
-	Text  string  // of a scalar. What came from outside the project stands in it as a mark; see secrets
+	Text  string  // of a scalar. What came from outside the project stands in it as a mark; see marks
 	Items []value // of a list or a map
 	Key   string  // of a map's item
+
+	real *string // the text before it was marked
+	// unset is the mark of the environment variable that has made the value nil.
+	unset string
 }
+
+// word is the real text, for a keyword that devbox compares with its own.
+func (v value) word() string {
+	if v.real != nil {
+		return *v.real
+	}
+	return v.Text
+}
+
+// orUnset is the text of a value for which nil and an empty string are the same.
+func (v value) orUnset() string { return v.Text + v.unset }
 
 type kind string
 
@@ -201,7 +216,7 @@ func (s *settings) takeCalls(name string) []setting {
 // takeUsual removes the settings that ask for what devbox does anyway. Each is given as "NAME" or "NAME=VALUE".
 func (s *settings) takeUsual(usual ...string) {
 	s.takeIf(func(one setting) bool {
-		return slices.Contains(usual, one.name) || slices.Contains(usual, one.name+"="+one.Text)
+		return slices.Contains(usual, one.name) || slices.Contains(usual, one.name+"="+one.word())
 	})
 }
 

@@ -44,8 +44,8 @@ func interpolate(literal, expression string) string {
 }
 
 // template writes a text with the expression of each mark in its place.
-func (c *converter) template(text string, escape func(string) string) string {
-	return writeTemplate(text, escape, c.expressionOf)
+func (m *marks) template(text string, escape func(string) string) string {
+	return writeTemplate(text, escape, m.expressionOf)
 }
 
 func writeTemplate(text string, escape func(string) string, expressionOf func(mark string) string) string {
@@ -58,11 +58,11 @@ func writeTemplate(text string, escape func(string) string, expressionOf func(ma
 	return written.String() + escapeSigns(escape(text[start:]))
 }
 
-func (c *converter) quote(text string) string {
-	if text != "" && markPattern().FindString(text) == text {
-		return c.expressionOf(text)
+func (m *marks) quote(text string) string {
+	if isMark(text) {
+		return m.expressionOf(text)
 	}
-	return `"` + c.template(text, escapeQuoted) + `"`
+	return `"` + m.template(text, escapeQuoted) + `"`
 }
 
 // quoteAll writes a list of texts, or nothing if there are none.
@@ -117,13 +117,12 @@ func (c *converter) expression(v value) string {
 		return tuple(items)
 	case kindMap:
 		for _, item := range v.Items {
-			written := c.fromEnvironment(item.Key, item, c.source)
-			if written == "" {
-				written = c.expression(item)
-			}
-			items = append(items, c.objectKey(item.Key)+" = "+written)
+			items = append(items, c.objectKey(item.Key)+" = "+c.expression(item))
 		}
 		return object(items)
+	}
+	if isMark(v.unset) && c.originOf(v.unset).expression == hole {
+		return strings.Replace(c.expressionOf(v.unset), `, "")`, ", null)", 1)
 	}
 	return "null"
 }

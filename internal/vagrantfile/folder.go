@@ -1,12 +1,18 @@
 package vagrantfile
 
 import (
+	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/moby/patternmatcher"
+
 	"devbox/internal/folder"
+	"devbox/internal/lazy"
 )
 
 // share is one synced_folder.
@@ -43,7 +49,7 @@ func (c *converter) sharesOf(m *machine) []share {
 		}
 	}
 	// Vagrant looks for the very text ".", so "./" leaves the implicit share in place.
-	if !slices.ContainsFunc(shares, func(s share) bool { return s.host == "." || s.guest == projectShare }) {
+	if !slices.ContainsFunc(shares, func(s share) bool { return c.reveal(s.host) == "." || s.guest == projectShare }) {
 		shares = slices.Insert(shares, 0, share{".", projectShare, c.Start, &settings{}})
 	}
 	return slices.DeleteFunc(shares, func(s share) bool { return s.options.take("disabled").isTrue() })
@@ -57,7 +63,12 @@ func (c *converter) convertFolders(m *machine) {
 			continue
 		}
 		b := m.add("folder", s.guest)
-		c.setPath(b, "host", setting{value: value{Text: s.host}, at: s.at})
+		if s.options.take("create").isTrue() {
+			b.set("host", c.quote(c.portable(s.host)))
+			b.set("create", "true")
+		} else {
+			c.setPath(b, "host", setting{value: value{Text: s.host}, at: s.at})
+		}
 		if c.exists(s.host) && !c.isFolder(s.host) {
 			b.disable(notef(s.at, "switched off, since %s is not a folder", s.host))
 		}
@@ -66,18 +77,67 @@ func (c *converter) convertFolders(m *machine) {
 			excludes = []string{".vagrant"}
 		}
 		switch {
-		case s.options.take("type").Text == "rsync":
-			excludes = c.addExcludes(b, excludes, s.options.take("rsync__exclude"))
+		case s.options.take("type").word() == "rsync":
+			excludes = c.copyLinkTargets(m, s, c.addExcludes(b, excludes, s.options.take("rsync__exclude")))
 		case s.isReadOnly():
 			b.notef(s.at, "%s is now a copy, which `devbox watch` keeps up; what the guest writes there stays in the guest", s.guest)
 		default:
 			b.set("type", c.quote("two-way"))
 		}
 		b.set("exclude", c.quoteAll(excludes))
-		s.options.takeUsual("id", "create", "nfs", "nfs_version", "nfs_udp", "owner=vagrant", "group=vagrant", "rsync__auto", "automount=true")
+		c.convertOwner(m, b, s)
+		s.options.takeUsual("id", "nfs", "nfs_version", "nfs_udp", "rsync__auto", "automount=true")
 		b.note(s.options.rest("the folder's ")...)
 	}
 }
+
+func (c *converter) convertOwner(m *machine, b *block, s share) {
+	for _, name := range []string{"owner", "group"} {
+		given := s.options.take(name)
+		isUsual := given.Text == m.user && b.get("owner") == ""
+		if validUser().MatchString(given.word()) || number().MatchString(given.word()) {
+			if !isUsual {
+				b.set(name, c.quote(given.Text))
+			}
+		} else {
+			s.options.set(given)
+		}
+	}
+}
+
+// copyLinkTargets does what rsync's --copy-links did for the links that would lead nowhere in the guest.
+// A folder or a step copies each one's target, so the link itself joins the excludes.
+func (c *converter) copyLinkTargets(m *machine, s share, excludes []string) []string {
+	own := slices.IndexFunc(s.options.left, func(option setting) bool { return option.name == "rsync__args" })
+	if own >= 0 && !slices.Contains(s.options.left[own].texts(), "--copy-links") {
+		return excludes
+	}
+	host := c.absolute(s.host)
+	matcher, _ := patternmatcher.New(excludes) // addExcludes has checked them
+	for name, entry := range projectFiles(host) {
+		if entry.Type()&fs.ModeSymlink == 0 {
+			continue
+		}
+		link := filepath.Join(host, name)
+		target, _ := os.Readlink(link)
+		excluded, _ := matcher.MatchesOrParentMatches(name)
+		if !filepath.IsAbs(target) && filepath.IsLocal(filepath.Join(filepath.Dir(name), target)) || excluded || !c.exists(link) {
+			continue
+		}
+		excludes = append(excludes, globSigns().ReplaceAllString(name, `\$0`))
+		if guest := path.Join(s.guest, name); c.isFolder(link) {
+			m.add("folder", guest).set("host", c.quote(c.portable(link)))
+		} else {
+			b := m.add("provision", "file")
+			b.set("source", c.quote(c.portable(link)))
+			b.set("destination", quoteLiteral(guest))
+			b.set("owner", c.quote(m.user))
+		}
+	}
+	return excludes
+}
+
+var globSigns = lazy.Regexp(`[*?\[\\]|^!`)
 
 // addExcludes rewrites rsync's patterns, which match at any depth unless they start with a slash.
 func (c *converter) addExcludes(b *block, excludes []string, patterns setting) []string {

@@ -162,7 +162,7 @@ func fromINI(v value) value {
 	case v.Kind != kindString:
 	case found != nil:
 		v.Text = found[1] + found[2]
-	case wholeNumber().MatchString(v.Text):
+	case wholeNumber().MatchString(v.word()):
 		v.Kind = kindNumber
 	case v.Text == "True" || v.Text == "False":
 		v.Kind, v.Text = kindBool, strings.ToLower(v.Text)

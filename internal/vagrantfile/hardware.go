@@ -34,12 +34,21 @@ func (c *converter) setNumber(m *machine, name string, s setting, least, most in
 	case n < least || n > most:
 		m.notef(s.at, "left out: %s = %s, which is not from %d to %d", name, s.value, least, most)
 	default:
-		m.set(name, cmp.Or(c.fromEnvironment(name, s.value, s.at.text()), c.number(s.value)))
+		m.set(name, c.number(s.value))
 	}
 }
 
-func (c *converter) setMemory(m *machine, s setting) { c.setNumber(m, "memory", s, 32, 64<<20) }
-func (c *converter) setCPUs(m *machine, s setting)   { c.setNumber(m, "cpus", s, 1, 255) }
+// leastMemory is the MiB in which each of the catalog's images can install packages. Old boxes made do with less.
+const leastMemory = 512
+
+func (c *converter) setMemory(m *machine, s setting) {
+	c.setNumber(m, "memory", s, 32, 64<<20)
+	if n := c.integer(s.value); n >= 32 && n < leastMemory && !m.ownBox {
+		m.set("memory", strconv.Itoa(leastMemory), notef(s.at, "the memory was %d, which is too little for a cloud image", n))
+	}
+}
+
+func (c *converter) setCPUs(m *machine, s setting) { c.setNumber(m, "cpus", s, 1, 255) }
 
 // size reads a size whose bare unit is given, and notes one that it cannot.
 func (c *converter) size(m *machine, s setting, bare int64) (int64, bool) {
@@ -88,7 +97,7 @@ func (c *converter) addDisk(m *machine, name string, s setting, bare int64) {
 func (c *converter) convertDiskCalls(m *machine) {
 	for _, one := range m.calls("vm.disk") {
 		s := one.settings()
-		if one.arg(0).Text != "disk" || !slices.ContainsFunc(s.left, func(s setting) bool { return s.name == "size" }) {
+		if one.arg(0).word() != "disk" || !slices.ContainsFunc(s.left, func(s setting) bool { return s.name == "size" }) {
 			m.notef(one.At, "left out: config.vm.disk %s (%s)", one.arg(0), s.summary())
 			continue
 		}
@@ -107,14 +116,14 @@ func (c *converter) convertVirtualBox(m *machine) {
 	var made []string // the files of the disks that it creates
 	for _, one := range m.virtualbox.takeIf(func(s setting) bool { return strings.TrimPrefix(s.name, "vm.") == "customize" }) {
 		words := one.list()
-		if len(words) > 0 && strings.Contains(words[0].Text, "-") {
+		if len(words) > 0 && strings.Contains(words[0].word(), "-") {
 			words = words[1:] // the event, such as "pre-boot"
 		}
 		if len(words) == 0 {
 			continue
 		}
 		flags := vboxFlags(words[1:], one.at)
-		switch command := strings.ToLower(words[0].Text); {
+		switch command := strings.ToLower(words[0].word()); {
 		case command == "modifyvm":
 			c.convertModifyVM(m, flags)
 		case command == "createhd" || command == "createmedium" || command == "createvdi":
@@ -162,7 +171,7 @@ func vboxFlags(words []value, at Place) *settings {
 func (c *converter) convertModifyVM(m *machine, flags *settings) {
 	c.setMemory(m, flags.take("--memory"))
 	c.setCPUs(m, flags.take("--cpus"))
-	if firmware := flags.take("--firmware"); strings.HasPrefix(strings.ToLower(firmware.Text), "efi") {
+	if firmware := flags.take("--firmware"); strings.HasPrefix(strings.ToLower(firmware.word()), "efi") {
 		m.set("firmware", `"uefi"`)
 	}
 	flags.takeUsual("--ioapic=on", "--natdnshostresolver1=on", "--natdnsproxy1=on", "--cableconnected1=on", "--audio=none",
@@ -193,7 +202,7 @@ func (c *converter) convertLibvirt(m *machine) {
 	c.setDiskSize(m, s.take("machine_virtual_size"), devfile.GiB)
 	for _, storage := range s.takeCalls("storage") {
 		options := call{Args: storage.Items, At: storage.at}.settings()
-		if options.take("device").Text == "cdrom" {
+		if options.take("device").word() == "cdrom" {
 			s.set(storage)
 			continue
 		}
@@ -212,9 +221,9 @@ func (c *converter) convertLibvirt(m *machine) {
 	// keep converts a setting if its value is one that devbox takes.
 	keep := func(from, to string, allowed ...string) {
 		for _, one := range s.takeIf(func(one setting) bool {
-			return one.name == from && plainSetting().MatchString(one.Text) && (allowed == nil || slices.Contains(allowed, one.Text))
+			return one.name == from && plainSetting().MatchString(one.word()) && (allowed == nil || slices.Contains(allowed, one.word()))
 		}) {
-			m.ensure(libvirt).set(to, quoteLiteral(one.Text))
+			m.ensure(libvirt).set(to, quoteLiteral(one.word()))
 		}
 	}
 	s.takeUsual("driver=kvm", "nested=true", "cpu_mode=host-passthrough", "cpu_mode=custom", "graphics_type=none",
@@ -244,9 +253,9 @@ func (c *converter) convertConnection(m *machine) {
 			m.notef(from.at, "left out: libvirt's %s, since all machines share one provider block", from)
 		}
 	}
-	if pool := s.take("storage_pool_name"); plainSetting().MatchString(pool.Text) && pool.Text != "default" {
+	if pool := s.take("storage_pool_name"); plainSetting().MatchString(pool.word()) && pool.word() != "default" {
 		share(pool, "pool", pool.Text)
-	} else if pool.Text != "default" {
+	} else if pool.word() != "default" {
 		s.set(pool)
 	}
 	if uri := s.take("uri"); libvirtURI().MatchString(c.reveal(uri.Text)) {
@@ -257,9 +266,9 @@ func (c *converter) convertConnection(m *machine) {
 	if session := s.take("qemu_use_session"); session.isTrue() {
 		share(session, "uri", "qemu:///session")
 	}
-	if host := s.take("host"); host.Text != "" && host.Text != "localhost" && s.take("connect_via_ssh").isTrue() {
+	if host := s.take("host"); host.word() != "" && host.word() != "localhost" && s.take("connect_via_ssh").isTrue() {
 		share(host, "uri", "qemu+ssh://"+strings.TrimPrefix(s.take("username").Text+"@", "@")+host.Text+"/system")
-	} else if host.Text != "" && host.Text != "localhost" {
+	} else if host.word() != "" && host.word() != "localhost" {
 		s.set(host)
 	}
 }

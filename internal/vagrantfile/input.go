@@ -1,23 +1,26 @@
 package vagrantfile
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"devbox/internal/devfile"
-	"devbox/internal/lazy"
+	"devbox/internal/ui"
 )
 
 // input is something that the Vagrantfile took from this computer as it ran.
 type input struct {
-	Kind    inputKind
-	Name    string
-	Value   *string
-	At      Place
-	Machine string // whose block was running, if any
+	Kind    inputKind `json:"kind"`
+	Name    string    `json:"name"`
+	Value   *string   `json:"value"`
+	Status  int       `json:"status"` // of a command
+	At      Place     `json:"at"`
+	Machine string    `json:"machine"` // whose block was running, if any
 
 	title string // how a note names it
 	used  bool   // the Devfile reads it too
@@ -29,6 +32,7 @@ const (
 	inputEnv         inputKind = "env"
 	inputEnvironment inputKind = "environment" // all of it at once
 	inputFile        inputKind = "file"
+	inputDotenv      inputKind = "dotenv" // a file whose values it puts in the environment
 	inputExists      inputKind = "exists"
 	inputListing     inputKind = "listing"
 	inputCommand     inputKind = "command"
@@ -40,32 +44,82 @@ const (
 	inputPlugin      inputKind = "plugin"
 )
 
-var secretFile = lazy.Regexp(`(?i)^\.env|\.(env|pem|key|pub)$|^id_|secret|passw|token|credential`)
+// dotenvsIn parses the files that a Vagrantfile may load into its environment. One with a fault has no values.
+func dotenvsIn(dir string) map[string]map[string]string {
+	all := map[string]map[string]string{}
+	for name := range projectFiles(dir) {
+		if path := filepath.Join(dir, name); dotenvName().MatchString(filepath.Base(name)) {
+			all[path], _ = devfile.ParseDotenv(readText(path))
+		}
+	}
+	return all
+}
 
-// learnInputs sorts what the Vagrantfile read into the project's own text and secrets.
-func (c *converter) learnInputs() {
+// followInputs marks where each input has ended up in the recording.
+func (c *converter) followInputs(r *recorder, real plan) error {
 	for _, path := range c.Code {
-		if c.inProject(path) && !secretFile().MatchString(filepath.Base(path)) {
-			c.source += readText(path) + "\n"
+		if c.isPublic(path) || path == r.path {
+			c.public += readText(path) + "\n"
 		} else {
 			c.Inputs = append(c.Inputs, input{Kind: inputFile, Name: path, At: c.Start})
 		}
 	}
-	c.public = c.source
-	c.learn(c.dir, "path.root", &input{}, minWhole)
-	if home, err := os.UserHomeDir(); err == nil {
-		c.learn(home, `env("HOME")`, &input{}, minWhole)
-	}
-	// What the Vagrantfile has put in the environment itself is its own.
-	c.Inputs = slices.DeleteFunc(c.Inputs, func(in input) bool {
-		return in.Kind == inputEnv && in.Value != nil && *in.Value != os.Getenv(in.Name) ||
-			in.Kind == inputFile && slices.Contains(c.Code[:1], in.Name)
-	})
+	c.Inputs = slices.DeleteFunc(c.Inputs, func(in input) bool { return in.Kind == inputFile && in.Name == r.path })
+	var sources []source
+	followed := map[[2]string]bool{}
 	for i := range c.Inputs {
-		c.learnInput(&c.Inputs[i])
+		in := &c.Inputs[i]
+		if err := c.describe(in); err != nil {
+			return err
+		}
+		isAnswer, id := in.Kind == inputCommand || in.Kind == inputRandom, [2]string{string(in.Kind), in.Name}
+		if isAnswer {
+			real.Answers = append(real.Answers, *in)
+		}
+		if isAnswer || !followed[id] {
+			sources = append(sources, c.sourcesOf(in)...)
+		}
+		followed[id] = true
 	}
-	c.settle()
-	c.hideAll(c.Calls, map[string]string{})
+	c.hider = hider{
+		marks: &c.marks, trials: &trials{r, real, map[[2]string]leaves{}}, dir: c.dir, public: c.public,
+		leaves: leavesOf(c.Calls), spans: map[string][]span{},
+	}
+	variables := map[string]bool{}
+	for _, s := range sources {
+		if s.variable == "" || !variables[s.variable] {
+			c.hider.follow(s)
+		}
+		variables[s.variable] = true
+	}
+	if i := slices.IndexFunc(c.Inputs, func(in input) bool { return in.Kind == inputStream }); i >= 0 {
+		c.hider.suspect = &c.Inputs[i]
+	}
+	c.hider.markAll()
+	if err := r.limited.Err(); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return ui.Errorf("following the %d values that %s reads took more than a minute", len(sources), filepath.Base(r.path)).
+		WithHint("take what is slow out of a copy, and import the copy.")
+}
+
+// describe gives an input its title, and checks a .env file.
+func (c *converter) describe(in *input) error {
+	switch in.title = in.Name; in.Kind {
+	case inputEnv:
+		in.title = `ENV["` + in.Name + `"]`
+	case inputFile:
+		in.title = c.portable(in.Name)
+	case inputCommand:
+		in.title = "a command's output"
+	case inputDotenv:
+		in.title = c.portable(in.Name)
+		c.dotenv = cmp.Or(c.dotenv, "dotenv("+quoteLiteral(in.title)+")")
+		if _, err := devfile.ParseDotenv(readText(in.Name)); err != nil {
+			return ui.Errorf("%s: %w", in.title, err).WithHint("fix that file, and import again.")
+		}
+	}
+	return nil
 }
 
 func readText(path string) string {
@@ -73,125 +127,29 @@ func readText(path string) string {
 	return strings.ToValidUTF8(string(data), "\ufffd")
 }
 
-var catCommand = lazy.Regexp(`^cat +([\w~/.-]+)$`)
-
-func (c *converter) learnInput(in *input) {
-	switch in.title = in.Name; in.Kind {
-	case inputEnv:
-		in.title = `ENV["` + in.Name + `"]`
-		if in.Value != nil {
-			c.learnVariable(in.Name, *in.Value, in)
-		}
-	case inputEnvironment:
-		for _, pair := range os.Environ() {
-			if name, text, _ := strings.Cut(pair, "="); len(text) >= minPiece {
-				c.learnVariable(name, text, in)
-			}
-		}
-	case inputFile:
-		in.title = c.portable(in.Name)
-		c.learnFile(in.Name, in)
-	case inputCommand:
-		in.title = "a command's output"
-		if found := catCommand().FindStringSubmatch(in.Name); found != nil {
-			c.learnFile(c.absolute(found[1]), in)
-		} else if in.Value != nil && len(strings.TrimSpace(*in.Value)) >= minInWord && strings.Trim(*in.Value, "0123456789. \n") != "" {
-			c.learnForms(strings.TrimSpace(*in.Value), "", in)
-		}
-	case inputStream:
-		c.suspect = in
-	case inputRandom:
-		c.learnForms(*in.Value, "", in)
-	}
-}
-
-func (c *converter) learnVariable(name, text string, in *input) {
-	expression := "env(" + quoteLiteral(name) + ")"
-	for _, read := range c.envReads() {
-		if read.variable == name && read.fallback != "" {
-			expression = read.expression()
-		}
-	}
-	c.learnForms(text, expression, in)
-	if secretName().MatchString(name) && name != "PWD" && text != "" {
-		c.suspect = in
-	}
-}
-
-func (c *converter) learnFile(path string, in *input) {
-	text, expression := readText(path), "file("+quoteLiteral(c.portable(path))+")"
-	if c.inProject(path) && !secretFile().MatchString(filepath.Base(path)) {
-		// A script that is read whole stays in its file. So all of the text is public, but not the text as a whole.
-		c.learn(text, expression, in, shortValue)
-		c.public += strings.Replace(c.learnYAML(text, expression, in, true), "\n", "\n\n", 1) + "\n"
-	} else if text != "" && !strings.HasPrefix(path, "/proc/") {
-		c.learnValues(text, expression, in)
-		c.learnForms(text, expression, in)
-		if !strings.HasSuffix(path, ".pub") {
-			c.suspect = in
-		}
-	}
-}
-
-// envRead is `NAME = ENV["VARIABLE"] || FALLBACK` in the source, or the like in a hash.
-type envRead struct{ name, variable, fallback string }
-
-const rubyLiteral = `("[^"#\\\n]*"|'[^'\\\n]*'|\d+)`
-
-var envReadPattern = lazy.Regexp(`(?m)([\w$]+)["']?\s*(?:=>|=|:)\s*\(?ENV(?:\[["'](\w+)["']\]|\.fetch\(["'](\w+)["'](?:,\s*` +
-	rubyLiteral + `)?\))(?:\s*\|\|\s*` + rubyLiteral + `)?\)?(?:\.to_[is])?[ \t\r]*(?:[,}#;]|$)`)
-
-func (c *converter) envReads() []envRead {
-	if c.reads == nil {
-		c.reads = []envRead{}
-		for _, found := range envReadPattern().FindAllStringSubmatch(c.source, -1) {
-			c.reads = append(c.reads, envRead{found[1], found[2] + found[3], found[4] + found[5]})
-		}
-	}
-	return c.reads
-}
-
-func (r envRead) fallbackText() string { return strings.Trim(r.fallback, `"'`) }
-
-func (r envRead) expression() string {
-	fallback := r.fallback
-	if fallback == "" || fallback != r.fallbackText() {
-		fallback = quoteLiteral(r.fallbackText())
-	}
-	return "env(" + quoteLiteral(r.variable) + ", " + fallback + ")"
-}
-
-// fromEnvironment returns env(…) for a setting that this part of the source takes straight from a variable, or by way
-// of one constant, and otherwise "". It finds those that no text gives away: the variable is unset, or is a small number.
-func (c *converter) fromEnvironment(name string, v value, source string) string {
-	if v.Kind == kindList || v.Kind == kindMap || markPattern().MatchString(v.Text) {
-		return ""
-	}
-	for _, read := range c.envReads() {
-		now, set := os.LookupEnv(read.variable)
-		if !set {
-			now = read.fallbackText()
-		}
-		i := slices.IndexFunc(c.Inputs, func(in input) bool { return in.Kind == inputEnv && in.Name == read.variable })
-		if now != v.Text || i < 0 {
+func (c *converter) noteInputs() {
+	for _, in := range c.Inputs {
+		// What the Vagrantfile has put in the environment is its own, or comes from a file that has a note.
+		own := in.Kind == inputEnv && in.Value != nil && *in.Value != os.Getenv(in.Name) && !c.isUsed(in)
+		if own || in.Kind == inputDotenv {
 			continue
 		}
-		byConstant := regexp.MustCompile(`(?m)\b` + regexp.QuoteMeta(name) + `["']?\s*(=>|=|:)\s*` + regexp.QuoteMeta(read.name) + `[ \t\r]*([,}#;]|$)`)
-		if (read.name != name || !strings.Contains(source, read.variable)) && !byConstant.MatchString(source) {
-			continue
+		if m := c.machine(in.Machine); m != nil {
+			m.note(c.inputNote(in))
+		} else {
+			c.notes = append(c.notes, c.inputNote(in))
 		}
-		if c.Inputs[i].used = true; v.Kind == kindNumber && name != "memory" && name != "cpus" {
-			return "tonumber(" + read.expression() + ")"
-		}
-		return read.expression()
 	}
-	return ""
+}
+
+func (c *converter) isUsed(in input) bool {
+	return slices.ContainsFunc(c.Inputs, func(other input) bool { return other.used && other.Kind == in.Kind && other.Name == in.Name })
 }
 
 // inputNote says what became of an input.
 func (c *converter) inputNote(in input) Note {
-	used := slices.ContainsFunc(c.Inputs, func(other input) bool { return other.used && other.Kind == in.Kind && other.Name == in.Name })
-	command := "`" + shorten(c.hide(in.Name), 60) + "`"
+	used := c.isUsed(in)
+	command := "`" + shorten(c.hider.hide(in.Name), 60) + "`"
 	switch {
 	case used && (in.Kind == inputEnv || in.Kind == inputEnvironment):
 		return notef(in.At, "%s became env(…); whatever else it decided is frozen", in.title)
@@ -206,11 +164,11 @@ func (c *converter) inputNote(in input) Note {
 		return notef(in.At, "frozen: what %s decided", in.title)
 	case inputExists:
 		if *in.Value == "true" {
-			return notef(in.At, "frozen: File.exist? found %s", c.hide(c.portable(in.Name)))
+			return notef(in.At, "frozen: File.exist? found %s", c.hider.hide(c.portable(in.Name)))
 		}
-		return notef(in.At, "frozen: File.exist? did not find %s", c.hide(c.portable(in.Name)))
+		return notef(in.At, "frozen: File.exist? did not find %s", c.hider.hide(c.portable(in.Name)))
 	case inputListing:
-		return notef(in.At, "frozen: the list of files in %s", c.hide(c.portable(in.Name)))
+		return notef(in.At, "frozen: the list of files in %s", c.hider.hide(c.portable(in.Name)))
 	case inputCommand:
 		return notef(in.At, "frozen: %s ran at import, and will not run again", command)
 	case inputSkipped:
@@ -225,16 +183,4 @@ func (c *converter) inputNote(in input) Note {
 		return notef(in.At, "left out: the plugin's code, which starts with %s", in.Name)
 	}
 	return notef(in.At, "frozen: what was read from %s", in.title)
-}
-
-// wholeFile returns the path of the file that a text is all of, or "".
-func (c *converter) wholeFile(text string) string {
-	if text == "" || markPattern().FindString(text) != text {
-		return ""
-	}
-	if one := c.secretOf(text); one.from.Kind == inputFile && one.text == readText(one.from.Name) {
-		one.from.used = true
-		return one.from.Name
-	}
-	return ""
 }

@@ -24,8 +24,9 @@ type machine struct {
 	// settings holds all assignments, and the calls that have no converter.
 	settings            *settings
 	libvirt, virtualbox *settings
-	onLibvirt           bool // it has a libvirt block, so it is read as Vagrant would read it for libvirt
-	ownBox              bool // it keeps the box that it had, and so that box's login
+	onLibvirt           bool   // it has a libvirt block, so it is read as Vagrant would read it for libvirt
+	ownBox              bool   // it keeps the box that it had, and so that box's login
+	user                string // that devbox logs in as
 	shares              []share
 	groups              []string
 }
@@ -108,11 +109,11 @@ func uniqueName(wanted, fallback string, taken func(string) bool) string {
 // merge chooses the provider that the machine is read for, and gathers its settings.
 func (m *machine) merge() {
 	providers := m.calls("vm.provider")
-	m.onLibvirt = slices.ContainsFunc(providers, func(p call) bool { return p.arg(0).Text == libvirt })
+	m.onLibvirt = slices.ContainsFunc(providers, func(p call) bool { return p.arg(0).word() == libvirt })
 	m.settings, m.libvirt, m.virtualbox = &settings{}, &settings{}, &settings{}
 	var overrides []call
 	for _, p := range providers {
-		switch name := p.arg(0).Text; {
+		switch name := p.arg(0).word(); {
 		case name == libvirt:
 			m.libvirt.set(p.settings().left...)
 			overrides = append(overrides, p.Override...)
@@ -140,14 +141,12 @@ func (m *machine) merge() {
 	}
 }
 
-var validHostname = lazy.Regexp(`^[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?(\.[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?)*$`)
-
 func (c *converter) convertSettings(m *machine) {
 	hostname := m.settings.take("vm.hostname", "vm.host_name")
-	if hostname.Text == "" && validHostname().MatchString(m.name) && len(m.name) < 64 {
+	if hostname.Text == "" && devfile.ValidHostname(m.name) && len(m.name) < 64 {
 		hostname.Text = m.name // if it had to be renamed, an inventory can still find it
 	}
-	if real := c.reveal(hostname.Text); real != "" && (!validHostname().MatchString(real) || len(real) > 63) {
+	if real := c.reveal(hostname.Text); real != "" && (!devfile.ValidHostname(real) || len(real) > 63) {
 		m.notef(hostname.at, "left out: config.%s, which is not a valid host name", hostname)
 	} else if real != "" && real != m.label {
 		m.set("hostname", c.quote(hostname.Text))
@@ -167,25 +166,49 @@ func (c *converter) convertSettings(m *machine) {
 	} else if timeout.isTrue() {
 		m.notef(timeout.at, "left out: config.%s, since devbox waits longer by default", timeout)
 	}
+	c.convertAliases(m)
 	c.convertSSH(m)
 	c.convertCloudInit(m)
 
+	m.settings.takeUsual("vm.box_check_update=false", "vm.guest=linux", "vm.communicator=ssh", "vbguest.auto_update=false")
+}
+
+// convertAliases takes the settings of vagrant-hostmanager and vagrant-hostsupdater.
+func (c *converter) convertAliases(m *machine) {
+	var aliases []string
+	for _, name := range []string{"hostmanager.aliases", "hostsupdater.aliases"} {
+		given := m.settings.take(name)
+		for alias := range strings.FieldsSeq(strings.Join(given.texts(), " ")) {
+			if !devfile.ValidHostname(c.reveal(alias)) {
+				m.notef(given.at, "left out: the alias %q, which is not a valid host name", alias)
+			} else if !slices.Contains(aliases, alias) {
+				aliases = append(aliases, alias)
+			}
+		}
+	}
+	m.set("aliases", c.quoteAll(aliases))
 	if hosts := m.settings.take("hostmanager.manage_host"); hosts.isTrue() {
 		m.notef(hosts.at, "left out: config.%s. Guests know each other's names, but your own /etc/hosts is not changed", hosts)
 	}
-	m.settings.takeUsual("vm.box_check_update=false", "vm.guest=linux", "vm.communicator=ssh", "vbguest.auto_update=false",
-		"hostmanager.enabled", "hostmanager.manage_guest=true", "hostmanager.ignore_private_ip=false", "hostmanager.include_offline=true")
+	m.settings.takeUsual("hostmanager.enabled", "hostmanager.manage_guest=true", "hostmanager.ignore_private_ip=false", "hostmanager.include_offline=true")
 }
 
 var validUser = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_.-]{0,31}$`)
 
 func (c *converter) convertSSH(m *machine) {
 	ssh := m.add("ssh", "")
-	ssh.set("user", `"vagrant"`)
+	m.user = "vagrant"
 	if user := m.settings.take("ssh.username"); validUser().MatchString(c.reveal(user.Text)) {
-		ssh.set("user", c.quote(user.Text))
+		m.user = user.Text
 	} else if user.isTrue() {
 		ssh.notef(user.at, "left out: config.%s, which is not a valid user name", user)
+	}
+	ssh.set("user", c.quote(m.user))
+	shell := m.settings.take("ssh.shell")
+	if words := strings.Fields(shell.word()); len(words) > 0 && devfile.ValidShell(words[0]) {
+		ssh.set("shell", quoteLiteral(words[0]))
+	} else if !strings.HasPrefix(m.get("box"), `"alpine/`) { // its cloud image has no bash
+		ssh.set("shell", `"bash"`)
 	}
 	if m.settings.take("ssh.forward_agent").isTrue() {
 		ssh.set("forward_agent", "true")
@@ -193,7 +216,7 @@ func (c *converter) convertSSH(m *machine) {
 	if insert := m.settings.take("ssh.insert_key"); insert.isFalse() && m.ownBox {
 		ssh.set("insert_key", "false")
 	} else if insert.isFalse() {
-		ssh.notef(insert.at, "left out: config.%s. Vagrant's public key opens no machine here; `devbox ssh-config` names the keys", insert)
+		ssh.notef(insert.at, "left out: config.%s. Vagrant's public key opens no machine here; `devbox exec` gives ssh and Ansible the right one", insert)
 	}
 	if !m.ownBox {
 		return // a password or a key was that of the old box
@@ -215,7 +238,7 @@ func (c *converter) convertCloudInit(m *machine) {
 		described := s.summary()
 		path, inline := s.take("path"), s.take("inline")
 		switch {
-		case m.get("cloud_init") != "" || s.take("content_type").Text != "text/cloud-config":
+		case m.get("cloud_init") != "" || s.take("content_type").word() != "text/cloud-config":
 			m.notef(one.At, "left out: config.vm.cloud_init (%s); add it to cloud_init yourself", described)
 		case c.exists(path.Text):
 			m.set("cloud_init", "file("+c.quote(c.portable(path.Text))+")")
@@ -231,13 +254,15 @@ func (c *converter) convertCloudInit(m *machine) {
 // keepStartOrder has each machine wait for the one before, as in Vagrant. With no steps, the order cannot matter.
 func (c *converter) keepStartOrder() {
 	started := c.started()
-	if !slices.ContainsFunc(started, func(m *machine) bool { return len(m.children("provision")) > 0 }) {
+	if !slices.ContainsFunc(started, func(m *machine) bool { return slices.ContainsFunc(m.children("provision"), runsAtUp) }) {
 		return
 	}
 	for i := 1; i < len(started); i++ {
 		started[i].set("depends_on", c.quoteAll([]string{started[i-1].label}))
 	}
 }
+
+func runsAtUp(step *block) bool { return !strings.HasPrefix(step.get("run"), `"before-`) }
 
 // started returns the machines that a plain up starts.
 func (c *converter) started() []*machine {

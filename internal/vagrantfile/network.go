@@ -3,31 +3,12 @@ package vagrantfile
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
-
-	"devbox/internal/lazy"
 )
 
 const maxNICs = 8
-
-// nic is one private_network or public_network.
-type nic struct {
-	machine   *machine
-	at        Place
-	name      string       // of its network, if the Vagrantfile has one
-	bridge    string       // of a public network
-	address   netip.Prefix // not valid: it has no fixed address
-	written   string       // the address as the Vagrantfile has it
-	adapter   int          // VirtualBox's number for it
-	configure bool
-	isolated  bool
-	notes     []Note
-	network   *network
-}
 
 // network is the nics that can reach each other.
 type network struct {
@@ -51,158 +32,39 @@ func (c *converter) convertNetworks() {
 	for _, one := range nics {
 		c.plugIn(one)
 	}
+	c.addManagementNetwork(networks)
 }
 
-// networkCalls returns the machine's vm.network calls of some types, those with one id merged.
-func (c *converter) networkCalls(m *machine, types ...string) (calls []call, options []*settings) {
-	var ids []string
-	for _, one := range m.calls("vm.network", "vm.forward_port") {
-		one = upgradeNetwork(one)
-		if !slices.Contains(types, one.arg(0).Text) {
-			continue
-		}
-		s, peek := one.settings(), one.settings()
-		id := peek.take("id").Text
-		if id == "" && one.arg(0).Text == forwardedPort {
-			id = peek.take("host_ip").Text + cmp.Or(peek.take("protocol").Text, "tcp") + peek.take("host").Text
-		}
-		if i := slices.Index(ids, id); i >= 0 && id != "" {
-			calls[i] = one
-			options[i].set(s.left...)
-		} else {
-			ids, calls, options = append(ids, id), append(calls, one), append(options, s)
-		}
+// addManagementNetwork stands in for the one that vagrant-libvirt puts all machines on, unless they share another.
+// It comes last, so that their other interfaces keep their names.
+func (c *converter) addManagementNetwork(networks []*network) {
+	sharing := slices.DeleteFunc(slices.Clone(c.machines), func(m *machine) bool { return !m.sharesManagementNetwork() })
+	holdsAll := func(n *network) bool {
+		return !slices.ContainsFunc(sharing, func(m *machine) bool {
+			return !slices.ContainsFunc(n.nics, func(one *nic) bool { return one.machine == m && one.configure && !n.byHand })
+		})
 	}
-	return calls, options
-}
-
-// upgradeNetwork rewrites the calls of Vagrant's first configuration format.
-func upgradeNetwork(one call) call {
-	rewrite := func(kind string, keys ...string) call {
-		options := value{Kind: kindMap}
-		for i, arg := range one.Args {
-			if arg.Kind == kindMap {
-				options.Items = append(options.Items, arg.Items...)
-			} else if i < len(keys) && keys[i] != "" {
-				arg.Key = keys[i]
-				options.Items = append(options.Items, arg)
-			}
-		}
-		return call{Args: []value{{Kind: kindString, Text: kind}, options}, At: one.At}
-	}
-	switch {
-	case one.Name == "vm.forward_port":
-		return rewrite(forwardedPort, "guest", "host")
-	case one.arg(0).Text == "hostonly":
-		return rewrite("private_network", "", "ip")
-	case one.arg(0).Text == "bridged":
-		return rewrite("public_network")
-	}
-	return one
-}
-
-var bridgeName = lazy.Regexp(`^(br|virbr|vmbr|bridge)[\w.-]*$`)
-
-func (c *converter) nicsOf(m *machine) []*nic {
-	for _, one := range m.calls("vm.network") {
-		if kind := upgradeNetwork(one).arg(0).Text; !slices.Contains([]string{"private_network", "public_network", forwardedPort}, kind) {
-			m.notef(one.At, "left out: a network of the unknown type %q", kind)
-		}
-	}
-	var nics []*nic
-	calls, options := c.networkCalls(m, "private_network", "public_network")
-	for i, s := range options {
-		one := &nic{machine: m, at: calls[i].At, configure: !s.take("auto_config").isFalse()}
-		ip := s.take("ip")
-		if address, err := netip.ParseAddr(strings.TrimSpace(c.reveal(ip.Text))); err == nil && address.Is4() {
-			one.written = strings.TrimSpace(ip.Text)
-			one.address = netip.PrefixFrom(address, c.prefixLength(s.take("netmask", "libvirt__netmask")))
-		} else if ip.Text != "" && ip.Text != "dhcp" {
-			m.notef(one.at, "left out: the network with %s, which is not an IPv4 address", ip)
-			continue
-		}
-		if s.take("type").Text == "dhcp" && one.address.IsValid() {
-			one.address = netip.Prefix{} // it only told VirtualBox which range to serve
-		}
-		if calls[i].arg(0).Text == "public_network" {
-			c.readBridge(one, s)
-		} else {
-			c.readNetworkName(one, s)
-		}
-		one.adapter = c.integer(s.take("adapter").value)
-		s.takeUsual("id", "nic_type=virtio", "libvirt__dhcp_enabled=false", "libvirt__model_type=virtio", "mode=bridge")
-		if s.take("mac", "libvirt__mac").isTrue() {
-			one.notes = append(one.notes, notef(one.at, "left out: the MAC address"))
-		}
-		one.notes = append(one.notes, s.rest("the network's ")...)
-		nics = append(nics, one)
-	}
-	return inAdapterOrder(nics)
-}
-
-// inAdapterOrder sorts nics as the guest numbers them. Those with no adapter fill the free ones, from the second.
-func inAdapterOrder(nics []*nic) []*nic {
-	free := 2
-	for _, one := range nics {
-		for ; one.adapter == 0; free++ {
-			if !slices.ContainsFunc(nics, func(other *nic) bool { return other.adapter == free }) {
-				one.adapter = free
-			}
-		}
-	}
-	slices.SortStableFunc(nics, func(a, b *nic) int { return cmp.Compare(a.adapter, b.adapter) })
-	for i, one := range nics {
-		if one.adapter != i+2 {
-			one.notes = append(one.notes, notef(one.at, "this was adapter %d, and is now the guest's eth%d", one.adapter, i+1))
-		}
-	}
-	return nics
-}
-
-func (c *converter) prefixLength(mask setting) int {
-	text := strings.TrimPrefix(c.reveal(mask.Text), "/")
-	if bits, err := strconv.Atoi(text); err == nil && bits >= 0 && bits <= 32 {
-		return bits
-	}
-	if bits, size := net.IPMask(net.ParseIP(text).To4()).Size(); size > 0 {
-		return bits
-	}
-	return 24
-}
-
-func (c *converter) readBridge(one *nic, s *settings) {
-	names := slices.Concat(s.take("dev").texts(), s.take("bridge").texts())
-	if i := slices.IndexFunc(names, func(name string) bool { return bridgeName().MatchString(c.reveal(name)) }); i >= 0 {
-		one.bridge = c.reveal(names[i])
+	if len(sharing) < 2 || slices.ContainsFunc(networks, holdsAll) {
 		return
 	}
-	one.bridge = "br0"
-	one.notes = append(one.notes, notef(one.at, "a public network needs a bridge on your computer; "+
-		"name yours in the network's block, in place of br0, or remove this nic"))
+	n := c.networks.add("network", uniqueName("management", "", func(name string) bool { return c.networks.child("network", name) != nil }))
+	n.notef(c.Start, "this stands for vagrant-libvirt's own network, on which the machines reach each other; here it is not their eth0")
+	for _, m := range sharing {
+		if len(m.children("nic")) < maxNICs {
+			m.add("nic", n.label)
+		}
+	}
 }
 
-func (c *converter) readNetworkName(one *nic, s *settings) {
-	internal := s.take("virtualbox__intnet")
-	named := s.take("libvirt__network_name", "network_name")
-	hostOnly := s.take("name", "virtualbox__name")
-	mode := s.take("libvirt__forward_mode").Text
-	one.isolated = internal.isTrue() || mode == "none" || mode == "veryisolated"
-	switch {
-	case named.isTrue() && (one.machine.onLibvirt || !internal.isTrue()):
-		one.name = c.reveal(named.Text)
-	case internal.Kind == kindBool && internal.isTrue():
-		one.name = "intnet"
-	case internal.isTrue():
-		one.name = c.reveal(internal.Text)
-	default:
-		one.name = c.reveal(hostOnly.Text)
+// sharesManagementNetwork is false of a machine that is written for VirtualBox, unless a plugin gives it the others' names.
+func (m *machine) sharesManagementNetwork() bool {
+	calls := slices.Concat(m.layers...)
+	if slices.ContainsFunc(calls, func(one call) bool { return strings.HasPrefix(one.Name, "hostmanager.") }) {
+		return true
 	}
-	// The two ends of one of vagrant-libvirt's tunnels name the same ports.
-	if s.take("libvirt__tunnel_type").isTrue() {
-		ports := []int{c.integer(s.take("libvirt__tunnel_port").value), c.integer(s.take("libvirt__tunnel_local_port").value)}
-		one.name, one.isolated = fmt.Sprintf("link-%d-%d", slices.Min(ports), slices.Max(ports)), true
-		s.take("libvirt__tunnel_ip", "libvirt__tunnel_local_ip")
-	}
+	return m.onLibvirt || !slices.ContainsFunc(calls, func(one call) bool {
+		return one.Name == "vm.provider" && one.arg(0).word() == virtualbox || one.Name == "vm.network" && one.arg(0).word() != forwardedPort
+	})
 }
 
 // group sorts nics into networks: by range, and by name where they have no address.
@@ -268,8 +130,7 @@ func (c *converter) declareNetwork(n *network, earlier []*network) {
 		return c.networks.child("network", name) != nil
 	}))
 	if n.bridge != "" {
-		n.set("mode", `"bridge"`)
-		n.set("bridge", quoteLiteral(n.bridge))
+		c.setBridge(n, earlier)
 	} else if !slices.ContainsFunc(n.nics, func(one *nic) bool { return !one.isolated }) {
 		n.set("mode", `"isolated"`)
 	}
@@ -284,11 +145,45 @@ func (c *converter) declareNetwork(n *network, earlier []*network) {
 	}
 }
 
+// setBridge lets a public network whose bridge is only a guess be a private one, on a computer without that bridge.
+func (c *converter) setBridge(n *network, earlier []*network) {
+	n.set("mode", `"bridge"`)
+	n.set("bridge", quoteLiteral(n.bridge))
+	first, private := n.nics[0], *n
+	private.bridge = ""
+	switch {
+	case !first.guessed:
+	case c.providers.child("provider", libvirt) != nil || n.cidr.IsValid() && private.obstacle(earlier) != "":
+		n.notef(first.at, "a public network needs a bridge on your computer; name yours here, in place of br0")
+	default:
+		c.locals.set("has_br0", `fileexists("/sys/class/net/br0/address")`)
+		n.set("mode", `local.has_br0 ? "bridge" : "nat"`)
+		n.set("bridge", `local.has_br0 ? "br0" : null`)
+		n.notef(first.at, "a public network needs a bridge on your computer; name yours here, in place of br0. Without one, this network is private")
+	}
+}
+
+// hasOwnDHCP reports whether a nic can only get its lease from another machine, since VirtualBox gave none there.
+func (one *nic) hasOwnDHCP() bool {
+	return one.dhcp && one.isolated && slices.ContainsFunc(one.network.nics, func(other *nic) bool { return other.address.IsValid() })
+}
+
+// askForLease is a script for an interface's name. NetworkManager needs no telling.
+const askForLease = `if systemctl is-active -q systemd-networkd; then
+  mkdir -p /run/systemd/network
+  printf '[Match]\nName=%[1]s\n[Network]\nDHCP=ipv4\n[DHCPv4]\nClientIdentifier=mac\nRouteMetric=2000\n' >/run/systemd/network/10-%[1]s.network
+  networkctl reload
+elif [ ! -d /run/NetworkManager ]; then
+  dhclient -nw %[1]s || dhcpcd -b %[1]s
+fi
+`
+
 func (c *converter) plugIn(one *nic) {
 	m, n := one.machine, one.network
 	if first := slices.Index(m.children("nic"), m.child("nic", n.label)); first >= 0 {
 		if one.configure && one.address.IsValid() && first < maxNICs {
-			addAddress(one, first+1).notef(one.at, "a machine has one nic on a network, so that nic gets this address too")
+			one.device = n.nics[slices.IndexFunc(n.nics, func(other *nic) bool { return other.machine == m })].device
+			addAddress(one).notef(one.at, "a machine has one nic on a network, so that nic gets this address too")
 		} else {
 			m.notef(one.at, "left out: a second interface on the network %s, since a machine can have one on each", n.label)
 		}
@@ -296,18 +191,28 @@ func (c *converter) plugIn(one *nic) {
 	}
 	b := m.add("nic", n.label)
 	b.note(one.notes...)
+	if one.mac != "" {
+		setMAC(b, one)
+	}
 	ip := one.address.Addr()
 	owner := n.nics[slices.IndexFunc(n.nics, func(other *nic) bool { return other == one || other.configure && other.address.Addr() == ip })]
 	number := len(m.children("nic"))
+	one.device = c.nameDevice(b, one, number)
 	switch {
 	case number > maxNICs:
 		b.set("configure", "false")
 		b.disable(notef(one.at, "switched off, since a machine can have %d nics", maxNICs))
+	case one.configure && one.hasOwnDHCP():
+		b.set("configure", "false")
+		step := m.add("provision", "shell")
+		step.notef(one.at, "this step asks the lab's own DHCP server for an address")
+		step.set("run", `"always"`)
+		step.set("inline", c.script(fmt.Sprintf(askForLease, one.device)))
 	case !one.configure || n.byHand && !ip.IsValid():
 		b.set("configure", "false")
 	case n.byHand:
 		b.set("configure", "false")
-		addAddress(one, number)
+		addAddress(one)
 	case !ip.IsValid() && n.bridge == "":
 		b.notef(one.at, "devbox assigns this address, in place of DHCP; `configure = false` leaves it to the guest")
 	case ip.IsValid() && owner != one:
@@ -317,10 +222,21 @@ func (c *converter) plugIn(one *nic) {
 	}
 }
 
-// addAddress adds the step that gives a nic's address to the guest's interface of that number.
-func addAddress(one *nic, number int) *block {
+// setMAC gives an address that alternative machines have in common to the first of them.
+func setMAC(b *block, one *nic) {
+	first := one.network.nics[slices.IndexFunc(one.network.nics, func(other *nic) bool { return other.mac == one.mac })]
+	written := quoteLiteral(one.mac)
+	if first != one || slices.ContainsFunc(one.machine.blocks, func(other *block) bool { return other.get("mac") == written }) {
+		b.notef(one.at, "left out: the MAC address %s, which another nic has", one.mac)
+	} else {
+		b.set("mac", written)
+	}
+}
+
+// addAddress adds the step that gives a nic's address to its interface.
+func addAddress(one *nic) *block {
 	step := one.machine.add("provision", "shell")
 	step.set("run", `"always"`)
-	step.set("inline", quoteLiteral(fmt.Sprintf("ip address replace %s dev eth%d", one.address, number)))
+	step.set("inline", quoteLiteral(fmt.Sprintf("ip address replace %s dev %s", one.address, one.device)))
 	return step
 }

@@ -12,8 +12,8 @@ import (
 
 // Place is a line of the Vagrantfile, or of a file that it loads.
 type Place struct {
-	File string
-	Line int
+	File string `json:"file"`
+	Line int    `json:"line"`
 }
 
 func (p Place) String() string { return fmt.Sprintf("%s line %d", p.File, p.Line) }

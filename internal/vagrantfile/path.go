@@ -23,11 +23,19 @@ func within(dir, path string) (string, bool) {
 	return rest, err == nil && filepath.IsLocal(rest)
 }
 
-// inProject reports whether a file is the project's. A project in the home folder itself does not own its dot files.
-func (c *converter) inProject(path string) bool {
-	rest, inside := within(c.dir, path)
+// inRepository reports whether a file is the project's, or in the git repository around it.
+// The home folder does not count as one, and a project in that folder itself does not own its dot files.
+func (c *converter) inRepository(path string) bool {
 	home, _ := os.UserHomeDir()
-	return inside && (c.dir != home || !strings.HasPrefix(rest, "."))
+	top := c.dir
+	for dir := c.dir; dir != home && dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+			top = dir
+			break
+		}
+	}
+	rest, inside := within(top, path)
+	return inside && (top != home || !strings.HasPrefix(rest, "."))
 }
 
 // portable writes a path so that it also holds in a teammate's checkout.

@@ -37,7 +37,7 @@ func (c *converter) convertPorts(m *machine) {
 		}
 		guest := c.integer(s.take("guest").value)
 		host := s.take("host")
-		port := hostPort{c.integer(host.value), strings.ToLower(cmp.Or(s.take("protocol").Text, "tcp")), loopback}
+		port := hostPort{c.integer(host.value), strings.ToLower(cmp.Or(s.take("protocol").word(), "tcp")), loopback}
 		if guest < 1 || max(guest, port.number) > 65535 || port.protocol != "tcp" && port.protocol != "udp" {
 			m.notef(at, "left out: a forwarded port that is not valid (%s)", described)
 			continue
@@ -49,7 +49,7 @@ func (c *converter) convertPorts(m *machine) {
 		bind := s.take("host_ip")
 		if address, err := netip.ParseAddr(c.reveal(bind.Text)); err == nil && address.Is4() {
 			port.bind = address.String()
-		} else if bind.Text != "localhost" && !toldOfLoopback {
+		} else if bind.word() != "localhost" && !toldOfLoopback {
 			b.notef(at, `ports listen on 127.0.0.1 only; bind = "0.0.0.0" opens one to your network`)
 			toldOfLoopback = true
 		}

@@ -1,6 +1,8 @@
 package vagrantfile
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -24,11 +26,13 @@ var (
 	recorderCalls string
 	//go:embed recorder/inputs.rb
 	recorderInputs string
+	//go:embed recorder/trial.rb
+	recorderTrial string
 	//go:embed recorder/vagrant.rb
 	recorderVagrant string
 )
 
-// Limits on a run of the recorder.
+// Limits on the recorder. The time is for all its runs.
 const (
 	timeLimit    = time.Minute
 	maxRecording = 64 << 20
@@ -72,58 +76,106 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// record runs a Vagrantfile, in its own folder, against the recorder.
-func record(ctx context.Context, path string) (*recording, error) {
+// plan is what one run of the Vagrantfile is given.
+type plan struct {
+	// Dotenvs holds the values in each .env file, by its path.
+	Dotenvs map[string]map[string]string `json:"dotenvs"`
+	// The rest is for a trial. A variable that is nil is unset. Files holds the text that is read in a file's place.
+	Trial   bool               `json:"trial"`
+	Env     map[string]*string `json:"env"`
+	Files   map[string]string  `json:"files"`
+	Answers []input            `json:"answers"`
+}
+
+// recorder is a Ruby process that runs one Vagrantfile, in its own folder, as often as it is asked to.
+type recorder struct {
+	path    string
+	command *exec.Cmd
+	limited context.Context
+	cancel  context.CancelFunc
+	plans   *os.File
+	results *bufio.Scanner
+	output  tail
+}
+
+func startRecorder(ctx context.Context, path string) (*recorder, error) {
 	ruby, err := findRuby(rubies)
 	if err != nil {
 		return nil, err
 	}
-	reader, writer, err := os.Pipe()
+	results, theirResults, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = reader.Close() }()
-	limited, cancel := context.WithTimeout(ctx, timeLimit)
-	defer cancel()
+	theirPlans, plans, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, results.Close(), theirResults.Close())
+	}
+	r := &recorder{path: path, plans: plans, results: bufio.NewScanner(results)}
+	r.results.Buffer(nil, maxRecording)
+	r.limited, r.cancel = context.WithTimeout(ctx, timeLimit)
+	context.AfterFunc(r.limited, func() { _, _ = results.Close(), plans.Close() })
 
-	var output tail
-	command := exec.CommandContext(limited, ruby, "-W0", "-EUTF-8", "-", path)
-	command.Dir, command.ExtraFiles = filepath.Dir(path), []*os.File{writer}
-	command.Stdin = strings.NewReader(recorderCalls + recorderInputs + recorderVagrant)
-	command.Stdout, command.Stderr = &output, &output
+	command := exec.CommandContext(r.limited, ruby, "-W0", "-EUTF-8", "-", path)
+	command.Dir, command.ExtraFiles = filepath.Dir(path), []*os.File{theirResults, theirPlans}
+	command.Stdin = strings.NewReader(recorderCalls + recorderInputs + recorderTrial + recorderVagrant)
+	command.Stdout, command.Stderr = &r.output, &r.output
 	// In a session of its own it cannot wait on the terminal, and can be ended with all that it has started.
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	command.WaitDelay = time.Second
-	err = command.Start()
-	_ = writer.Close()
+	r.command, err = command, command.Start()
+	_, _ = theirResults.Close(), theirPlans.Close()
 	if err != nil {
+		r.cancel()
 		return nil, err
 	}
-	context.AfterFunc(limited, func() { _ = reader.Close() })
-	var r recording
-	readErr := json.NewDecoder(io.LimitReader(reader, maxRecording)).Decode(&r)
-	_ = reader.Close()
-	_ = command.Wait() // the recording says how it went
+	return r, nil
+}
 
-	name, printed := filepath.Base(path), ui.LastLines(string(output.text), 10)
-	switch {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case readErr != nil && limited.Err() != nil:
+// stop returns the end of what the Vagrantfile has printed. It may be called more than once.
+func (r *recorder) stop() string {
+	_ = r.plans.Close()
+	_ = r.command.Wait() // the recordings say how it went
+	r.cancel()
+	return ui.LastLines(string(r.output.text), 10)
+}
+
+func (r *recorder) run(p plan) (*recording, error) {
+	if err := json.NewEncoder(r.plans).Encode(p); err != nil {
+		return nil, err
+	}
+	if !r.results.Scan() {
+		return nil, cmp.Or(r.results.Err(), io.EOF)
+	}
+	var seen recording
+	return &seen, json.Unmarshal(r.results.Bytes(), &seen)
+}
+
+// record is the real run.
+func (r *recorder) record(p plan) (*recording, error) {
+	seen, err := r.run(p)
+	if err == nil && seen.Failure == nil && seen.Configured {
+		return seen, nil
+	}
+	ended, name := r.limited.Err(), filepath.Base(r.path)
+	if errors.Is(err, bufio.ErrTooLong) {
+		r.cancel()
+		return nil, ui.Errorf("%s makes more than the limit of %s of settings", name, ui.Bytes(maxRecording))
+	}
+	switch printed := r.stop(); {
+	case errors.Is(ended, context.DeadlineExceeded):
 		return nil, ui.Errorf("%s was still running after a minute", name).WithDetail(printed).
 			WithHint("look for an endless loop, or a command that waits.")
-	case errors.Is(readErr, io.ErrUnexpectedEOF):
-		return nil, ui.Errorf("%s makes more than the limit of %s of settings", name, ui.Bytes(maxRecording))
-	case readErr != nil:
-		return nil, ui.Errorf("%s ended before it had read %s (%s)", ruby, name, command.ProcessState).WithDetail(printed).
+	case ended != nil:
+		return nil, ended
+	case err != nil:
+		return nil, ui.Errorf("%s ended before it had read %s (%s)", r.command.Path, name, r.command.ProcessState).WithDetail(printed).
 			WithHint("import needs Ruby 2.6 or later.")
-	case r.Failure != nil:
-		return nil, r.Failure.explain(path, printed)
-	case !r.Configured:
-		return nil, ui.Errorf("%s never calls Vagrant.configure", name).WithHint("name the project's Vagrantfile.")
+	case seen.Failure != nil:
+		return nil, seen.Failure.explain(r.path, printed)
 	}
-	return &r, nil
+	return nil, ui.Errorf("%s never calls Vagrant.configure", name).WithHint("name the project's Vagrantfile.")
 }
 
 var syntaxPlace = lazy.Regexp(`^(.+?):(\d+): `)
@@ -140,6 +192,8 @@ func (f *failure) explain(vagrantfile, printed string) error {
 	case "SystemExit":
 		message = "it ends the program"
 		hint = "give it what it asks for, such as an environment variable, and import again."
+	case "Ended":
+		return ui.Errorf("%s ends the program, with %s", filepath.Base(vagrantfile), message).WithDetail(printed).WithHint("%s", hint)
 	case "LoadError":
 		hint = "install that library for your Ruby, or take the line out."
 	}

@@ -1,7 +1,7 @@
 package vagrantfile
 
 import (
-	"regexp"
+	"cmp"
 	"slices"
 	"strings"
 	"unicode"
@@ -19,20 +19,36 @@ func (c *converter) convertShell(b *block, s *step) {
 	if file := c.wholeFile(text); file != "" && path.Text == "" {
 		path = setting{value: value{Kind: kindString, Text: file}, at: inline.at}
 	}
+	args, env := s.take("args"), s.take("env")
+	// Vagrant starts a guest's script from a shell, which expands its arguments and variables.
+	call := ""
+	if b.label == "shell" {
+		call = c.shellCall(args, &env)
+	}
+	var more []string
 	switch {
 	case webAddress().MatchString(c.reveal(path.Text)):
-		b.set("inline", c.script(download(path.Text)), notef(path.at, "the guest now fetches this script, and needs curl for it"))
+		fetch := "curl -fsSL " + guest.Quote(path.Text)
+		b.set("inline", c.script(wrapper(fetch, cmp.Or(call, `"$script" "$@"`))), notef(path.at, "the guest now fetches this script, and needs curl for it"))
+	case call != "" && c.exists(path.Text):
+		b.set("inline", c.script(wrapper(printScript, call)))
+		more = []string{scriptVariable + " = file(" + c.quote(c.portable(path.Text)) + ")"}
 	case path.Text != "":
 		c.setPath(b, "script", path)
-		text = readText(c.absolute(path.Text))
+	case call != "" && strings.TrimSpace(text) != "":
+		b.set("inline", c.script(wrapper(printScript, call)))
+		more = []string{scriptVariable + " = " + c.textAt(3, tidyScript(text))}
 	case strings.TrimSpace(text) != "":
 		b.set("inline", c.script(c.goOnAfterFailure(tidyScript(text))))
 	case !reboot:
+		s.set(args, env)
 		b.omit(s, "a shell step that does nothing in devbox")
 		return
 	}
-	c.convertArguments(b, s.take("args"))
-	c.convertEnv(b, s.take("env"))
+	if call == "" {
+		b.set("args", c.quoteAll(argumentWords(args)))
+	}
+	c.convertEnv(b, env, more...)
 	if privileged := s.take("privileged"); privileged.name != "" && !privileged.isTrue() && b.label == "shell" {
 		b.set("privileged", "false")
 	}
@@ -40,24 +56,51 @@ func (c *converter) convertShell(b *block, s *step) {
 		b.set("reboot", "true")
 	}
 	s.takeUsual("keep_color", "binary=false", "reset", "sensitive=false", "abort_on_nonzero=true")
-	for _, device := range devices {
-		if found := device.pattern.FindString(text); found != "" {
-			b.notef(s.at, "this script names %s; here %s", found, device.instead)
+}
+
+const (
+	scriptVariable = "SCRIPT_TEXT"
+	printScript    = `printf %s "$` + scriptVariable + `" | tr -d '\r'`
+)
+
+// wrapper is a script that saves what one command prints as "$script", and then runs another.
+func wrapper(prints, call string) string {
+	return "script=$(mktemp)\n" + prints + ` >"$script"` + "\nchmod +x \"$script\"\n" + call + "\n"
+}
+
+var (
+	// expandsInQuotes finds what a shell changes between double quotes, and expandsBare what it changes outside them.
+	expandsInQuotes = lazy.Regexp("\\$[\\w{(]|`|\\\\[$`\\\\]")
+	expandsBare     = lazy.Regexp("[$`*?~;|&<>(){}#]")
+	singleQuoted    = lazy.Regexp(`'[^'"]*'`)
+)
+
+// shellCall returns the line with which Vagrant starts "$script", or "" if the shell would change nothing in it.
+// It takes the variables that are in that line out of env.
+func (c *converter) shellCall(args setting, env *setting) string {
+	inQuotes := func(v value) string { return `"` + strings.ReplaceAll(v.orUnset(), `"`, `\"`) + `"` }
+	var words []string
+	env.Items = slices.DeleteFunc(slices.Clone(env.Items), func(item value) bool {
+		expands := expandsInQuotes().MatchString(item.Text) && envName().MatchString(item.Key)
+		if expands {
+			words = append(words, item.Key+"="+inQuotes(item))
 		}
+		return expands
+	})
+	needed := len(words) > 0
+	words = append(words, `"$script"`)
+	for _, item := range args.Items {
+		needed, words = needed || expandsInQuotes().MatchString(item.Text), append(words, inQuotes(item))
 	}
-}
-
-// devices are those that have other names than under VirtualBox.
-var devices = []struct {
-	pattern *regexp.Regexp
-	instead string
-}{
-	{regexp.MustCompile(`\benp0s(8|9|10|16)\b`), "the nics are eth1, eth2 and so on"},
-	{regexp.MustCompile(`/dev/sd[a-z]`), "the disks are /dev/vda, /dev/vdb and so on"},
-}
-
-func download(url string) string {
-	return "script=$(mktemp)\ncurl -fsSL " + guest.Quote(url) + " -o \"$script\"\nchmod +x \"$script\"\n\"$script\" \"$@\"\n"
+	if line := args.orUnset(); args.Kind != kindList && line != "" {
+		// A value from outside may be several words, or none.
+		splits := slices.ContainsFunc(strings.Fields(line), func(word string) bool { return isMark(word) && len(strings.Fields(c.reveal(word))) != 1 })
+		needed, words = needed || splits || expandsBare().MatchString(singleQuoted().ReplaceAllString(line, "")), append(words, line)
+	}
+	if !needed {
+		return ""
+	}
+	return strings.Join(words, " ")
 }
 
 // tidyScript takes away the Vagrantfile's indentation, unless the script has a heredoc, which would notice.
@@ -105,20 +148,14 @@ func (c *converter) goOnAfterFailure(text string) string {
 	return "set +e\n" + strings.TrimPrefix(text, "\n")
 }
 
-func (c *converter) convertArguments(b *block, args setting) {
-	var words []string
-	if args.Kind == kindList {
-		for _, item := range args.Items {
-			words = append(words, item.Text)
-		}
-	} else {
-		words = splitWords(args.Text)
+func argumentWords(args setting) (words []string) {
+	if args.Kind != kindList {
+		return splitWords(args.Text)
 	}
-	var notes []Note
-	if slices.ContainsFunc(words, func(word string) bool { return strings.ContainsAny(word, "$`") }) {
-		notes = append(notes, notef(args.at, "the guest's shell no longer expands $ and ` in these arguments"))
+	for _, item := range args.Items {
+		words = append(words, item.orUnset())
 	}
-	b.set("args", c.quoteAll(words), notes...)
+	return words
 }
 
 // splitWords splits a line at spaces and removes its quotes, as a shell does.
@@ -155,26 +192,21 @@ func splitWords(line string) []string {
 	return words
 }
 
-func (c *converter) convertEnv(b *block, env setting) {
+// convertEnv takes more variables as "NAME = VALUE".
+func (c *converter) convertEnv(b *block, env setting, more ...string) {
 	var items []string
 	for _, item := range env.Items {
-		written := c.fromEnvironment(item.Key, value{Kind: kindString, Text: item.Text}, c.source)
-		switch {
-		case !envName().MatchString(c.reveal(item.Key)):
+		text := item.orUnset()
+		if item.Kind == kindList || item.Kind == kindMap {
+			text = item.String()
+		}
+		if envName().MatchString(c.reveal(item.Key)) {
+			items = append(items, c.objectKey(item.Key)+" = "+c.quote(text))
+		} else {
 			b.notef(env.at, "left out: %q, which is not a valid name for an environment variable", item.Key)
-			continue
-		case written != "":
-		case item.Kind == kindList || item.Kind == kindMap:
-			written = c.quote(item.String())
-		default:
-			written = c.quote(item.Text)
 		}
-		if strings.ContainsAny(item.Text, "$`") {
-			b.notef(env.at, "the guest's shell no longer expands $ and ` in %s", item.Key)
-		}
-		items = append(items, c.objectKey(item.Key)+" = "+written)
 	}
-	if len(items) > 0 {
+	if items = append(items, more...); len(items) > 0 {
 		b.set("env", object(items))
 	}
 }

@@ -15,9 +15,9 @@ type step struct {
 }
 
 func newStep(one call) *step {
-	s := &step{kind: one.arg(0).Text, at: one.At, settings: one.settings()}
+	s := &step{kind: one.arg(0).word(), at: one.At, settings: one.settings()}
 	if kind := s.take("type"); kind.isTrue() {
-		s.name, s.kind = s.kind, kind.Text
+		s.name, s.kind = s.kind, kind.word()
 	}
 	return s
 }
@@ -70,6 +70,10 @@ func placeDependents(steps []*step) []*step {
 	// Those beside a named step come first, then those beside :each, then those around :all.
 	rank := func(d dependent) int { return slices.Index([]string{":each", ":all"}, d.target.String()) }
 	slices.SortStableFunc(dependents, func(a, b dependent) int { return cmp.Compare(rank(a), rank(b)) })
+	// Vagrant places those around :all from the last to the first.
+	if first := slices.IndexFunc(dependents, func(d dependent) bool { return d.target.String() == ":all" }); first >= 0 {
+		slices.Reverse(dependents[first:])
+	}
 	var anchors []*step
 	for _, d := range dependents {
 		switch d.target.String() {
@@ -85,7 +89,7 @@ func placeDependents(steps []*step) []*step {
 			}
 		default:
 			at := len(placed)
-			if i := slices.IndexFunc(placed, func(s *step) bool { return s.name == d.target.Text }); i >= 0 {
+			if i := slices.IndexFunc(placed, func(s *step) bool { return s.name == d.target.word() }); i >= 0 {
 				at = i + d.offset
 			}
 			placed = slices.Insert(placed, at, d.step)
@@ -95,6 +99,9 @@ func placeDependents(steps []*step) []*step {
 }
 
 func (c *converter) convertSteps(m *machine) {
+	c.convertProxy(m)
+	c.linkDisks(m)
+	c.preparePasswordLogins(m)
 	c.convertTriggers(m, "trigger.before")
 	for _, s := range stepsOf(m) {
 		c.convertStep(m, s)
@@ -114,7 +121,7 @@ func (c *converter) convertStep(m *machine, s *step) {
 			b.set("name", c.quote(name))
 		}
 	}
-	switch s.take("run").Text {
+	switch s.take("run").word() {
 	case "always":
 		b.set("run", `"always"`)
 	case "never":
@@ -134,6 +141,12 @@ func (c *converter) convertStep(m *machine, s *step) {
 	case "ansible", "ansible_local":
 		b.label = "ansible"
 		c.convertAnsible(m, b, s)
+	case "puppet":
+		c.convertPuppet(m, b, s)
+	case "docker", "podman":
+		c.convertDocker(m, b, s)
+	case "docker_compose":
+		c.convertCompose(b, s)
 	default:
 		b.omit(s, "devbox has no %s provisioner; do its work in a shell step", s.kind)
 	}
@@ -170,7 +183,7 @@ func (c *converter) convertFile(m *machine, b *block, s *step) {
 	c.setPath(b, "source", source)
 	b.set("destination", c.quote(target))
 	// Vagrant copies as the SSH user. In that user's home, devbox does too.
-	if path.IsAbs(target) && !strings.HasPrefix(target, "/home/") {
-		b.set("owner", m.child("ssh", "").get("user"))
+	if real := c.reveal(target); path.IsAbs(real) && !strings.HasPrefix(real, "/home/") {
+		b.set("owner", c.quote(m.user))
 	}
 }

@@ -1,9 +1,10 @@
 // Package vagrantfile turns a Vagrantfile into a Devfile.
 //
-// The file runs in Ruby against a recorder, which stands in for Vagrant (record.go). What it took from outside the
-// project is hidden (input.go, secret.go). Each machine's calls are merged as Vagrant merges them (machine.go) and
-// converted to blocks. Then what machines share is moved to defaults (defaults.go), and alike ones are folded into
-// one block (repeat.go).
+// The file runs in Ruby against a recorder, which stands in for Vagrant (record.go). Each value that it took from
+// outside (source.go) is replaced in trial runs (trial.go), which show where it ends up (follow.go). There it gives
+// way to a mark (hide.go, mark.go). Each machine's calls are merged as Vagrant merges them (machine.go) and converted
+// to blocks. Then what machines share is moved to defaults (defaults.go), and alike ones are folded into one block
+// (repeat.go).
 package vagrantfile
 
 import (
@@ -23,7 +24,9 @@ import (
 type Result struct {
 	Devfile  []byte // its paths start at the Vagrantfile's folder
 	Machines int
-	Notes    []Note // each is also a comment in the Devfile
+	// Variables names those that have no value yet.
+	Variables []string
+	Notes     []Note // each is also a comment in the Devfile
 }
 
 // Find returns the Vagrantfile that a path stands for: that file, or the one in that folder or its nearest parent.
@@ -53,12 +56,19 @@ func Import(ctx context.Context, path string, hasBox func(name string) bool) (*R
 	if _, err := devfile.ReadFile(path); err != nil {
 		return nil, err
 	}
-	r, err := record(ctx, path)
+	r, err := startRecorder(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	c := &converter{recording: r, dir: filepath.Dir(path), hasBox: hasBox}
-	c.learnInputs()
+	defer r.stop()
+	c := &converter{dir: filepath.Dir(path), hasBox: hasBox}
+	real := plan{Dotenvs: dotenvsIn(c.dir)}
+	if c.recording, err = r.record(real); err != nil {
+		return nil, err
+	}
+	if err := c.followInputs(r, real); err != nil {
+		return nil, err
+	}
 	if err := c.declareMachines(); err != nil {
 		return nil, err
 	}
@@ -69,11 +79,12 @@ func Import(ctx context.Context, path string, hasBox func(name string) bool) (*R
 // converter makes the blocks of one Devfile.
 type converter struct {
 	*recording
-	secrets
+	marks
+	hider  hider
 	dir    string
 	hasBox func(string) bool
-	source string    // the project's Ruby
-	reads  []envRead // see envReads
+	public string // the text of the project's own files that the Vagrantfile has read
+	habits habits
 
 	machines  []*machine
 	hostPorts []hostPort
@@ -85,6 +96,7 @@ type converter struct {
 }
 
 func (c *converter) convert() {
+	c.habits = habitsOf(c.dir, c.public)
 	for _, m := range c.machines {
 		c.convertBox(m)
 		c.convertHardware(m)
@@ -101,13 +113,8 @@ func (c *converter) convert() {
 	c.keepGroupNames()
 	c.moveAnsibleToTheEnd()
 	c.keepStartOrder()
-	for _, in := range c.Inputs {
-		if m := c.machine(in.Machine); m != nil {
-			m.note(c.inputNote(in))
-		} else {
-			c.notes = append(c.notes, c.inputNote(in))
-		}
-	}
+	c.noteInputs()
+	c.noteOwnAnsible()
 }
 
 func (c *converter) write(name string) *Result {
@@ -124,16 +131,20 @@ func (c *converter) write(name string) *Result {
 	}
 	top := &block{blocks: slices.Concat(c.variables, locals, c.providers.blocks, c.networks.blocks, machines, c.groups.blocks, c.last.blocks)}
 
-	w := &writer{finish: func(n Note) Note { return Note{n.At.from(c.dir), shorten(blank(n.Text), 500)} }}
+	w := &writer{finish: func(n Note) Note { return Note{n.At.from(c.dir), shorten(c.blank(n.Text), 500)} }}
 	w.WriteString("# Imported from " + shorten(name, 100) + " by `devbox import`.\n")
 	w.comment(c.notes, 0)
 	w.WriteString("\n")
 	w.body(top, 0)
-	return &Result{Devfile: w.formatted(), Machines: len(c.machines), Notes: inOrder(w.notes)}
+	result := &Result{Devfile: w.formatted(), Machines: len(c.machines), Notes: inOrder(w.notes)}
+	for _, variable := range c.variables {
+		result.Variables = append(result.Variables, variable.label)
+	}
+	return result
 }
 
 var machineOrder = []string{
-	"count", "for_each", "name", "box", "box_checksum", "hostname", "cpus", "memory", "disk_size", "firmware",
+	"count", "for_each", "name", "box", "box_checksum", "hostname", "aliases", "cpus", "memory", "disk_size", "firmware",
 	"primary", "autostart", "depends_on", "boot_timeout", "groups", "vars", "cloud_init",
 	"ssh", "libvirt", "nic", "port", "disk", "folder", "provision",
 }

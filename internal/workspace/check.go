@@ -99,6 +99,9 @@ func checkAbilities(m *devfile.Machine, c Choice) {
 			nic.Block.Faultf("configure", "%s cannot leave a nic unconfigured, since it reaches the machine through its nics", name).
 				WithHint("remove configure.")
 		}
+		if nic.Device != "" && !can.ReachWithoutNICs {
+			nic.Block.Faultf("device", "on %s the guest names its own interfaces", name).WithHint("remove device.")
+		}
 	}
 	if !can.MountFolders {
 		for _, f := range m.Mounts() {

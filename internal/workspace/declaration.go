@@ -92,6 +92,7 @@ func wantedNICs(p *Project, m *devfile.Machine) (nics []state.NIC) {
 				nic.Gateway = cidr.Addr().Next()
 			}
 		}
+		nic.FixedMAC, nic.Device = declared.MAC, declared.Device
 		nics = append(nics, nic)
 	}
 	return nics

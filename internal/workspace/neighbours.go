@@ -13,12 +13,21 @@ import (
 type neighbour struct {
 	Name     string
 	Hostname string
+	Aliases  []string
 	Nics     []state.NIC
 	leased   map[string]netip.Addr
 }
 
 func NeighbourOf(r *state.Machine) neighbour {
-	return neighbour{r.Name, r.Spec.Hostname, r.Spec.NICs, r.Leased}
+	return neighbour{Name: r.Name, Hostname: r.Spec.Hostname, Nics: r.Spec.NICs, leased: r.Leased}
+}
+
+// withAliases adds the Devfile's present ones, which need no reload.
+func withAliases(p *Project, n neighbour) neighbour {
+	if m := p.Declared(n.Name); m != nil {
+		n.Aliases = m.Aliases
+	}
+	return n
 }
 
 func (n neighbour) Address(nic state.NIC) netip.Addr {
@@ -56,7 +65,7 @@ func (n neighbour) Names(domain string) []string {
 		names = append(names, short+"."+domain, n.Name+"."+domain)
 	}
 	var distinct []string
-	for _, name := range names {
+	for _, name := range append(names, n.Aliases...) {
 		if !slices.Contains(distinct, name) {
 			distinct = append(distinct, name)
 		}
@@ -68,9 +77,9 @@ func (n neighbour) Names(domain string) []string {
 func (p *Project) Neighbours(records map[string]*state.Machine) (all []neighbour) {
 	for _, name := range p.Names() {
 		if r := records[name]; r.Exists() {
-			all = append(all, NeighbourOf(r))
+			all = append(all, withAliases(p, NeighbourOf(r)))
 		} else if m := p.Declared(name); m != nil {
-			all = append(all, neighbour{Name: name, Hostname: m.Hostname, Nics: wantedNICs(p, m)})
+			all = append(all, neighbour{Name: name, Hostname: m.Hostname, Aliases: m.Aliases, Nics: wantedNICs(p, m)})
 		}
 	}
 	return all
@@ -78,7 +87,7 @@ func (p *Project) Neighbours(records map[string]*state.Machine) (all []neighbour
 
 // hostsOf returns the names that a guest should know: its own, and those on its networks.
 func (p *Project) hostsOf(r *state.Machine) (hosts []guest.Host, err error) {
-	self := NeighbourOf(r)
+	self := withAliases(p, NeighbourOf(r))
 	if self.FirstAddress() == "" {
 		hosts = []guest.Host{guest.OwnHost(self.Names("")...)}
 	}

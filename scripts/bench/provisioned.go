@@ -199,7 +199,7 @@ func (t tool) rebuildFromCache() error {
 
 // withPackages serves the repository meanwhile. The lab's network leads nowhere else.
 func (b *bench) withPackages(work func()) {
-	repository := filepath.Join(b.images, "packages")
+	repository := filepath.Join(b.images, "packages-bench")
 	if _, err := os.Stat(filepath.Join(repository, "Packages")); !b.ok("the lab's packages (scripts/packages makes them)", err) {
 		return
 	}

@@ -25,6 +25,8 @@ plug() {
       ip link set "$1" down
       ip link set "$1" name "old-$1"
     fi
+    # udev may have given some interface that name as a second one.
+    case $1 in eth*) ;; *) ip link property del dev "$1" altname "$1" 2>/dev/null || : ;; esac
     ip link set "$link" down
     ip link set "$link" name "$1"
   fi
@@ -40,7 +42,7 @@ bare_nic() {
   ip -4 addr flush dev "$1"
 }
 
-# nic NAME MAC ADDRESS GATEWAY DNS SEARCH; an empty ADDRESS means DHCP.
+# nic NAME MAC ADDRESS GATEWAY DNS SEARCH NUMBER; an empty ADDRESS means DHCP.
 nic() {
   if [ -z "$3" ]; then
     plug "$1" "$2"
@@ -49,7 +51,7 @@ nic() {
     return
   fi
   # The first interface keeps the preferred way out.
-  route=${4:+route replace default via $4 dev $1 metric 20${1#eth}0}
+  route=${4:+route replace default via $4 dev $1 metric 20${7}0}
   new_static_nic "$@" 2>/dev/null || static_nic "$@"
   : >"/run/devbox-nic-$2"
   [ -z "$5$6" ] || resolver "$1" "$5" "$6"

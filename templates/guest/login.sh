@@ -69,6 +69,25 @@ read_spare_keys() {
   reload_sshd
 }
 
+# move_password_setting takes it from the drop-ins of cloud-init and of Ubuntu's images to sshd_config. A drop-in beats
+# that file, and scripts that switch password logins on edit only that file. The setting itself stays as it is.
+move_password_setting() {
+  set --
+  for file in /etc/ssh/sshd_config.d/50-cloud-init.conf /etc/ssh/sshd_config.d/60-cloudimg-settings.conf; do
+    if [ -f "$file" ] && [ -f /etc/ssh/sshd_config ]; then set -- "$@" "$file"; fi
+  done
+  [ $# != 0 ] && setting=$(grep -h '^PasswordAuthentication ' "$@") || return 0
+  # It goes below the comment that shows the default, which some scripts uncomment, and above any Match block.
+  awk -v setting="${setting%%[!A-Za-z ]*}" '
+    function place() { if (!placed++) print setting }
+    /^Match / { place(); matched = 1 }
+    /^PasswordAuthentication / && !matched { next }
+    { print }
+    /^#PasswordAuthentication / { place() }
+    END { place() }' /etc/ssh/sshd_config | replace /etc/ssh/sshd_config
+  sed -i '/^PasswordAuthentication /d' "$@"
+}
+
 # prepare_user USER HOME gives a user that cloud-init made what cloud-config cannot ask of every distribution.
 prepare_user() {
   # write_files may have made the home folder first. A warm start fills the second file, as root.
@@ -79,6 +98,7 @@ prepare_user() {
   if grep -qs "^$1:[^:]*:0:" /etc/shadow; then
     sed "/^$1:/s/:0:/:$(($(date +%s) / 86400)):/" /etc/shadow | replace /etc/shadow
   fi
+  move_password_setting
   read_spare_keys
   if has doas && ! grep -qsx "permit nopass $1" /etc/doas.conf; then
     printf 'permit nopass %s\n' "$1" >>/etc/doas.conf

@@ -41,10 +41,14 @@ without_profile() {
   "$SHELL" -c "$1"
 }
 
-# user_command runs the text in DEVBOX_TEXT.
+# user_command runs the text in DEVBOX_TEXT, with the shell in DEVBOX_SHELL or else the user's own.
 user_command() {
   set -- "$DEVBOX_TEXT"
-  unset DEVBOX_TEXT DEVBOX_RUN
+  if [ -n "$DEVBOX_SHELL" ] && ! SHELL=$(command -v "$DEVBOX_SHELL"); then
+    echo "devbox: the guest has no $DEVBOX_SHELL; install it, or remove shell from the Devfile's ssh block" >&2
+    return 127
+  fi
+  unset DEVBOX_TEXT DEVBOX_SHELL DEVBOX_RUN
   with_profile "$1"
   status=$?
   [ -z "$reached" ] || return $status

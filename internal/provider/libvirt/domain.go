@@ -178,7 +178,7 @@ func (l layout) setInterfaces(d *x.Domain) {
 	var arguments []x.DomainQEMUCommandlineArg
 	for i, n := range l.spec.NICs {
 		var source x.DomainInterfaceSource
-		mac := cmp.Or(l.ancestor, l.stamp).MAC(n.Network)
+		mac := cmp.Or(l.ancestor, l.stamp).MAC(n)
 		switch {
 		case n.Mode == state.Bridge:
 			source.Bridge = &x.DomainInterfaceSourceBridge{Bridge: n.Bridge}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	lv "github.com/digitalocean/go-libvirt"
 	x "libvirt.org/go/libvirtxml"
@@ -74,8 +75,10 @@ func (s *session) networks() (all []definedNetwork, err error) {
 	return all, err
 }
 
+func (s *session) isOurs(n definedNetwork) bool { return n.owner.Installation == s.env.Installation }
+
 func (s *session) ownedBy(n definedNetwork, projectID string) bool {
-	return n.owner.Installation == s.env.Installation && n.owner.Project == projectID
+	return s.isOurs(n) && n.owner.Project == projectID
 }
 
 func subnetsOf(def *x.Network) (ranges []netip.Prefix) {
@@ -113,8 +116,18 @@ func (j *job) ensureNetwork(nic state.NIC) (started bool, err error) {
 		return false, err
 	}
 	defer release()
+	all, err := j.networks()
+	if err != nil {
+		return false, err
+	}
 	want := networkXML(j.m.Stamp, nic)
-	if err := j.clearOutdated(want); err != nil {
+	if carrier := j.carrierOf(want, all); carrier != nil {
+		want = joining(want, carrier)
+		if started, err = j.startNetwork(carrier.handle, nic); err != nil {
+			return false, err
+		}
+	}
+	if err := j.clearOutdated(want, all); err != nil {
 		return false, err
 	}
 	handle, err := j.lv.NetworkLookupByName(want.Name)
@@ -130,6 +143,11 @@ func (j *job) ensureNetwork(nic state.NIC) (started bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	wasDown, err := j.startNetwork(handle, nic)
+	return started || wasDown, err
+}
+
+func (j *job) startNetwork(handle lv.Network, nic state.NIC) (started bool, err error) {
 	if active, err := j.lv.NetworkIsActive(handle); err != nil || active == 1 {
 		return false, err
 	}
@@ -142,28 +160,31 @@ func (j *job) ensureNetwork(nic state.NIC) (started bool, err error) {
 }
 
 // clearOutdated removes a network whose range or mode is no longer the wanted one.
-func (j *job) clearOutdated(want *x.Network) error {
-	handle, err := j.lv.NetworkLookupByName(want.Name)
-	if hasCode(err, lv.ErrNoNetwork) {
+func (j *job) clearOutdated(want *x.Network, all []definedNetwork) error {
+	at := slices.IndexFunc(all, func(n definedNetwork) bool { return n.def.Name == want.Name })
+	if at < 0 {
 		return nil
 	}
-	if err != nil {
-		return err
-	}
-	have, err := j.describeNetwork(handle)
+	have := all[at]
 	switch {
-	case err != nil:
-		return err
 	case !j.ownedBy(have, j.m.Stamp.Project):
 		return foreign("network", want.Name)
-	case fmt.Sprint(subnetsOf(&have.def)) == fmt.Sprint(subnetsOf(want)) && (have.def.Forward == nil) == (want.Forward == nil):
+	case slices.Equal(subnetsOf(&have.def), subnetsOf(want)) && (have.def.Forward == nil) == (want.Forward == nil) &&
+		joinedBridge(&have.def) == joinedBridge(want):
 		return nil
-	}
-	if ports, _, err := j.lv.NetworkListAllPorts(handle, 1, 0); err == nil && len(ports) > 0 {
+	case j.hasPorts(have):
 		return ui.Errorf("its range or mode has changed, and running machines are still on the old one").
 			WithHint("reload all machines on that network with one command.")
+	case slices.ContainsFunc(j.joinersOf(have, all), j.hasPorts):
+		return ui.Errorf("its range or mode has changed, and another project's machines are still on the old one").
+			WithHint("halt those, and start them again afterwards. `devbox list` shows them.")
 	}
-	return j.removeNetwork(handle)
+	return j.removeNetwork(have.handle)
+}
+
+func (s *session) hasPorts(n definedNetwork) bool {
+	ports, _, err := s.lv.NetworkListAllPorts(n.handle, 1, 0)
+	return err == nil && len(ports) > 0
 }
 
 func (s *session) removeNetwork(handle lv.Network) error {
@@ -191,17 +212,17 @@ func (p *Provider) ReleaseNetworks(ctx context.Context, projectID string) error 
 		if err != nil {
 			return err
 		}
-		var used map[string]bool
-		for _, n := range networks {
-			if !s.ownedBy(n, projectID) {
-				continue
-			}
-			if used == nil {
-				if used, err = s.usedNetworks(); err != nil {
-					return err
-				}
-			}
-			if !used[n.def.Name] {
+		concerned := s.networksOf(projectID, networks)
+		if len(concerned) == 0 {
+			return nil
+		}
+		used, err := s.usedNetworks()
+		if err != nil {
+			return err
+		}
+		isUsed := func(n definedNetwork) bool { return used[n.def.Name] }
+		for _, n := range concerned {
+			if !isUsed(n) && !slices.ContainsFunc(s.joinersOf(n, networks), isUsed) {
 				if err := s.removeNetwork(n.handle); err != nil {
 					return err
 				}

@@ -11,6 +11,9 @@ import (
 	"devbox/internal/provider"
 )
 
+// JoinsRanges implements provider.Networker.
+func (p *Provider) JoinsRanges() bool { return !p.uri.session }
+
 // Subnets implements provider.Networker.
 func (p *Provider) Subnets(ctx context.Context, projectID string) ([]provider.Subnet, error) {
 	taken := []provider.Subnet{{CIDR: netip.MustParsePrefix("10.0.2.0/24"), Owner: "every guest's first interface"}}
@@ -29,7 +32,7 @@ func (p *Provider) Subnets(ctx context.Context, projectID string) ([]provider.Su
 			}
 			for _, cidr := range subnetsOf(&n.def) {
 				if !s.ownedBy(n, projectID) {
-					taken = append(taken, provider.Subnet{CIDR: cidr, Owner: "libvirt network " + n.def.Name})
+					taken = append(taken, provider.Subnet{CIDR: cidr, Owner: "libvirt network " + n.def.Name, Joinable: s.isOurs(n)})
 				}
 			}
 		}

@@ -74,8 +74,8 @@ type addressWait struct {
 }
 
 func (w *addressWait) mac(i int) string {
-	if network := w.nics[i].Network; network != "" {
-		return w.m.Stamp.MAC(network)
+	if nic := w.nics[i]; nic.Network != "" {
+		return w.m.Stamp.MAC(nic)
 	}
 	if keys := w.vm.config.numbered("net"); len(keys) > 0 {
 		return w.vm.config[keys[0]].mac()

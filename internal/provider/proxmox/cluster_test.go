@@ -178,8 +178,8 @@ func TestNICKeepsTheTemplatesVLAN(t *testing.T) {
 	sim.Edit(pvesim.TemplateID, func(c pvesim.Config) { c["net0"] += ",firewall=1,link_down=1,mtu=1400,tag=30" })
 	m := open(t, sim, app("nic \"back\" {}\nnic \"lan\" {}", fromTemplate)).Create(t, "app").Machine
 	wantConfig(t, vmOf(t, sim, m), pvesim.Config{
-		"net0": "virtio=" + strings.ToUpper(m.Stamp.MAC("back")) + ",bridge=vmbr1",
-		"net1": "virtio=" + strings.ToUpper(m.Stamp.MAC("lan")) + ",bridge=vmbr0,firewall=1,mtu=1400,tag=30",
+		"net0": "virtio=" + strings.ToUpper(m.Stamp.MAC(state.NIC{Network: "back"})) + ",bridge=vmbr1",
+		"net1": "virtio=" + strings.ToUpper(m.Stamp.MAC(state.NIC{Network: "lan"})) + ",bridge=vmbr0,firewall=1,mtu=1400,tag=30",
 	})
 }
 
@@ -193,7 +193,7 @@ func TestVLANOfTheDevfileWins(t *testing.T) {
 	sim.Edit(pvesim.TemplateID, func(c pvesim.Config) { c["net0"] += ",tag=30" })
 	for vlan, want := range map[int]string{0: "", 40: ",tag=40"} {
 		m := open(t, sim, tagged(vlan)+app(`nic "tagged" {}`, fromTemplate)).Create(t, "app").Machine
-		wantConfig(t, vmOf(t, sim, m), pvesim.Config{"net0": "virtio=" + strings.ToUpper(m.Stamp.MAC("tagged")) + ",bridge=vmbr0" + want})
+		wantConfig(t, vmOf(t, sim, m), pvesim.Config{"net0": "virtio=" + strings.ToUpper(m.Stamp.MAC(state.NIC{Network: "tagged"})) + ",bridge=vmbr0" + want})
 	}
 }
 

@@ -204,7 +204,7 @@ func (s *session) configureDevices(ctx context.Context, m provider.Machine, b pr
 			seed.Script = "(\n" + agentScript + ") || true\n" + seed.Script
 		}
 		for _, nic := range m.Spec.NICs {
-			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.Stamp.MAC(nic.Network)})
+			seed.NICs = append(seed.NICs, cloudinit.NIC{NIC: nic, MAC: m.Stamp.MAC(nic)})
 		}
 		if kept := v.config.numbered("net"); len(seed.NICs) == 0 && len(kept) > 0 {
 			seed.NICs = []cloudinit.NIC{{MAC: v.config[kept[0]].mac()}}

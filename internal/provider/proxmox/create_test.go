@@ -47,12 +47,12 @@ func TestCreateAppliesTheDevfile(t *testing.T) {
 		"scsi0":   "local-lvm:vm-{id}-disk-0,size=30G",
 		"virtio0": "local-lvm:vm-{id}-disk-1,serial=data,size=1536M",
 		"scsi1":   "local:iso/devbox-" + m.Stamp.String() + ".iso,media=cdrom",
-		"net1":    "virtio=" + strings.ToUpper(m.Stamp.MAC("back")) + ",bridge=vmbr1",
+		"net1":    "virtio=" + strings.ToUpper(m.Stamp.MAC(state.NIC{Network: "back"})) + ",bridge=vmbr1",
 	})
-	if vm.Node != "pve1" || vm.Config["efidisk0"] == "" || !slices.Equal(vm.MACs, []string{m.Stamp.MAC("lan"), m.Stamp.MAC("back")}) {
+	if vm.Node != "pve1" || vm.Config["efidisk0"] == "" || !slices.Equal(vm.MACs, []string{m.Stamp.MAC(state.NIC{Network: "lan"}), m.Stamp.MAC(state.NIC{Network: "back"})}) {
 		t.Errorf("got node %s, efidisk0 %q, MACs %v", vm.Node, vm.Config["efidisk0"], vm.MACs)
 	}
-	wantText(t, seedText(t, vm.Seed), m.Stamp.MAC("lan"), m.Stamp.MAC("back"), "192.0.2.10/24", "via: 192.0.2.1", "192.0.2.2", "lab.test", "dhcp4: true", "git", "ssh-ed25519")
+	wantText(t, seedText(t, vm.Seed), m.Stamp.MAC(state.NIC{Network: "lan"}), m.Stamp.MAC(state.NIC{Network: "back"}), "192.0.2.10/24", "via: 192.0.2.1", "192.0.2.2", "lab.test", "dhcp4: true", "git", "ssh-ed25519")
 	must(t, f.Provider.Stop(t.Context(), m, false))
 	if !<-stopped {
 		t.Error("Stop pulled the plug")

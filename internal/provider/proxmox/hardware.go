@@ -146,7 +146,7 @@ func devices(m provider.Machine, c vmConfig, p *placement, o *options) edit {
 	}
 	for i, nic := range m.Spec.NICs {
 		key := "net" + strconv.Itoa(i)
-		properties := []string{"virtio=" + strings.ToUpper(m.Stamp.MAC(nic.Network)), "bridge=" + nic.Bridge}
+		properties := []string{"virtio=" + strings.ToUpper(m.Stamp.MAC(nic)), "bridge=" + nic.Bridge}
 		e[key] = strings.Join(append(properties, linkProperties(c, key, nic, o)...), ",")
 	}
 	// Only DHCP needs the agent, and one that is enabled but not installed can stall a shutdown.

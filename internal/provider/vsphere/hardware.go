@@ -131,6 +131,9 @@ func (v *vcenter) attachNetworks(ctx context.Context, m provider.Machine, vm *ma
 		}
 		// A MAC that was typed into the template would be every clone's, and a "generated" one changes at power-on.
 		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeAssigned), ""
+		if i < len(m.Spec.NICs) && m.Spec.NICs[i].FixedMAC != "" {
+			card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeManual), m.Spec.NICs[i].FixedMAC
+		}
 		card.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true, AllowGuestControl: true}
 		change(&spec, operation, device)
 	}

@@ -1,11 +1,11 @@
 # The recorder stands in for Vagrant while a Vagrantfile runs, and writes down what the file asks for.
-# Its three files are joined in the order of their names, and run as one program on Ruby 2.6 or later.
+# Its files are joined in the order of their names, and run as one program on Ruby 2.6 or later.
 #
 # This file: the objects that a Vagrantfile knows as `config`, `vb`, `ansible` and so on.
 
 # Vagrant has these loaded, and Vagrantfiles count on it.
 %w[json pathname fileutils yaml erb logger ostruct base64 set securerandom shellwords tempfile open3 ipaddr
-   socket time etc digest uri].each do |library|
+   socket time etc digest uri stringio].each do |library|
   begin
     require library
   rescue LoadError
@@ -93,6 +93,7 @@ module Recorder
       return super if method.to_s.start_with?("to_")
       @on_use&.call
       name = method.to_s
+      return Recorder.load_dotenv(*args) if @path == "env." && %w[enable load].include?(name)
       return __read(name) if args.empty? && !block
       return @values[args[0]] if name == "[]"
 

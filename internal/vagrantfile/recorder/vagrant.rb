@@ -1,5 +1,6 @@
 # This file: the parts of Vagrant's library that Vagrantfiles call, and the run itself.
-# The program takes the Vagrantfile's path, and writes one JSON document to file descriptor 3.
+# The program takes the Vagrantfile's path. For each plan on file descriptor 4 it runs that file, and writes what it
+# saw to descriptor 3. Both are one line of JSON.
 
 module Recorder
   # Any constant under it exists, as a class that takes any call.
@@ -38,6 +39,23 @@ def Object.const_missing(name)
   return super unless name.to_s.start_with?("Vagrant")
   Recorder.input("plugin", name)
   Object.const_set(name, Module.new.extend(Recorder::Anything))
+end
+
+module Dotenv
+  def self.load(*paths)
+    Recorder.load_dotenv(*paths)
+  end
+
+  def self.overload(*paths)
+    Recorder.load_dotenv(*paths, overwrite: true)
+  end
+end
+
+# Before Ruby 3.1 these took anchors and symbols, and Vagrantfiles count on it.
+if YAML.respond_to?(:unsafe_load)
+  def YAML.load(text, filename: nil, symbolize_names: false, **)
+    unsafe_load(text, filename: filename, symbolize_names: symbolize_names)
+  end
 end
 
 module Log4r
@@ -128,8 +146,31 @@ module Recorder
   # Other providers' blocks are not run, since they may run commands or ask a cloud.
   PROVIDERS = %w[libvirt virtualbox].freeze
 
+  TRIAL_SECONDS = 5
+
   class << self
+    # Each run has a process of its own, so that none sees what another has defined.
+    def run_apart(plan)
+      reader, writer = IO.pipe
+      child = fork do
+        self.plan = plan
+        writer.puts(JSON.generate(run, max_nesting: false))
+        $stdout.flush
+        exit!(0) # without the Vagrantfile's at_exit blocks
+      end
+      writer.close
+      recording = reader.gets if IO.select([reader], nil, nil, plan["trial"] ? TRIAL_SECONDS : nil)
+      Process.kill(:KILL, child) if plan["trial"]
+      status = Process.wait2(child)[1]
+      ending = status.exited? ? "exit status #{status.exitstatus}" : "signal #{status.termsig}"
+      recording&.end_with?("\n") ? recording : JSON.generate(failure: { class: "Ended", message: ending, at: start })
+    ensure
+      reader.close
+    end
+
     def run
+      start_trial if trial?
+      repeat_chance
       stand_in_for_vagrant
       watch_inputs
       load VAGRANTFILE
@@ -155,7 +196,8 @@ module Recorder
     def stand_in_for_vagrant
       watch(Object, :require) do |args, original|
         name = args[0].to_s
-        next true if name =~ %r{\A(vagrant|log4r)(\z|[/-])}
+        load_dotenv if name == "dotenv/load"
+        next true if name =~ %r{\A(vagrant|log4r|dotenv)(\z|[/-])}
         begin
           original.call
         rescue LoadError
@@ -178,10 +220,9 @@ module Recorder
   end
 end
 
-result = IO.new(3, "w")
-result.close_on_exec = true
+results = IO.new(3, "w")
+plans = IO.new(4)
+[results, plans].each { |pipe| pipe.close_on_exec = true }
+results.sync = true
 ARGV.replace(["up"])
-result.write(JSON.generate(Recorder.run, max_nesting: false))
-result.close
-$stdout.flush
-exit!(0) # without the Vagrantfile's at_exit blocks
+plans.each_line { |line| results.puts(Recorder.run_apart(JSON.parse(line))) }

@@ -75,13 +75,18 @@ const labByHand = `config.ssh.insert_key = false
   config.vm.define "app" do |m|
     m.hostmanager.aliases = %w[api.shop.test]
     m.vm.network "private_network", ip: "192.168.61.4", mac: "5CA1AB1E0001"
+    m.vm.network "private_network", ip: "10.83.0.10", virtualbox__intnet: "wire"
+    m.vm.provision "shell", inline: <<-'SHELL'
+      printf '[Match]\nName=eth2\n[Network]\nAddress=10.83.0.10/24\nDHCPServer=yes\n[DHCPServer]\nPoolOffset=77\nPoolSize=1\n' >/etc/systemd/network/wire.network
+      networkctl reload
+    SHELL
     m.vm.disk :disk, name: "data", size: "64MB"
     m.vm.synced_folder "artifacts", "/srv/artifacts", create: true, owner: "www-data"
     m.vm.provision "shell", inline: "ip link show enp0s8 && printf 'start=2048\n' | sfdisk /dev/sdb && udevadm settle && mkfs.ext4 -q /dev/sdb1"
     m.vm.provision "passwords", type: "shell", run: "never", path: "passwords.sh"
     m.trigger.before(:destroy) { |t| t.run_remote = { inline: "hostname >/vagrant/dumped" } }
   end
-  config.vm.define "client"
+  config.vm.define("client") { |m| m.vm.network "private_network", type: "dhcp", virtualbox__intnet: "wire" }
 `
 
 // The project's own files name Vagrant's keys, ports and addresses.
@@ -99,6 +104,8 @@ func TestLongAnImportedLabIsUsedByHand(t *testing.T) {
 	p.must("up")
 	has(t, p.in("client", "ping -c1 api.shop.test"), "1 received")
 	has(t, p.in("app", "ip -br link show enp0s8; stat -c %U /srv/artifacts; lsblk -no FSTYPE /dev/disk/by-id/virtio-data-part1"), "5c:a1:ab:1e:00:01", "www-data", "ext4")
+
+	eventually(t, "a lease from the lab's own server", func() bool { return strings.Contains(p.in("client", "ip -br address"), "10.83.0.77/24") })
 
 	byHand := func(text string) result { return p.must("exec", "--", "sh", "-ec", text) }
 	has(t, p.must("exec", "--", "ansible", "shop", "-m", "raw", "-a", "hostname; id -un"), `app\s+vagrant`)

@@ -49,7 +49,7 @@ func assignAddresses(ctx context.Context, p *workspace.Project, b *batch) error 
 			promised = append(promised, subnet.CIDR)
 		}
 		current.Subnets, err = ipam.Plan{
-			File: p.File, Records: records, Previous: current.Subnets, Taken: taken, Promised: promised, Elsewhere: addressesElsewhere(p),
+			File: p.File, Records: records, Previous: current.Subnets, Taken: taken, Promised: promised, Elsewhere: addressesElsewhere(ctx, p),
 		}.Make()
 		p.Record.Subnets = current.Subnets
 		return err

@@ -77,6 +77,11 @@ func startForSteps(ctx context.Context, m *member, when devfile.RunWhen) error {
 		return ui.Errorf("the Devfile has a %s step, which cannot run while the Devfile has faults", when).
 			WithHint("`devbox validate` shows them.")
 	}
+	if existing.State() != provider.Running {
+		if err := checkAddresses(ctx, m.p, record); err != nil {
+			return err
+		}
+	}
 	if m.ready, err = existing.Start(ctx); err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func addCachePlans(ctx context.Context, p *workspace.Project, selectors []string
 	if !usesCache(p) {
 		return
 	}
-	p = p.WithRecord(recordWithAddresses(p), p.Existing)
+	p = p.WithRecord(recordWithAddresses(ctx, p), p.Existing)
 	for _, command := range []string{machine.Up, machine.Rebuild} {
 		concerned := func(plan Plan) bool { return (plan.State == provider.NotCreated) == (command == machine.Up) }
 		if !slices.ContainsFunc(plans, concerned) {
@@ -79,7 +79,7 @@ func addCachePlans(ctx context.Context, p *workspace.Project, selectors []string
 }
 
 // recordWithAddresses is the project's record as it would be once up had assigned them, if no range has been taken meanwhile.
-func recordWithAddresses(p *workspace.Project) *state.Project {
+func recordWithAddresses(ctx context.Context, p *workspace.Project) *state.Project {
 	var record state.Project
 	if p.Record != nil {
 		record = *p.Record
@@ -88,7 +88,7 @@ func recordWithAddresses(p *workspace.Project) *state.Project {
 		record.Subnets, _ = rememberedSubnets(p)
 	}
 	record.Subnets, _ = ipam.Plan{
-		File: p.File, Records: p.Existing, Previous: record.Subnets, Elsewhere: addressesElsewhere(p),
+		File: p.File, Records: p.Existing, Previous: record.Subnets, Elsewhere: addressesElsewhere(ctx, p),
 	}.Make() // up reports a fault
 	return &record
 }

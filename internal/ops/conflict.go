@@ -51,10 +51,28 @@ func claimsElsewhere(p *workspace.Project) (claims []claim) {
 	return claims
 }
 
-func addressesElsewhere(p *workspace.Project) map[netip.Addr]bool {
-	taken := map[netip.Addr]bool{}
+// addressesElsewhere returns those that other projects' machines have on this project's networks.
+func addressesElsewhere(ctx context.Context, p *workspace.Project) map[netip.Addr]bool {
+	var ranges []netip.Prefix
+	for _, n := range p.File.Networks {
+		if p.Record != nil && p.Record.Subnets[n.Name] != nil {
+			ranges = append(ranges, p.Record.Subnets[n.Name].CIDR)
+		}
+		ranges = append(ranges, n.CIDR)
+	}
+	taken, places := map[netip.Addr]bool{}, []machine.Place{}
+	for _, kind := range workspace.KindsInUse(p) {
+		if at, err := p.NewPlace(kind.Name); err == nil {
+			places = append(places, at)
+		}
+	}
 	for _, c := range claimsElsewhere(p) {
-		taken[c.nic.Address.Addr()] = true
+		isShared := func(at machine.Place) bool {
+			return (c.record == nil || machine.PlaceOf(c.record) == at) && joinsRanges(ctx, p, at)
+		}
+		if c.nic.Address.IsValid() && slices.Contains(ranges, c.nic.Subnet()) && slices.ContainsFunc(places, isShared) {
+			taken[c.nic.Address.Addr()] = true
+		}
 	}
 	return taken
 }

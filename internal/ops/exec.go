@@ -74,7 +74,7 @@ func Exec(ctx context.Context, p *workspace.Project, e Execution) error {
 	}
 	command := exec.Command(program, arguments...)
 	command.Dir, command.Stdin, command.Stdout, command.Stderr = e.Dir, p.UI.In, p.UI.Out, p.UI.Err
-	command.Env = append(env, "PWD="+e.Dir, "PATH="+scratch+":"+os.Getenv("PATH"), ProjectVariable+"="+p.File.Dir)
+	command.Env = slices.Concat(env, []string{"PWD=" + e.Dir, "PATH=" + scratch + ":" + os.Getenv("PATH"), ProjectVariable + "=" + p.File.Dir})
 	for _, pair := range e.Vars {
 		command.Env = append(command.Env, "DEVBOX_VAR_"+pair)
 	}

@@ -45,15 +45,21 @@ type habits struct {
 	passwordLogins string
 	// devices holds the names of interfaces and disks that its scripts have.
 	devices map[string]bool
+	// installs and updatesLists say what its scripts do with packages.
+	installs, updatesLists bool
 }
 
 var (
 	ansibleFile = lazy.Regexp(`(^|/)(ansible\.cfg|(hosts|inventory)[\w-]*(\.(ini|ya?ml))?|inventor(y|ies)/[^/]+)$`)
 	// ansibleText tells those from a file for /etc/hosts.
-	ansibleText = lazy.Regexp(`(?m)^\[[\w:-]+\]|ansible_|^\s*(hosts|children):`)
-	scriptFile  = lazy.Regexp(`(^|/)[^./]+$|\.(sh|bash|ya?ml|j2|pp|conf)$`)
-	comment     = lazy.Regexp(`(?m)(^|\s)#($|[^{].*)`)
-	deviceName  = lazy.Regexp(`\b(enp0s\d+|eth[1-9])\b|/dev/[sv]d[{[]?[b-z]`)
+	ansibleText      = lazy.Regexp(`(?m)^\[[\w:-]+\]|ansible_|^\s*(hosts|children):`)
+	scriptFile       = lazy.Regexp(`(^|/)[^./]+$|\.(sh|bash|ya?ml|j2|pp|conf)$`)
+	comment          = lazy.Regexp(`(?m)(^|\s)#($|[^{].*)`)
+	deviceName       = lazy.Regexp(`\b(enp0s\d+|eth[1-9])\b|/dev/[sv]d[{[]?[b-z]`)
+	installsPackages = lazy.Regexp(`(?m)\bapt(-get)? +(-\S+ +)*install\b|^[\s-]*(ansible\.builtin\.)?(apt|package):|\bpackage *\{`)
+	updatesLists     = lazy.Regexp(`\bapt(-get)? +(-\S+ +)*update\b|update[_-]cache|cache_valid_time`)
+	// ownTests are not run in the machines.
+	ownTests    = lazy.Regexp(`(^|/)(molecule|\.github|\.travis\.yml|Dockerfile)($|/)`)
 	switchesOff = lazy.Regexp(`(?i)PasswordAuthentication\W+yes\W+PasswordAuthentication\W+no`)
 	switchesOn  = lazy.Regexp(`(?i)PasswordAuthentication\W+(no\W+(s\W+no\W+)?)?yes|PasswordAuthentication\W+s\W+no\W+yes`)
 )
@@ -62,7 +68,10 @@ var (
 func habitsOf(dir, text string) habits {
 	h := habits{devices: map[string]bool{}}
 	look := func(text string) {
-		for _, name := range deviceName().FindAllString(comment().ReplaceAllString(text, ""), -1) {
+		code := comment().ReplaceAllString(text, "")
+		h.installs = h.installs || installsPackages().MatchString(code)
+		h.updatesLists = h.updatesLists || updatesLists().MatchString(code)
+		for _, name := range deviceName().FindAllString(code, -1) {
 			h.devices[strings.NewReplacer("{", "", "[", "").Replace(name)] = true
 		}
 		if switchesOn().MatchString(switchesOff().ReplaceAllString(text, "")) {
@@ -72,7 +81,7 @@ func habitsOf(dir, text string) habits {
 	look(text)
 	for name, entry := range projectFiles(dir) {
 		isAnsible := h.ownAnsible == "" && ansibleFile().MatchString(name) && !strings.Contains(name, "roles/")
-		if !isAnsible && !scriptFile().MatchString(name) {
+		if !isAnsible && !scriptFile().MatchString(name) || ownTests().MatchString(name) {
 			continue
 		}
 		if info, err := entry.Info(); err != nil || info.Size() > maxScriptSize {
@@ -91,4 +100,15 @@ func (c *converter) noteOwnAnsible() {
 		c.notes = append(c.notes, notef(c.Start, "the project has its own %s; to use that by hand, put `devbox exec --` before "+
 			"ansible, ansible-playbook or ssh", name))
 	}
+}
+
+// updatePackageLists adds a step for a project that counts on its box's lists. A cloud image has none.
+func (c *converter) updatePackageLists(m *machine) {
+	if !c.habits.installs || c.habits.updatesLists || m.ownBox {
+		return
+	}
+	b := m.add("provision", "shell")
+	b.notef(c.Start, "the project installs packages and never updates apt's lists, so this step does")
+	b.set("name", `"package-lists"`)
+	b.set("inline", `"if command -v apt-get >/dev/null; then apt-get update -q; fi"`)
 }

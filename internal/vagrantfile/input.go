@@ -46,7 +46,9 @@ const (
 
 // dotenvsIn parses the files that a Vagrantfile may load into its environment. One with a fault has no values.
 func dotenvsIn(dir string) map[string]map[string]string {
+	above := filepath.Join(dir, "../.env")
 	all := map[string]map[string]string{}
+	all[above], _ = devfile.ParseDotenv(readText(above))
 	for name := range projectFiles(dir) {
 		if path := filepath.Join(dir, name); dotenvName().MatchString(filepath.Base(name)) {
 			all[path], _ = devfile.ParseDotenv(readText(path))
@@ -69,7 +71,7 @@ func (c *converter) followInputs(r *recorder, real plan) error {
 	followed := map[[2]string]bool{}
 	for i := range c.Inputs {
 		in := &c.Inputs[i]
-		if err := c.describe(in); err != nil {
+		if err := c.describe(in, real); err != nil {
 			return err
 		}
 		isAnswer, id := in.Kind == inputCommand || in.Kind == inputRandom, [2]string{string(in.Kind), in.Name}
@@ -104,7 +106,7 @@ func (c *converter) followInputs(r *recorder, real plan) error {
 }
 
 // describe gives an input its title, and checks a .env file.
-func (c *converter) describe(in *input) error {
+func (c *converter) describe(in *input, real plan) error {
 	switch in.title = in.Name; in.Kind {
 	case inputEnv:
 		in.title = `ENV["` + in.Name + `"]`
@@ -117,6 +119,10 @@ func (c *converter) describe(in *input) error {
 		c.dotenv = cmp.Or(c.dotenv, "dotenv("+quoteLiteral(in.title)+")")
 		if _, err := devfile.ParseDotenv(readText(in.Name)); err != nil {
 			return ui.Errorf("%s: %w", in.title, err).WithHint("fix that file, and import again.")
+		}
+		if _, parsed := real.Dotenvs[in.Name]; !parsed && c.exists(in.Name) {
+			return ui.Errorf("%s: import cannot load %s", in.At.from(c.dir), in.title).
+				WithHint("it loads files that are named .env, .env.NAME or NAME.env, in the project or in the folder above.")
 		}
 	}
 	return nil

@@ -41,7 +41,7 @@ func (c *converter) addManagementNetwork(networks []*network) {
 	sharing := slices.DeleteFunc(slices.Clone(c.machines), func(m *machine) bool { return !m.sharesManagementNetwork() })
 	holdsAll := func(n *network) bool {
 		return !slices.ContainsFunc(sharing, func(m *machine) bool {
-			return !slices.ContainsFunc(n.nics, func(one *nic) bool { return one.machine == m && one.configure && !n.byHand })
+			return !slices.ContainsFunc(n.nics, func(one *nic) bool { return one.machine == m && one.configure && !n.byHand && !one.hasOwnDHCP() })
 		})
 	}
 	if len(sharing) < 2 || slices.ContainsFunc(networks, holdsAll) {

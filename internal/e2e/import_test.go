@@ -144,6 +144,7 @@ const provisioners = `config.vm.provider("virtualbox") { |vb| vb.memory = 512; v
   config.vm.provision "shell", inline: <<-SHELL
     rm -f /etc/apt/sources.list.d/*
     echo 'deb [trusted=yes] http://mirror.invalid/ ./' >/etc/apt/sources.list
+    echo update_initramfs=no >/etc/initramfs-tools/update-initramfs.conf
     apt-get update && apt-get install -y busybox-static && cp /bin/busybox /vagrant/app/
   SHELL
   config.vm.provision "puppet", module_path: "modules", facter: { "shop" => "it's open" }

@@ -90,6 +90,8 @@ func (c *command) printFolders(statuses []ops.Status) error {
 			state := "not live"
 			if f.Live {
 				state = "live"
+			} else if f.Connecting {
+				state = "not live yet; connecting to the guest"
 			} else if s.State == provider.Running {
 				state = "not live; `devbox sync` starts it again"
 			}

@@ -84,9 +84,11 @@ func RenewCompanion(ctx context.Context, s Slot) {
 
 // Sharing is the state of a machine's two-way folders, and of the ports that its companion forwards.
 type Sharing struct {
-	Live     bool
-	Folders  []*folder.Pairing
-	Forwards []forward.Forward
+	Live bool
+	// Connecting means that the companion is there, and has yet to reach the guest.
+	Connecting bool
+	Folders    []*folder.Pairing
+	Forwards   []forward.Forward
 }
 
 // SharingOf changes nothing.
@@ -94,6 +96,7 @@ func SharingOf(ctx context.Context, m *Machine) (sharing Sharing, err error) {
 	if m.RequireRunning() == nil && m.slot.companionPlace(m.record).Alive.Holder() != 0 {
 		running, err := describeCompanion(ctx, m.slot, m.record)
 		sharing.Live, sharing.Forwards = err == nil, running.Forwards
+		sharing.Connecting = err != nil && ctx.Err() != nil
 	}
 	sharing.Folders, err = pairingsOf(m.record).Pairings()
 	sharing.Folders = slices.DeleteFunc(sharing.Folders, func(p *folder.Pairing) bool { return !p.TwoWay })

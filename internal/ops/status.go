@@ -42,8 +42,9 @@ type FolderStatus struct {
 	Guest string `json:"guest"`
 	Host  string `json:"host"`
 	// Live means that changes are carried with no command running.
-	Live      bool     `json:"live"`
-	Conflicts []string `json:"conflicts"`
+	Live       bool     `json:"live"`
+	Connecting bool     `json:"-"`
+	Conflicts  []string `json:"conflicts"`
 	// Unsynced holds what else was left on one side.
 	Unsynced []UnsyncedStatus `json:"unsynced"`
 }
@@ -136,7 +137,7 @@ func (s *Status) addSharing(sharing machine.Sharing) {
 		s.Ports = append(s.Ports, PortStatus{"auto", f.Guest, f.Host, "tcp"})
 	}
 	for _, pairing := range sharing.Folders {
-		f := FolderStatus{pairing.Guest, pairing.Host, sharing.Live, []string{}, []UnsyncedStatus{}}
+		f := FolderStatus{pairing.Guest, pairing.Host, sharing.Live, sharing.Connecting, []string{}, []UnsyncedStatus{}}
 		for _, problem := range pairing.Left {
 			if problem.Why == folder.WhyConflict {
 				f.Conflicts = append(f.Conflicts, problem.Name)

@@ -23,6 +23,21 @@ func (c *converter) nameDevice(b *block, one *nic, number int) string {
 	return usual
 }
 
+// asEth0 gives the interface with QEMU's own address a second name. A rename would cut the guest off.
+const asEth0 = `ip link show eth0 >/dev/null 2>&1 ||
+  ip link property add dev "$(ip -o address show to 10.0.2.15 | awk '{ print $2 }')" altname eth0 ||
+  echo 'this guest cannot name its first interface eth0'
+`
+
+func (c *converter) nameFirstInterface(m *machine) {
+	if c.habits.devices["eth0"] && !m.ownBox {
+		b := m.add("provision", "shell")
+		b.notef(c.Start, "the project names eth0, so this step makes that a second name of the first interface")
+		b.set("run", `"always"`)
+		b.set("inline", c.script(asEth0))
+	}
+}
+
 // linkDisks adds a step that links /dev/sdb and so on to the extra disks. Some boxes have a disk of their own there,
 // so the first that the project names counts as the first extra one.
 func (c *converter) linkDisks(m *machine) {

@@ -55,7 +55,7 @@ var (
 	ansibleText      = lazy.Regexp(`(?m)^\[[\w:-]+\]|ansible_|^\s*(hosts|children):`)
 	scriptFile       = lazy.Regexp(`(^|/)[^./]+$|\.(sh|bash|ya?ml|j2|pp|conf)$`)
 	comment          = lazy.Regexp(`(?m)(^|\s)#($|[^{].*)`)
-	deviceName       = lazy.Regexp(`\b(enp0s\d+|eth[1-9])\b|/dev/[sv]d[{[]?[b-z]`)
+	deviceName       = lazy.Regexp(`\b(enp0s\d+|eth\d)\b|/dev/[sv]d[{[]?[b-z]`)
 	installsPackages = lazy.Regexp(`(?m)\bapt(-get)? +(-\S+ +)*install\b|^[\s-]*(ansible\.builtin\.)?(apt|package):|\bpackage *\{`)
 	updatesLists     = lazy.Regexp(`\bapt(-get)? +(-\S+ +)*update\b|update[_-]cache|cache_valid_time`)
 	// ownTests are not run in the machines.
@@ -79,6 +79,8 @@ func habitsOf(dir, text string) habits {
 		}
 	}
 	look(text)
+	// Its README has commands too, which the user types.
+	h.devices["eth0"] = h.devices["eth0"] || strings.Contains(readText(filepath.Join(dir, "README.md")), "eth0")
 	for name, entry := range projectFiles(dir) {
 		isAnsible := h.ownAnsible == "" && ansibleFile().MatchString(name) && !strings.Contains(name, "roles/")
 		if !isAnsible && !scriptFile().MatchString(name) || ownTests().MatchString(name) {

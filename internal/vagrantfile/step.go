@@ -101,6 +101,7 @@ func placeDependents(steps []*step) []*step {
 func (c *converter) convertSteps(m *machine) {
 	c.convertProxy(m)
 	c.updatePackageLists(m)
+	c.nameFirstInterface(m)
 	c.linkDisks(m)
 	c.preparePasswordLogins(m)
 	c.convertTriggers(m, "trigger.before")

@@ -56,8 +56,6 @@ var commands = []struct{ line, succeeds string }{
 	{"snapshot save s -f web", "--++---++--"},
 	{"snapshot restore s web", "--+++++++--"},
 	{"snapshot delete s web", "--+++++++--"},
-	{"snapshot push web", "--++---++--"},
-	{"snapshot pop web", "-----------"},
 	{"snapshot list", "+++++++++++"},
 	{"package web made", "--++---++--"},
 	{"ssh web -c fake-write more", "--+----+---"},

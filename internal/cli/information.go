@@ -88,11 +88,12 @@ func (c *command) printFolders(statuses []ops.Status) error {
 	for _, s := range statuses {
 		for _, f := range s.Folders {
 			state := "not live"
-			if f.Live {
+			switch {
+			case f.Live:
 				state = "live"
-			} else if f.Connecting {
+			case f.Connecting:
 				state = "not live yet; connecting to the guest"
-			} else if s.State == provider.Running {
+			case s.State == provider.Running:
 				state = "not live; `devbox sync` starts it again"
 			}
 			rows = append(rows, []string{s.Name, f.Guest, state})

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,8 @@ type Program struct {
 	UI        *ui.UI
 	// Path is the program's own, by which it starts machines' companions.
 	Path string
+	// Root, if set, is the only folder that is searched for projects.
+	Root string
 }
 
 // The exit statuses.
@@ -186,6 +189,7 @@ func (c *command) host() (*workspace.Host, error) {
 			return nil, err
 		}
 		c.opened = workspace.NewHost(home, c.UI, c.Providers, c.Guests)
+		c.opened.Root = cmp.Or(c.Root, c.opened.Root)
 		c.opened.Program = c.Path
 	}
 	return c.opened, nil

@@ -15,7 +15,8 @@ import (
 	"devbox/internal/ui"
 )
 
-const varEnvPrefix = "DEVBOX_VAR_"
+// VariablePrefix starts the name under which the environment sets a variable.
+const VariablePrefix = "DEVBOX_VAR_"
 
 // variables puts `var` in scope. A faulty one is unknown, so that it causes no further faults.
 func (l *loader) variables(bodies []*hclsyntax.Body) {
@@ -91,7 +92,7 @@ func (l *loader) variable(b *Block, sensitive bool) cty.Value {
 		}
 	} else if b.attributes["default"] == nil {
 		if b.lacks("default") {
-			b.Faultf("", "it has no value").WithHint("give it a default, pass --var %s=VALUE, or set %s%s.", b.Label, varEnvPrefix, b.Label)
+			b.Faultf("", "it has no value").WithHint("give it a default, pass --var %s=VALUE, or set %s%s.", b.Label, VariablePrefix, b.Label)
 		}
 		return value
 	}
@@ -111,8 +112,8 @@ func (l *loader) givenValue(name string) (text, origin string) {
 	if text, found := l.Vars[name]; found {
 		return text, "--var"
 	}
-	if text, found := os.LookupEnv(varEnvPrefix + name); found {
-		return text, varEnvPrefix + name
+	if text, found := os.LookupEnv(VariablePrefix + name); found {
+		return text, VariablePrefix + name
 	}
 	return "", ""
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"devbox/internal/devfile"
 	"devbox/internal/generate"
 	"devbox/internal/guest"
 	"devbox/internal/machine"
@@ -76,7 +77,7 @@ func Exec(ctx context.Context, p *workspace.Project, e Execution) error {
 	command.Dir, command.Stdin, command.Stdout, command.Stderr = e.Dir, p.UI.In, p.UI.Out, p.UI.Err
 	command.Env = slices.Concat(env, []string{"PWD=" + e.Dir, "PATH=" + scratch + ":" + os.Getenv("PATH"), ProjectVariable + "=" + p.File.Dir})
 	for _, pair := range e.Vars {
-		command.Env = append(command.Env, "DEVBOX_VAR_"+pair)
+		command.Env = append(command.Env, devfile.VariablePrefix+pair)
 	}
 	return runInForeground(command)
 }
@@ -117,18 +118,13 @@ func runInForeground(command *exec.Cmd) error {
 	for {
 		select {
 		case received := <-signals:
-			if received != syscall.SIGINT || !hasTerminal() { // a terminal has told the program too
+			if received != syscall.SIGINT || !ui.HasTerminal() { // a terminal has told the program too
 				_ = command.Process.Signal(received)
 			}
 		case err := <-ended:
 			return exitOf(err)
 		}
 	}
-}
-
-func hasTerminal() bool {
-	terminal, err := os.Open("/dev/tty")
-	return err == nil && terminal.Close() == nil
 }
 
 func exitOf(err error) error {

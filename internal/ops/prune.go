@@ -83,24 +83,29 @@ func findLeftovers(ctx context.Context, h *workspace.Host) (leftovers []leftover
 	if err != nil {
 		return nil, err
 	}
+	var missing []*state.Project
 	for _, p := range projects {
-		if p.Record.Run != nil {
+		switch {
+		case p.Record.Run != nil:
 			leftovers = append(leftovers, keptByRun(ctx, p)...)
-			continue
-		}
-		if !p.Record.Gone() {
-			continue
-		}
-		if dir := p.Record.MovedTo(); dir != "" {
-			h.UI.Sayf("%s has moved to %s, and keeps its machines.", p.Record.Dir, dir)
-			continue
-		}
-		if !p.Record.DriveIsMounted() {
+		case !p.Record.Gone():
+		case !p.Record.DriveIsMounted():
 			h.UI.Sayf("%s may be on a drive that is not mounted, and keeps its machines. "+
 				"To remove them, make that folder with an empty Devfile.hcl, and run `devbox destroy` in it.", p.Record.Dir)
-			continue
+		default:
+			missing = append(missing, p.Record)
 		}
-		leftovers = append(leftovers, asLeftovers(ctx, p, p.Record.Dir)...)
+	}
+	moved, err := findMoved(ctx, h, missing)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range projects {
+		if dir := moved[p.Record.ID]; dir != "" {
+			h.UI.Sayf("%s has moved to %s, and keeps its machines.", p.Record.Dir, dir)
+		} else if slices.Contains(missing, p.Record) {
+			leftovers = append(leftovers, asLeftovers(ctx, p, p.Record.Dir)...)
+		}
 	}
 	orphaned, err := orphanedCheckpoints(h)
 	if err != nil {
@@ -111,6 +116,20 @@ func findLeftovers(ctx context.Context, h *workspace.Host) (leftovers []leftover
 		h.UI.Sayf("Machines with no record were not looked for: %v", err)
 	}
 	return slices.Concat(leftovers, strays, orphaned), ctx.Err()
+}
+
+// findMoved maps the id of each of these projects that still has a folder to where that is.
+func findMoved(ctx context.Context, h *workspace.Host, missing []*state.Project) (map[string]string, error) {
+	defer h.UI.Task("prune").Wait("searching this computer for projects that have moved").End()
+	unknown := slices.DeleteFunc(slices.Clone(missing), func(p *state.Project) bool { return p.MovedTo() != "" })
+	moved, err := state.SearchFolders(ctx, h.Root, unknown)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range missing {
+		moved[p.ID] = cmp.Or(moved[p.ID], p.MovedTo())
+	}
+	return moved, nil
 }
 
 func asLeftovers(ctx context.Context, p *workspace.Project, folder string) (leftovers []leftover) {

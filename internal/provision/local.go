@@ -14,6 +14,7 @@ import (
 
 	"devbox/internal/devfile"
 	"devbox/internal/state"
+	"devbox/internal/ui"
 )
 
 // local is a shell script that runs on this computer.
@@ -71,8 +72,7 @@ func (l *local) Run(ctx context.Context, run Run) error {
 func endWithChildren(command *exec.Cmd) {
 	command.WaitDelay = time.Second
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM} // if devbox is killed, the script goes no further
-	if terminal, err := os.Open("/dev/tty"); err == nil {
-		_ = terminal.Close()
+	if ui.HasTerminal() {
 		command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
 		return
 	}

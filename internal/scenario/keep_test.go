@@ -106,6 +106,23 @@ func TestAMovedProjectIsNotPruned(t *testing.T) {
 	})
 }
 
+// A move to another file system is a copy and a deletion, and only a search finds it.
+func TestAProjectThatHasMovedToAnotherDriveIsNotPruned(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.declare(web)
+		r.used()
+		r.must("halt")
+		far := r.root + "/mnt/archive/2026/shop"
+		r.check(os.CopyFS(far, os.DirFS(r.dir)))
+		r.check(os.RemoveAll(r.dir))
+		r.dir = r.root
+		r.exits(0, "prune -f", "has moved to "+far)
+		r.dir = far
+		r.must("up")
+		r.wantFiles("web", "new old unflushed")
+	})
+}
+
 func TestPruneTakesARunningMachineOnlyWhenTold(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.declare(web)

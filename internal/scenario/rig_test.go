@@ -151,7 +151,7 @@ func (l *lockedText) Write(p []byte) (int, error) {
 
 func (r *rig) program(said *lockedText) cli.Program {
 	return cli.Program{
-		Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, UI: ui.New(strings.NewReader(""), said, said),
+		Providers: []provider.Kind{r.world.Kind()}, Guests: r.world, Root: r.root, UI: ui.New(strings.NewReader(""), said, said),
 		FindHome: func() (state.Home, error) { return state.HomeAt(r.root + "/home"), nil },
 	}
 }

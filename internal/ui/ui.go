@@ -153,3 +153,9 @@ func (u *UI) paint(s style, text string) string {
 	}
 	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 }
+
+// HasTerminal reports whether the process has a controlling terminal, whatever its streams are.
+func HasTerminal() bool {
+	terminal, err := os.Open("/dev/tty")
+	return err == nil && terminal.Close() == nil
+}

@@ -22,8 +22,10 @@ type Host struct {
 	Boxes *box.Store
 	// Program is as in a machine.Env.
 	Program string
-	guests  guest.Transport
-	Kinds   []provider.Kind
+	// Root is the folder below which this user's projects may be.
+	Root   string
+	guests guest.Transport
+	Kinds  []provider.Kind
 
 	mu        sync.Mutex
 	connected []provider.Provider
@@ -31,7 +33,7 @@ type Host struct {
 
 // NewHost connects to nothing yet. The first kind is the default provider.
 func NewHost(home state.Home, u *ui.UI, kinds []provider.Kind, guests guest.Transport) *Host {
-	return &Host{Home: home, UI: u, Boxes: box.NewStore(home), Kinds: kinds, guests: guests}
+	return &Host{Home: home, UI: u, Boxes: box.NewStore(home), Root: "/", Kinds: kinds, guests: guests}
 }
 
 // ProviderNames lists the providers.

@@ -175,20 +175,15 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 
 	p.must("up", "a")
 	p.must("box", "prune", "-f") // an earlier test may have left this user a box
-	records, err := filepath.Glob(member.devboxHome() + "/cache/libvirt-*/warm-*.json")
+	records, err := filepath.Glob(member.devboxHome() + "/cache/libvirt-*/image-*.json")
 	check(t, err)
-	// An older image, larger than the whole cache, is the one to make room.
-	old := filepath.Join(filepath.Dir(records[0]), "warm-old.json")
-	check(t, os.WriteFile(old, []byte(`{"format": 1, "key": "old", "pool": "devbox", "memory": "gone", "memory_bytes": 1000000000000}`), 0o644))
-	check(t, os.Chtimes(old, time.Time{}, time.Now().Add(-time.Hour)))
+	equal(t, len(records), 1)
 
 	memory := filepath.Join(alone.pool(), p.tool("sed", "-n", `s|.*"memory": "\(.*\)".*|\1|p`, records[0]))
 	check(t, os.Truncate(memory, 1<<20))
 	has(t, p.must("up", "b"), "the warm image is missing or damaged", "full boot", `b +ready`)
-	for _, path := range []string{memory, old} {
-		if _, err := os.Stat(path); err == nil {
-			t.Fatalf("%s was not evicted", path)
-		}
+	if _, err := os.Stat(memory); err == nil {
+		t.Fatalf("%s was not evicted", memory)
 	}
 	// The first machine is built on the evicted image's disk, which stays until it goes.
 	// That holds even while libvirt has not noticed that the machine's own disk is back in the pool.
@@ -201,7 +196,7 @@ func TestLongWarmImageIsOnlyACache(t *testing.T) {
 	has(t, p.must("box", "prune", "-f"), "No box is unused")
 	p.must("resume", "a")
 	p.in("a", "sudo sh -c 'echo 3 > /proc/sys/vm/drop_caches'; cat /etc/os-release")
-	disk := strings.TrimSuffix(memory, ".memory") + ".qcow2"
+	disk := strings.TrimSuffix(memory, ".memory") + "-root.qcow2"
 	p.tool("test", "-e", disk)
 	p.must("destroy", "-f")
 	p.must("box", "prune", "-f")

@@ -51,7 +51,7 @@ func setClock(ctx context.Context, r *Running) (err error) {
 // catchUp sets a clock that is behind. One that is further behind than the last look is old was set so on purpose.
 func catchUp(ctx context.Context, s Slot, conn guest.Runner, lastLook time.Time) error {
 	lag, err := guest.ClockLag(ctx, conn)
-	if err != nil || lag == 0 || lag > time.Since(lastLook)+commandClockAge {
+	if err != nil || lag == 0 || lag-commandClockAge > time.Since(lastLook) {
 		return err
 	}
 	if err := guest.SetClock(ctx, conn); err != nil {

@@ -12,7 +12,7 @@ import (
 // layers orders the packages in internal. Outside tests, imports point down this list only.
 var layers = []string{
 	"cli", "vagrantfile", "ops", "generate", "workspace", "ipam", "machine", "companion", "checkpoint", "provider", "provision", "build",
-	"folder", "forward", "box", "devfile", "guest", "agent", "trace", "tree", "cloudinit", "state", "ui", "lazy",
+	"folder", "forward", "box", "devfile", "registry", "retry", "guest", "egress", "agent", "trace", "tree", "cloudinit", "state", "ui", "lazy",
 }
 
 // sdkOwners names the one package that may use each hypervisor's SDK.

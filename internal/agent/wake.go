@@ -2,15 +2,12 @@ package agent
 
 import (
 	"bytes"
-	"compress/zlib"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -25,27 +22,12 @@ import (
 // The two programs here wait inside saved memory. A shell starts each in the background, and reads its output to the
 // end: the process id if it has begun to wait, and nothing if it cannot.
 
-// A copy of a warm image finds its identity at the start of its seed disk: the magic, a random seed, and a script in zlib.
-const (
-	IdentityMagic = "devbox identity\n"
-	IdentityRoom  = 32 << 10 // what ISO 9660 leaves unused at its start
-	SeedSize      = 32
-)
-
 // AwaitIdentity waits for the script that makes a restored copy its own, and runs it. Each copy has its own seed disk,
 // which only the host can write. That spares an emulated guest a login, which costs more than all the rest.
 func AwaitIdentity() error {
-	disk, err := openSeedDisk()
+	seed, err := openSeed()
 	if err != nil {
 		return err
-	}
-	// O_DIRECT needs aligned memory.
-	area, err := unix.Mmap(-1, 0, IdentityRoom, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return err
-	}
-	if _, err := unix.Pread(disk, area, 0); err != nil {
-		return os.NewSyscallError("reading the seed disk", err)
 	}
 	if err := reseed([]byte(rand.Text())); err != nil {
 		return err
@@ -54,38 +36,14 @@ func AwaitIdentity() error {
 		return err
 	}
 	// The shell starts now, so that it too waits in the saved memory.
-	shell := exec.Command("sh", "-s")
-	shell.Stdout, shell.Stderr = os.Stdout, os.Stderr
-	feed, err := shell.StdinPipe()
+	shell, feed, err := startShell()
 	if err != nil {
 		return err
 	}
-	if err := shell.Start(); err != nil {
-		return err
-	}
-	for !bytes.HasPrefix(area, []byte(IdentityMagic)) {
+	for !seed.hasNewIdentity() {
 		pause(20 * time.Millisecond)
-		_, _ = unix.Pread(disk, area, 0) // the next read may work
 	}
-	message := area[len(IdentityMagic):]
-	if err := reseed(message[:SeedSize]); err != nil {
-		return err
-	}
-	script, err := zlib.NewReader(bytes.NewReader(message[SeedSize:]))
-	if err == nil {
-		_, err = io.Copy(feed, script)
-	}
-	return errors.Join(err, feed.Close())
-}
-
-func openSeedDisk() (int, error) {
-	flags, _ := filepath.Glob("/sys/block/vd*/ro") // the pattern is valid
-	for _, flag := range flags {
-		if text, _ := os.ReadFile(flag); string(text) == "1\n" {
-			return unix.Open("/dev/"+filepath.Base(filepath.Dir(flag)), unix.O_RDONLY|unix.O_DIRECT|unix.O_CLOEXEC, 0)
-		}
-	}
-	return -1, errors.New("the guest has no read-only disk")
+	return errors.Join(seed.feed(feed), shell.Process.Release())
 }
 
 const (
@@ -97,7 +55,7 @@ const (
 
 // AwaitWake mends the clock and the randomness of a restored checkpoint as soon as that runs again. Its services do not
 // wait for devbox's login, so this cannot either. The hardware clock, which follows the host's, gives the restore away.
-// Login is the sshd process of the connection that is saved with the guest.
+// A copy of a shared checkpoint also finds its keys in its seed. Login is the sshd process of the connection that is saved with the guest.
 func AwaitWake(user, login int) error {
 	if err := reseed(fromHost()); err != nil {
 		return err
@@ -119,6 +77,7 @@ func AwaitWake(user, login int) error {
 	}
 	runtime.LockOSThread() // a priority belongs to a thread
 	_ = unix.Setpriority(unix.PRIO_PROCESS, 0, -20)
+	seed, _ := openSeed() // a box with its own login has none
 	noticed := false
 	for !hasMessage(pipe, 10*time.Millisecond) {
 		if time.Since(start) > wakeLimit {
@@ -129,6 +88,11 @@ func AwaitWake(user, login int) error {
 			setClock(hardwareTime())
 			_ = reseed(fromHost()) // it worked a moment ago, and devbox's own seed follows
 			forgetNeighbours()
+		}
+		if seed != nil && seed.hasNewIdentity() {
+			if shell, feed, err := startShell(); err == nil {
+				_, _ = seed.feed(feed), shell.Wait() // after a failure, devbox cannot log in
+			}
 		}
 	}
 	restored, err := obeyWake(pipe, noticed)

@@ -61,7 +61,7 @@ type Meta struct {
 
 // Ref is a box as a user names it.
 type Ref struct {
-	Source   string // a catalog name, an added name, a name in Vagrant's home, a URL or a path
+	Source   string // a catalog name, an added name, a name in Vagrant's home, a URL, a registry's address or a path
 	Checksum string // "", sha256:HEX, sha512:HEX or the URL of a checksum file
 	Arch     string // amd64 or arm64; "" takes the host's where there is a choice
 	Dir      string // relative paths start here
@@ -69,11 +69,12 @@ type Ref struct {
 
 // The kinds of Entry.
 const (
-	KindCatalog = "catalog"
-	KindAdded   = "added"
-	KindURL     = "url"
-	KindPath    = "path"
-	KindVagrant = "vagrant"
+	KindCatalog  = "catalog"
+	KindAdded    = "added"
+	KindURL      = "url"
+	KindRegistry = "registry"
+	KindPath     = "path"
+	KindVagrant  = "vagrant"
 )
 
 // Store is one user's boxes. Any number of goroutines and processes may use it at once.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"devbox/internal/retry"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -50,7 +51,7 @@ func (s *Store) download(ctx context.Context, task *ui.Task, src source, address
 	for mayRestart := true; ; mayRestart = false {
 		wait.Set("downloading " + src.name)
 		if err := d.complete(ctx, task, s.web, wait); err != nil {
-			if _, cut := errors.AsType[*transient](err); !cut && ctx.Err() == nil || d.size() == 0 {
+			if _, cut := errors.AsType[*retry.Transient](err); !cut && ctx.Err() == nil || d.size() == 0 {
 				d.discard()
 			}
 			return nil, err
@@ -84,10 +85,10 @@ func (d *download) size() int64 {
 
 func (d *download) complete(ctx context.Context, task *ui.Task, web *client, wait *ui.Wait) error {
 	furthest := d.size()
-	return web.retry(ctx, task, func() error {
+	return retry.Do(ctx, task, web.backoff, func() error {
 		err := d.attempt(ctx, web, wait)
-		if fault, ok := errors.AsType[*transient](err); ok && d.size() > furthest {
-			fault.advanced, furthest = true, d.size()
+		if fault, ok := errors.AsType[*retry.Transient](err); ok && d.size() > furthest {
+			fault.Advanced, furthest = true, d.size()
 		}
 		return err
 	})

@@ -104,7 +104,7 @@ func (s *Store) storedPin(src source, lock *LockFile) (*record, error) {
 	if err != nil || !src.obeys(p) {
 		return nil, err
 	}
-	r, err := s.downloaded(p.Digest)
+	r, err := s.downloadedFor(src, p.Digest)
 	if r == nil {
 		return nil, err
 	}

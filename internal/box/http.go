@@ -10,14 +10,13 @@ import (
 	"net/http"
 	"time"
 
+	"devbox/internal/retry"
 	"devbox/internal/ui"
 )
 
 const (
-	maxAttempts  = 4 // in a row that get no further
 	maxRedirects = 10
 	maxText      = 4 << 20 // of a checksum file or Vagrant metadata
-	networkHint  = "check the network and the variables HTTPS_PROXY, HTTP_PROXY and NO_PROXY, then try again."
 )
 
 var (
@@ -38,42 +37,7 @@ func newClient() *client {
 		// A checksum is of the file as published, so a Content-Encoding must not be undone.
 		transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true, IdleConnTimeout: time.Minute},
 		stall:     30 * time.Second,
-		backoff:   500 * time.Millisecond,
-	}
-}
-
-// transient marks a fault that another attempt may get past.
-type transient struct {
-	error
-	advanced bool // this attempt got further than any before it
-}
-
-func (t *transient) Unwrap() error { return t.error }
-
-// retry repeats attempt while it fails with a transient fault.
-func (c *client) retry(ctx context.Context, task *ui.Task, attempt func() error) error {
-	for failures := 1; ; failures++ {
-		err := attempt()
-		if err != nil && ctx.Err() != nil {
-			return ctx.Err()
-		}
-		fault, ok := errors.AsType[*transient](err)
-		if !ok {
-			return err
-		}
-		if fault.advanced {
-			failures = 1
-		}
-		if failures == maxAttempts {
-			return ui.Errorf("%w (tried %d times)", err, maxAttempts).WithHint(networkHint)
-		}
-		pause := c.backoff << (failures - 1)
-		task.Sayf("%s; trying again in %s", ui.Printable(err.Error()), pause)
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
+		backoff:   retry.Backoff,
 	}
 }
 
@@ -142,15 +106,15 @@ func networkFault(address string, err error) error {
 	}
 	fault := ui.Errorf("%s: %w", Public(address), err)
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fault.WithHint("if the server has a private CA, name its certificate in SSL_CERT_FILE.")
+		return fault.WithHint(retry.CertificateHint)
 	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
-		return fault.WithHint(networkHint)
+		return fault.WithHint(retry.NetworkHint)
 	}
 	if errors.Is(err, errRedirects) || errors.Is(err, errDowngrade) {
 		return fault.WithHint("use the file's final address, or give its checksum as sha256:HEX.")
 	}
-	return &transient{error: fault}
+	return &retry.Transient{Err: fault}
 }
 
 // refused is the error for an answer that does not hold the file.
@@ -163,7 +127,7 @@ func refused(address string, resp *http.Response) error {
 		return ui.Errorf("%s %w (%s)", Public(address), errGone, status).
 			WithHint("check the address. If it is the catalog's, upgrade devbox or override it in your own catalog.hcl.")
 	case code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout:
-		return &transient{error: fault}
+		return &retry.Transient{Err: fault}
 	}
 	return fault.WithHint("check the address, and whether the server or a proxy wants a login.")
 }
@@ -173,7 +137,7 @@ func (c *client) text(ctx context.Context, task *ui.Task, address string, limit 
 	wait := task.Wait("fetching " + ui.Printable(urlFile(address)))
 	defer wait.End()
 	var data []byte
-	err := c.retry(ctx, task, func() error {
+	err := retry.Do(ctx, task, c.backoff, func() error {
 		return c.get(ctx, request{url: address}, func(resp *http.Response) (err error) {
 			if resp.StatusCode != http.StatusOK {
 				return refused(address, resp)

@@ -110,6 +110,14 @@ func (s *Store) downloaded(want digest) (*record, error) {
 	return s.cached(func(r record) bool { return r.Kind != KindVagrant && r.Digests.has(want) })
 }
 
+// downloadedFor also heeds the architecture where one digest stands for several, as that of a registry's index does.
+func (s *Store) downloadedFor(src source, want digest) (*record, error) {
+	if src.kind != KindRegistry {
+		return s.downloaded(want)
+	}
+	return s.cached(func(r record) bool { return r.Kind == KindRegistry && r.For == src.arch && r.Digests.has(want) })
+}
+
 // edit changes the index, one writer at a time.
 func (s *Store) edit(ctx context.Context, task *ui.Task, change func([]record) ([]record, error)) error {
 	release, err := s.home.Lock("box-index").Acquire(ctx, task)

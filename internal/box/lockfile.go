@@ -15,6 +15,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"devbox/internal/devfile"
+	"devbox/internal/registry"
 	"devbox/internal/state"
 	"devbox/internal/ui"
 )
@@ -129,8 +130,8 @@ func parsePins(data []byte) ([]pin, error) {
 			fault = "the file has no format version"
 		case !ok:
 			fault = "digest must be sha256:HEX or sha512:HEX"
-		case !isURL(p.URL):
-			fault = "url must start with https:// or http://"
+		case !isURL(p.URL) && !registry.IsAddress(p.URL):
+			fault = "url must start with https://, http:// or oci://"
 		case slices.ContainsFunc(doc.Pins[:i], func(q pin) bool { return p.compare(q) == 0 }):
 			fault = fmt.Sprintf("box %q is pinned twice for %s", p.Name, p.Arch)
 		default:

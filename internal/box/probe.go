@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 
+	"devbox/internal/retry"
 	"devbox/internal/ui"
 )
 
@@ -31,7 +32,7 @@ func (s *Store) checkServed(ctx context.Context, task *ui.Task, address string) 
 	wait := task.Wait("asking for " + ui.Printable(urlFile(address)))
 	defer wait.End()
 	req := request{url: address, verified: true, header: http.Header{"Range": {fmt.Sprintf("bytes=0-%d", headSize-1)}}}
-	return s.web.retry(ctx, task, func() error {
+	return retry.Do(ctx, task, s.web.backoff, func() error {
 		return s.web.get(ctx, req, func(resp *http.Response) error {
 			if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
 				return refused(req.url, resp)

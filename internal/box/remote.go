@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"devbox/internal/retry"
 	"devbox/internal/ui"
 )
 
@@ -40,6 +41,9 @@ func (s *Store) recent(ctx context.Context, task *ui.Task, src source) (record, 
 
 // latest returns what upstream serves now. It downloads nothing if the published digest is in the store.
 func (s *Store) latest(ctx context.Context, task *ui.Task, src source, o offer) (r record, err error) {
+	if src.kind == KindRegistry {
+		return s.pull(ctx, task, src, "")
+	}
 	name := urlFile(o.url)
 	var want digest
 	// A checksum is of the box that metadata leads to, so its name must be known first.
@@ -135,6 +139,9 @@ var errOtherImage = errors.New("now holds another image")
 
 // pinned returns exactly the download that p names. The digest decides, so it may come from any of its places.
 func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (record, error) {
+	if src.kind == KindRegistry {
+		return s.pull(ctx, task, src, p.Digest)
+	}
 	var tried []string
 	var unreachable error
 	if lacksQuery(withSecrets(p.URL, src.origin)) { // only the metadata that led to it has that
@@ -144,7 +151,7 @@ func (s *Store) pinned(ctx context.Context, task *ui.Task, src source, p *pin) (
 	}
 	for address := range s.places(ctx, task, src, p) {
 		r, err := s.exactly(ctx, task, src, address, p.Digest)
-		_, flaky := errors.AsType[*transient](err)
+		_, flaky := errors.AsType[*retry.Transient](err)
 		_, unresolved := errors.AsType[*net.DNSError](err)
 		switch {
 		case err == nil:

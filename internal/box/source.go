@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"devbox/internal/lazy"
+	"devbox/internal/registry"
 	"devbox/internal/ui"
 )
 
@@ -33,7 +34,9 @@ type source struct {
 // offer is the download that the source names.
 func (src source) offer() offer { return offer{src.origin, src.listed} }
 
-func (src source) remote() bool { return src.kind == KindCatalog || src.kind == KindURL }
+func (src source) remote() bool {
+	return src.kind == KindCatalog || src.kind == KindURL || src.kind == KindRegistry
+}
 
 // checksumURL is the address of the source's checksum file, or "".
 func (src source) checksumURL() string {
@@ -80,10 +83,12 @@ func (s *Store) resolve(ref Ref) (source, error) {
 	case isURL(ref.Source):
 		src.kind, src.name, src.origin = KindURL, Public(ref.Source), ref.Source
 		return src, nil
+	case registry.IsAddress(ref.Source):
+		return resolveRegistry(src, ref)
 	case strings.HasPrefix(ref.Source, "file://") || pathStart().MatchString(ref.Source):
 		return resolveFile(src, ref)
 	case hasScheme().MatchString(ref.Source):
-		return src, ui.Errorf("box %s is not a URL that devbox can fetch", Public(ref.Source)).WithHint("use https://HOST/PATH, http://HOST/PATH or a file's path.")
+		return src, ui.Errorf("box %s is not a URL that devbox can fetch", Public(ref.Source)).WithHint("use https://HOST/PATH, http://HOST/PATH, oci://HOST/NAME:TAG or a file's path.")
 	}
 	return s.resolveName(src, ref)
 }

@@ -27,6 +27,8 @@ type unpacker struct {
 	dir     string
 	limit   int64
 	written int64
+	// passed counts what has been read of a container image's layers.
+	passed int64
 }
 
 // stage runs unpack in a fresh folder, then moves the disks into the store. The caller has claimed origin.

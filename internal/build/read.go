@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"devbox/internal/state"
 	"devbox/internal/trace"
@@ -20,7 +21,7 @@ type Source string
 const (
 	// InFolder is a name in a shared folder, as the guest has used it.
 	InFolder Source = "folder"
-	// OnHost is a path of this computer, from the Devfile's folder unless it is absolute.
+	// OnHost is a path of this computer, from the Devfile's folder unless it is absolute or starts with "~/".
 	OnHost Source = "host"
 	// InEnvironment is a variable of devbox's own environment.
 	InEnvironment Source = "env"
@@ -54,11 +55,20 @@ func (r *Read) UnmarshalText(text []byte) error {
 	return err
 }
 
+// HostPath is where the name of a read OnHost leads on this computer.
+func HostPath(dir, name string) string {
+	if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+		return filepath.Join(os.Getenv("HOME"), rest)
+	}
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(dir, name)
+}
+
 // HostDigest says what a use of a path of this computer finds, through any symlink.
 func HostDigest(dir, name string, use trace.Use) string {
-	if !filepath.IsAbs(name) {
-		name = filepath.Join(dir, name)
-	}
+	name = HostPath(dir, name)
 	target, _ := os.Readlink(name)
 	info, err := os.Stat(name)
 	if err != nil && target == "" {

@@ -30,6 +30,14 @@ type Checkpoint struct {
 	// WhyNoMemory is set if it holds the disks alone.
 	WhyNoMemory string `json:"why_no_memory,omitempty"`
 
+	// Fence digests what the guest was allowed to reach. It is empty if its network was open.
+	Fence string `json:"fence,omitempty"`
+	// Source is the shared cache that it came from or was made for, or that something under it came from.
+	// Only projects that use that cache trust it.
+	Source string `json:"source,omitempty"`
+	// Shareable means that it holds nothing of any user's, and accepts no key that one has.
+	Shareable bool `json:"shareable,omitempty"`
+
 	Provider string        `json:"provider"`
 	Endpoint string        `json:"endpoint"`
 	Made     time.Time     `json:"made"`
@@ -37,7 +45,7 @@ type Checkpoint struct {
 	// Moment is the same for the checkpoints of machines that were saved together.
 	Moment string `json:"moment"`
 
-	// A warm image has none of the rest.
+	// A warm image has only the LoginKey of the rest.
 	Identity Identity `json:"identity,omitzero"`
 	// Users have saved or restored it, and Doubters have asked for a fresh build in its place.
 	Users    []User `json:"users,omitempty"`
@@ -56,10 +64,14 @@ type Identity struct {
 	Ancestor   state.Stamp `json:"ancestor"`
 	KnownHosts string      `json:"known_hosts"`
 	// LoginKey is the public key that a restored machine replaces. KeyCopied means that steps gave it to other users.
-	LoginKey     string `json:"login_key,omitempty"`
-	KeyCopied    bool   `json:"key_copied,omitempty"`
-	WindowsShell string `json:"windows_shell,omitempty"`
-	Setup        string `json:"setup"`
+	LoginKey  string `json:"login_key,omitempty"`
+	KeyCopied bool   `json:"key_copied,omitempty"`
+	// LentKey is the public key that it accepts for the first login.
+	LentKey string `json:"lent_key,omitempty"`
+	// PublishedKeys are its host keys whose private halves are in a shared cache.
+	PublishedKeys []string `json:"published_keys,omitempty"`
+	WindowsShell  string   `json:"windows_shell,omitempty"`
+	Setup         string   `json:"setup"`
 }
 
 // IsWarmImage is true of the graph's first nodes.
@@ -67,6 +79,12 @@ func (c *Checkpoint) IsWarmImage() bool { return c.Chain[0].Kind == build.WarmIm
 
 // Used is when it was last saved or restored.
 func (c *Checkpoint) Used() time.Time { return c.used }
+
+// Exists is false once it has been evicted or replaced.
+func (c *Checkpoint) Exists() bool {
+	_, err := os.Stat(c.path)
+	return err == nil
+}
 
 // Touch puts off its eviction.
 func (c *Checkpoint) Touch() { _ = os.Chtimes(c.path, time.Time{}, time.Now()) }

@@ -80,6 +80,7 @@ func (s Store) Sweep(ctx context.Context) error {
 		keep = append(keep, c.Image)
 	}
 	s.removeLitter(all)
+	s.forgetVolumes(keep)
 	return s.saver.SweepImages(ctx, keep)
 }
 

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -24,11 +25,28 @@ type Store struct {
 	scope                  string
 	saver                  provider.ImageSaver
 	task                   *ui.Task
+	// source is the URL of the shared cache that the project trusts, if any.
+	source string
+	fence  string
 }
 
 // NewStore reads nothing yet.
 func NewStore(home state.Home, providerName, endpoint string, saver provider.ImageSaver, task *ui.Task) Store {
-	return Store{home, providerName, endpoint, fmt.Sprintf("%s-%.6x", providerName, sha256.Sum256([]byte(endpoint))), saver, task}
+	return Store{home, providerName, endpoint, fmt.Sprintf("%s-%.6x", providerName, sha256.Sum256([]byte(endpoint))), saver, task, "", ""}
+}
+
+// For is the store as one machine sees it. Its project's shared cache may be nil, and its fence is as in a Checkpoint.
+func (s Store) For(shared *Shared, fence string) Store {
+	if s.fence = fence; shared != nil {
+		s.source = shared.URL
+	}
+	return s
+}
+
+// serves reports whether an image that was made behind a fence, or behind none, can stand in for this machine's work.
+// A warm image has asked for nothing, but lacks the routes of an open network.
+func (s Store) serves(fence string, isWarmImage bool) bool {
+	return fence == "" || fence == s.fence || isWarmImage && s.fence != ""
 }
 
 // Lock is held around Open and the restore that follows, and while a warm image is looked for and made.
@@ -51,6 +69,9 @@ func (s Store) HoldSweeps(ctx context.Context) (release func(), err error) {
 func (s Store) Related(chain build.Chain) ([]*Checkpoint, error) {
 	all, err := list(s.home, s.scope, rootOf(chain))
 	return slices.DeleteFunc(all, func(c *Checkpoint) bool {
+		if c.Source != "" && c.Source != s.source || !s.serves(c.Fence, c.IsWarmImage()) {
+			return true
+		}
 		if c.Unusable != "" {
 			return time.Since(c.Made) > retryAfter && c.forget() == nil
 		}
@@ -61,7 +82,7 @@ func (s Store) Related(chain build.Chain) ([]*Checkpoint, error) {
 // Keep records a checkpoint whose image is whole. The caller holds off sweeps.
 func (s Store) Keep(c *Checkpoint) error {
 	c.path = filepath.Join(s.home.Cache, s.scope, recordPrefix+rootOf(c.Chain)+"-"+c.Moment+recordSuffix)
-	c.Provider, c.Endpoint, c.Made = s.providerName, s.endpoint, time.Now().UTC()
+	c.Provider, c.Endpoint, c.Made = s.providerName, s.endpoint, cmp.Or(c.Made, time.Now().UTC())
 	if err := c.writeReads(); err != nil {
 		return err
 	}
@@ -114,7 +135,9 @@ func (s Store) Discard(c *Checkpoint, reason string) error {
 	if reason == "" {
 		return nil
 	}
-	return s.Keep(&Checkpoint{Chain: c.Chain, Fingerprint: c.Fingerprint, Box: c.Box, Unusable: reason, Moment: "unusable"})
+	return s.Keep(&Checkpoint{
+		Chain: c.Chain, Fingerprint: c.Fingerprint, Box: c.Box, Source: c.Source, Fence: s.fence, Unusable: reason, Moment: "unusable",
+	})
 }
 
 // DropMemory keeps only the disks of a checkpoint whose memory did not work.

@@ -10,6 +10,7 @@ import (
 
 	"devbox/internal/box"
 	"devbox/internal/ops"
+	"devbox/internal/registry"
 	"devbox/internal/ui"
 	"devbox/internal/workspace"
 )
@@ -34,6 +35,10 @@ func (c *command) boxCommands() []*cli.Command {
 			c.define(spec{
 				name: "pull", arguments: "[BOX...]", most: -1, summary: "download boxes; by default the Devfile's, and pin them",
 				example: "devbox box pull\ndevbox box pull rocky/9", flags: []cli.Flag{archFlag()}, run: c.onHost(c.pullBoxes),
+			}),
+			c.define(spec{
+				name: "push", arguments: "NAME URL", least: 2, most: 2, summary: "send a box to a registry",
+				example: "devbox box push acme/base oci://registry.example.com/acme/base:13", flags: []cli.Flag{archFlag()}, run: c.onHost(c.pushBox),
 			}),
 			c.define(spec{
 				name: "update", arguments: "[BOX...]", most: -1, summary: "move to upstream's current images",
@@ -187,6 +192,37 @@ func (c *command) pullBoxes(ctx *cli.Context, host *workspace.Host) error {
 		}
 		return err
 	})
+}
+
+func (c *command) pushBox(ctx *cli.Context, host *workspace.Host) error {
+	to, err := registry.ParseAddress(ctx.Args().Get(1))
+	if err == nil && strings.Contains(to.Reference, ":") {
+		err = ui.Errorf("a box is pushed to a tag, not to a digest").WithHint("end the address in :TAG.")
+	}
+	if err != nil {
+		return usage(ui.Errorf("%s: %w", box.Public(ctx.Args().Get(1)), err))
+	}
+	ref, err := boxRef(ctx, ctx.Args().First(), "")
+	if err != nil {
+		return err
+	}
+	task := c.UI.Task(shorten(box.Public(ref.Source)))
+	release, err := host.Boxes.Hold(ctx.Context, task)
+	if err != nil {
+		return err
+	}
+	defer release()
+	image, err := host.Boxes.Get(ctx.Context, task, ref, nil)
+	if err != nil {
+		return err
+	}
+	image.Arch = cmp.Or(image.Arch, ref.Arch, runtime.GOARCH)
+	digest, err := host.Boxes.Push(ctx.Context, task, image, to)
+	if err == nil {
+		task.Sayf("its digest is %s", digest)
+		task.Finish("pushed", `box = "`+ctx.Args().Get(1)+`"`)
+	}
+	return err
 }
 
 func (c *command) updateBoxes(ctx *cli.Context, host *workspace.Host) error {

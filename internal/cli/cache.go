@@ -20,6 +20,14 @@ func (c *command) cacheCommand() *cli.Command {
 			flags: []cli.Flag{jsonFlag()}, run: c.onHost(c.listCache),
 		}),
 		c.define(spec{
+			name: "push", arguments: machines, most: -1, summary: "build checkpoints from tracked files, for the shared cache",
+			example: "devbox cache push\ndevbox cache push web --no-cache",
+			flags:   []cli.Flag{switchFlag("no-cache", "", "run every provisioner, and replace what is there")},
+			run: c.inProject(func(ctx *cli.Context, p *workspace.Project) error {
+				return ops.Push(ctx.Context, p, ctx.Args().Slice(), ctx.Bool("no-cache"))
+			}),
+		}),
+		c.define(spec{
 			name: "clear", arguments: machines, most: -1, summary: "remove this project's checkpoints", example: "devbox cache clear web\ndevbox cache clear --all",
 			flags: []cli.Flag{switchFlag("all", "", "remove those of every project, and the warm images")}, run: c.clearCache,
 		}),

@@ -123,7 +123,8 @@ func (c *command) app() *cli.App {
 		title    string
 		commands []*cli.Command
 	}{
-		{"Everyday", append(c.lifecycleCommands(), c.runCommand())}, {"Guest", c.guestCommands()}, {"Information", c.informationCommands()},
+		{"Everyday", append(c.lifecycleCommands(), c.runCommand())}, {"Guest", c.guestCommands()},
+		{"Information", append(c.informationCommands(), c.egressCommands()...)},
 		{"Snapshots and boxes", slices.Concat(c.snapshotCommands(), c.boxCommands(), []*cli.Command{c.cacheCommand()})},
 		{"Set-up", append(c.projectCommands(), c.shellCommands()...)},
 	} {

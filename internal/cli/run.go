@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"devbox/internal/devfile"
+	"devbox/internal/egress"
 	"devbox/internal/guest"
 	"devbox/internal/ops"
 	"devbox/internal/ui"
@@ -31,6 +33,9 @@ func (c *command) runCommand() *cli.Command {
 			envFlag(),
 			&cli.StringFlag{Name: "cpus", Usage: "give the machine `N` CPUs"},
 			&cli.StringFlag{Name: "memory", Usage: "give the machine `SIZE` of memory, such as 4GiB"},
+			&cli.StringSliceFlag{Name: "allow", Usage: "let the guest reach only each `ENTRY`, such as github.com"},
+			switchFlag("offline", "", "let the guest reach nothing"),
+			&cli.StringFlag{Name: "timeout", Usage: "end the command after `DURATION`, with status 124"},
 			switchFlag("keep", "", "leave the machine running afterwards"),
 			switchFlag("no-cache", "", "run every provisioner, and restore no checkpoint"),
 		},
@@ -38,9 +43,9 @@ func (c *command) runCommand() *cli.Command {
 	})
 }
 
-// TimeToTidy is how long a command line may go on after a signal, to remove what it has made. Only a run needs to.
+// TimeToTidy is how long a command line may go on after a signal, to remove what it has made. Only a run and a push need to.
 func (p Program) TimeToTidy(arguments []string) time.Duration {
-	if line, _ := parse((&command{Program: p}).app(), arguments); line.command != nil && line.command.Name == runName {
+	if line, _ := parse((&command{Program: p}).app(), arguments); slices.Equal(line.path, []string{runName}) || slices.Equal(line.path, []string{"cache", "push"}) {
 		return ops.RemovalLimit
 	}
 	return 0
@@ -99,8 +104,51 @@ func (c *command) runOptions(ctx *cli.Context) (options ops.RunOptions, err erro
 	if options.CPUs, options.Memory, err = hardware(ctx); err != nil {
 		return options, err
 	}
+	if options.Allow, options.Offline, err = fence(ctx); err != nil {
+		return options, err
+	}
+	if options.Timeout, err = timeout(ctx); err != nil {
+		return options, err
+	}
 	options.Here, err = workDir(ctx)
 	return options, err
+}
+
+func fence(ctx *cli.Context) (allow []string, offline bool, err error) {
+	written := ctx.StringSlice("allow")
+	switch offline = ctx.Bool("offline"); {
+	case offline && len(written) > 0:
+		return nil, false, ui.Errorf("give either --offline or --allow")
+	case len(written) > egress.MostEntries:
+		return nil, false, ui.Errorf("--allow is given more than the limit of %d times", egress.MostEntries)
+	}
+	for _, text := range written {
+		if strings.Contains(text, ",") {
+			return nil, false, ui.Errorf("--allow takes one entry").WithHint("repeat it, as in --allow github.com --allow example.org.")
+		}
+		entry, err := egress.Normalize(text)
+		if err != nil {
+			return nil, false, ui.Errorf("--allow: %w", err)
+		}
+		allow = append(allow, entry)
+	}
+	return allow, offline, nil
+}
+
+// timeout returns zero if the flag is not given. A bare number is seconds, as for timeout(1).
+func timeout(ctx *cli.Context) (time.Duration, error) {
+	if !ctx.IsSet("timeout") {
+		return 0, nil
+	}
+	text := strings.TrimSpace(ctx.String("timeout"))
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	limit, err := time.ParseDuration(text)
+	if err != nil || limit <= 0 {
+		return 0, ui.Errorf("--timeout must be a time above zero").WithHint("write one such as 90s, 10m or 1h30m.")
+	}
+	return limit, nil
 }
 
 func envFlag() cli.Flag {

@@ -24,8 +24,10 @@ type Seed struct {
 	HostKey       state.Key
 	// Script runs as root, before the user's own runcmd.
 	Script string
-	NICs   []NIC
-	Extra  UserConfig
+	// BootScript runs as root at each boot, before sshd starts and before packages are installed.
+	BootScript string
+	NICs       []NIC
+	Extra      UserConfig
 }
 
 // NIC is an interface for cloud-init to configure.
@@ -122,6 +124,9 @@ func (s Seed) config() cloudConfig {
 	config := cloudConfig{Hostname: short, FQDN: s.Hostname, PreferFQDN: qualified, Locale: "false", NoFingerprints: true}
 	if len(s.NICs) > 0 {
 		config.BootCommands = [][3]string{{"sh", "-c", s.correctNames()}}
+	}
+	if s.BootScript != "" {
+		config.BootCommands = append(config.BootCommands, [3]string{"sh", "-c", s.BootScript})
 	}
 	if s.User == "" {
 		return config

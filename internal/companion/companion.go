@@ -56,11 +56,6 @@ func (p Place) Start(ctx context.Context, program, project, machine string, sett
 	if p.Alive.Holder() != 0 {
 		return nil
 	}
-	log, err := os.OpenFile(p.Log(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = log.Close() }()
 	arguments := []string{Command, project, machine}
 	if settings.Ports {
 		arguments = append(arguments, "--ports")
@@ -68,10 +63,8 @@ func (p Place) Start(ctx context.Context, program, project, machine string, sett
 			arguments = append(arguments, "--reserved", strconv.Itoa(port))
 		}
 	}
-	keepFilesToSelf()
-	command := exec.Command(program, arguments...)
-	command.Stdout, command.Stderr, command.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
-	if err := command.Start(); err != nil {
+	command, err := StartDetached(program, arguments, p.Log())
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
@@ -86,6 +79,19 @@ func (p Place) Start(ctx context.Context, program, project, machine string, sett
 		}
 	}
 	return nil
+}
+
+// StartDetached starts a process that outlives this one, and holds no terminal or pipe of it. It gets the files from number 3 on.
+func StartDetached(program string, arguments []string, logPath string, files ...*os.File) (*exec.Cmd, error) {
+	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }()
+	keepFilesToSelf()
+	command := exec.Command(program, arguments...)
+	command.Stdout, command.Stderr, command.ExtraFiles, command.SysProcAttr = log, log, files, &syscall.SysProcAttr{Setsid: true}
+	return command, command.Start()
 }
 
 // keepFilesToSelf passes on nothing that this process has inherited. A caller may wait for the end of such a pipe.

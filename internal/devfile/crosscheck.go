@@ -20,6 +20,7 @@ func (l *loader) crossCheck() {
 	macs := map[[2]string]string{}
 	ports := hostPorts{}
 	for _, m := range l.file.Machines {
+		fence(m)
 		if m.Primary && primary != nil {
 			m.Block.Faultf("primary", "%s is already the primary machine", primary.Name)
 		} else if m.Primary {

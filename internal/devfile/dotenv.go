@@ -32,22 +32,27 @@ func ParseDotenv(text string) (map[string]string, error) {
 func dotenvFunc(dir string, files *filesRead, s *secrets) function.Function {
 	return newFunc(cty.Map(cty.String), []cty.Type{cty.String}, false, func(args []cty.Value) (cty.Value, error) {
 		path := args[0].AsString()
-		text, err := files.text(dir, path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return cty.NilVal, err
-		}
-		texts, err := ParseDotenv(text)
-		if err != nil {
-			return cty.NilVal, fmt.Errorf("%s: %w", path, err)
-		}
-		if len(texts) == 0 {
-			return cty.MapValEmpty(cty.String), nil
-		}
-		values := map[string]cty.Value{}
-		for name, text := range texts {
-			values[name] = cty.StringVal(text)
-			s.noteValue(name, values[name])
-		}
-		return cty.MapVal(values), nil
+		return files.use(dir, path, func(text string, err error) (cty.Value, error) {
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return cty.NilVal, err
+			}
+			return dotenvValues(path, text, s)
+		})
 	})
+}
+
+func dotenvValues(path, text string, s *secrets) (cty.Value, error) {
+	texts, err := ParseDotenv(text)
+	if err != nil {
+		return cty.NilVal, fmt.Errorf("%s: %w", path, err)
+	}
+	if len(texts) == 0 {
+		return cty.MapValEmpty(cty.String), nil
+	}
+	values := map[string]cty.Value{}
+	for name, text := range texts {
+		values[name] = cty.StringVal(text)
+		s.noteValue(name, values[name])
+	}
+	return cty.MapVal(values), nil
 }

@@ -51,7 +51,7 @@ func (r *report) functionsIn(dir string) map[string]function.Function {
 		"can": tryfunc.CanFunc, "try": tryfunc.TryFunc,
 
 		"cidrhost": cidr.HostFunc, "cidrnetmask": cidr.NetmaskFunc, "cidrsubnet": cidr.SubnetFunc,
-		"env": envFunc(r.secrets), "file": fileFunc(dir, r.files), "fileexists": fileExistsFunc(dir),
+		"env": envFunc(r.secrets, r.files), "file": fileFunc(dir, r.files), "fileexists": fileExistsFunc(dir),
 		"dotenv": dotenvFunc(dir, r.files, r.secrets),
 	}
 	for name, estimate := range estimates {
@@ -78,7 +78,7 @@ func newFunc(result cty.Type, parameters []cty.Type, variadic bool, call func([]
 	return function.New(spec)
 }
 
-func envFunc(s *secrets) function.Function {
+func envFunc(s *secrets, files *filesRead) function.Function {
 	return newFunc(cty.DynamicPseudoType, []cty.Type{cty.String, cty.DynamicPseudoType}, true, func(args []cty.Value) (cty.Value, error) {
 		value, found := os.LookupEnv(args[0].AsString())
 		switch {
@@ -86,7 +86,7 @@ func envFunc(s *secrets) function.Function {
 			return cty.NilVal, errors.New("env takes a name and a default")
 		case found:
 			s.noteValue(args[0].AsString(), cty.StringVal(value))
-			return cty.StringVal(value), nil
+			return files.mirror.fromOutside(cty.StringVal(value)), nil
 		case len(args) == 2:
 			return args[1], nil
 		}
@@ -95,22 +95,21 @@ func envFunc(s *secrets) function.Function {
 }
 
 // readText keeps every byte of UTF-8, as Terraform does.
-func readText(dir, path string) (string, error) {
-	data, err := ReadFile(resolve(dir, path))
+func readText(path, written string) (string, error) {
+	data, err := ReadFile(path)
 	if err != nil || utf8.Valid(data) {
 		return string(data), err
 	}
 	text, err := PlainText(data)
 	if err != nil || !utf8.ValidString(text) {
-		return "", fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+		return "", fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", written)
 	}
 	return text, nil
 }
 
 func fileFunc(dir string, files *filesRead) function.Function {
 	return newFunc(cty.String, []cty.Type{cty.String}, false, func(args []cty.Value) (cty.Value, error) {
-		text, err := files.text(dir, args[0].AsString())
-		return cty.StringVal(text), err
+		return files.use(dir, args[0].AsString(), func(text string, err error) (cty.Value, error) { return cty.StringVal(text), err })
 	})
 }
 

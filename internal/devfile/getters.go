@@ -25,7 +25,8 @@ func (b *Block) value(name string) (cty.Value, bool) {
 	if !ok || !b.results[b.attributes[name]].sensitive {
 		return value, ok
 	}
-	if name == "name" || name == "project" || name == "labels" {
+	// In a mirror, much counts as sensitive that is not. The real Devfile has passed this check.
+	if (name == "name" || name == "project" || name == "labels") && b.report.files.mirror == "" {
 		b.Faultf(name, "%s cannot come from a sensitive variable, since names are shown everywhere", name)
 		return cty.NilVal, false
 	}
@@ -208,7 +209,7 @@ func (b *Block) Path(name string) string {
 	if !ok {
 		return ""
 	}
-	path := resolve(b.dir, value.AsString())
+	path := b.report.files.mirror.find(resolve(b.dir, value.AsString()))
 	switch info, err := os.Stat(path); {
 	case value.AsString() == "":
 		b.Faultf(name, "%s is empty", name)

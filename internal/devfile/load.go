@@ -23,6 +23,7 @@ type File struct {
 	Groups       []*Group
 	Provisioners []*Provisioner
 	Exports      []*Export
+	SharedCache  SharedCache
 
 	root      *Block
 	providers map[string]*Block
@@ -40,6 +41,8 @@ type Options struct {
 	Providers []string
 	// Text, if set, is read in place of the folder's Devfiles.
 	Text []byte
+	// Mirror, if set, is a folder above the Devfile's that has only the files which git tracks, each under its whole path.
+	Mirror string
 }
 
 type loader struct {
@@ -57,7 +60,7 @@ type loader struct {
 // Load reads the Devfile in dir as far as it can. The packages that own some
 // of its blocks then decode those, and Err gives every fault at once.
 func Load(dir string, options Options) *File {
-	r := newReport(dir, &secrets{values: map[string]bool{}, settings: map[setting]bool{}}, &filesRead{})
+	r := newReport(dir, &secrets{values: map[string]bool{}, settings: map[setting]bool{}}, &filesRead{mirror: mirror(options.Mirror)})
 	root := &Block{report: r, dir: dir}
 	f := &File{Dir: dir, Project: slug(filepath.Base(dir)), root: root, providers: map[string]*Block{}, byName: map[string]*Machine{}, groups: map[string]*Group{}}
 	l := &loader{report: r, Options: options, file: f, root: root, switchedOff: map[string]bool{}}
@@ -74,6 +77,7 @@ func Load(dir string, options Options) *File {
 	l.locals(bodies)
 	top, machines := l.topLevel(bodies)
 	l.project(top)
+	l.sharedCache(top)
 	l.providerBlocks(top)
 	l.networks(top)
 	l.machines(machines)

@@ -28,6 +28,7 @@ type Machine struct {
 	Aliases          []string // more names, in the guests' /etc/hosts
 	CloudInit        cloudinit.UserConfig
 	SSH              SSH
+	Egress           *Egress // nil: the network is open
 
 	NICs         []NIC
 	Ports        []Port
@@ -178,11 +179,12 @@ func (l *loader) machine(b *Block, name string) *Machine {
 		Aliases:     aliasesOf(b),
 		CloudInit:   cloudInitOf(b),
 		SSH:         sshOf(b.Child("ssh")),
+		Egress:      egressOf(b),
 		Primary:     b.Bool("primary", false),
 		Autostart:   b.Bool("autostart", true),
 		WarmStart:   b.Bool("warm_start", true),
 		AutoPorts:   b.Bool("auto_ports", false),
-		Cache:       b.Bool("cache", false),
+		Cache:       b.Bool("cache", l.file.SharedCache.URL != ""),
 		CacheSet:    b.Has("cache"),
 		BootTimeout: b.duration("boot_timeout", DefaultBootTimeout),
 		DependsOn:   b.Strings("depends_on"),

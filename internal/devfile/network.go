@@ -21,7 +21,9 @@ type Network struct {
 	Gateway netip.Addr
 	DNS     []string
 	Search  []string
-	Block   *Block
+	// Hostless means that a fenced machine is on it, so this computer is not.
+	Hostless bool
+	Block    *Block
 }
 
 // Usable reports whether a machine may have the address, given the network's range.

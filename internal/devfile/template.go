@@ -13,11 +13,12 @@ import (
 func templateFileFunc(dir string, files *filesRead, outer *hcl.EvalContext) function.Function {
 	return newFunc(anyType, []cty.Type{cty.String, anyType}, false, func(args []cty.Value) (cty.Value, error) {
 		path := args[0].AsString()
-		text, err := files.text(dir, path)
-		if err != nil {
-			return cty.NilVal, err
-		}
-		return render(path, text, args[1], outer)
+		return files.use(dir, path, func(text string, err error) (cty.Value, error) {
+			if err != nil {
+				return cty.NilVal, err
+			}
+			return render(path, text, args[1], outer)
+		})
 	})
 }
 

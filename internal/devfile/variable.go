@@ -34,7 +34,8 @@ func (l *loader) variables(bodies []*hclsyntax.Body) {
 	for _, name := range names {
 		b := l.root.open(blocks[name])
 		b.subject = b.title()
-		sensitive := b.Bool("sensitive", false)
+		_, givenBy := l.givenValue(name)
+		sensitive := b.Bool("sensitive", false) || l.Mirror != "" && givenBy != "" && secretName(name)
 		values[name] = l.variable(b, sensitive)
 		l.secrets.noteValue(name, values[name])
 		if sensitive {

@@ -113,7 +113,7 @@ func TestLongWatch(t *testing.T) {
 	p.checkClock("web")
 	p.await(answerAt(4100), "^second$")
 	equal(t, answerAt(4105)(), "second")
-	equal(t, answerAt(14100)(), "second")
+	p.await(said, `port 4100 \(python3\) is at 127.0.0.1:4100, through port "dev"`)
 
 	p.write("src/sub/file", "")
 	p.edit("port \"dev\"", "ssh { workdir = \"/project\" }\nport \"dev\"")

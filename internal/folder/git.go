@@ -143,7 +143,7 @@ func (g guard) protectProgram(path string) {
 
 // guestGitSettings gives the guest the user's name and address, and lets any user of it work in the folders.
 // There git does not repack by itself: the host would give the loose objects back.
-func guestGitSettings(ctx context.Context, specs []Spec) agent.GitSettings {
+func guestGitSettings(ctx context.Context, specs []Spec, anonymous bool) agent.GitSettings {
 	quote := func(text string) string {
 		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", " ").Replace(text) + `"`
 	}
@@ -157,10 +157,10 @@ func guestGitSettings(ctx context.Context, specs []Spec) agent.GitSettings {
 		}
 	}
 	var all strings.Builder
-	if name = cmp.Or(os.Getenv("GIT_AUTHOR_NAME"), name); name != "" {
+	if name = cmp.Or(os.Getenv("GIT_AUTHOR_NAME"), name); name != "" && !anonymous {
 		fmt.Fprintf(&all, "[user]\n\tname = %s\n", quote(name))
 	}
-	if address = cmp.Or(os.Getenv("GIT_AUTHOR_EMAIL"), address); address != "" {
+	if address = cmp.Or(os.Getenv("GIT_AUTHOR_EMAIL"), address); address != "" && !anonymous {
 		fmt.Fprintf(&all, "[user]\n\temail = %s\n", quote(address))
 	}
 	for _, spec := range specs {

@@ -142,7 +142,7 @@ func (s *Set) setGit(ctx context.Context, specs []Spec) {
 	}
 	if len(paths) > 0 && !slices.Equal(paths, s.gitSetFor) {
 		s.gitSetFor = paths
-		_ = s.agent.SetGit(guestGitSettings(ctx, specs)) // without them, git itself says what it lacks
+		_ = s.agent.SetGit(guestGitSettings(ctx, specs, s.Host.Anonymous)) // without them, git itself says what it lacks
 	}
 }
 

@@ -20,6 +20,8 @@ type Host struct {
 	// Project is the Devfile's folder, and Private lists more paths that no guest may write.
 	Project string
 	Private []string
+	// Anonymous keeps the user's git name and address from the guest.
+	Anonymous bool
 }
 
 // hostFolder is a tree that keeps a copy of whatever it replaces or removes, and notes where new content came from.

@@ -99,6 +99,8 @@ func sshOptions(r *state.Machine) []guest.Option {
 	options := guest.TargetOf(r).Options()
 	if r.Login.ForwardAgent {
 		options = append(options, guest.Option{Name: "ForwardAgent", Value: "yes"})
+	} else if r.Spec.Fenced { // whatever the user's own configuration says
+		options = append(options, guest.Option{Name: "ForwardAgent", Value: "no"})
 	}
 	return options
 }

@@ -267,13 +267,9 @@ func Pin(knownHosts string, publicKeys ...string) error {
 
 // PinMore adds host keys that a guest has named over a verified connection. The old ones stay, for its snapshots.
 func PinMore(knownHosts string, publicKeys ...string) error {
-	pinned, err := readPins(knownHosts)
+	all, err := Pinned(knownHosts)
 	if err != nil {
 		return err
-	}
-	var all []string
-	for _, key := range pinned {
-		all = append(all, state.PublicText(key))
 	}
 	for _, key := range publicKeys {
 		if !slices.Contains(all, key) {
@@ -281,6 +277,15 @@ func PinMore(knownHosts string, publicKeys ...string) error {
 		}
 	}
 	return Pin(knownHosts, all...)
+}
+
+// Pinned returns the public keys that are accepted.
+func Pinned(knownHosts string) (publicKeys []string, err error) {
+	pinned, err := readPins(knownHosts)
+	for _, key := range pinned {
+		publicKeys = append(publicKeys, state.PublicText(key))
+	}
+	return publicKeys, err
 }
 
 func readPins(knownHosts string) ([]ssh.PublicKey, error) {

@@ -12,8 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"devbox/internal/egress"
 	"devbox/internal/state"
 	"devbox/internal/ui"
+	"devbox/templates"
 )
 
 // Setup is what a guest must know of its surroundings. It lasts through reboots.
@@ -23,7 +25,8 @@ type Setup struct {
 	NICs   []Interface
 	Mounts []Share
 	// Owner is the host's user id that the login user takes, so that mounted files are its own. Zero changes nothing.
-	Owner int
+	Owner  int
+	Fenced bool `json:",omitempty"`
 }
 
 // Host is a line of /etc/hosts.
@@ -67,11 +70,15 @@ func (s Setup) addTo(to *script) *script {
 		hosts = append(hosts, h.Address.String()+" "+strings.Join(h.Names, " "))
 	}
 	to.call(hosts...)
-	if len(s.NICs)+len(s.Mounts) == 0 {
+	if len(s.NICs)+len(s.Mounts) == 0 && !s.Fenced {
 		return to.call("nothing_at_boot")
 	}
 	boot := newScript("devices").call("settle_devices")
 	var static []string
+	if s.Fenced {
+		boot.line(templates.Guest("fence") + fenceCall)
+		static = append(static, "mac:"+egress.MAC)
+	}
 	// Last first: the kernel may have given a later interface the name that an earlier one needs.
 	for i := len(s.NICs) - 1; i >= 0; i-- {
 		nic, address, gateway := s.NICs[i], "", ""
@@ -99,6 +106,11 @@ func (s Setup) addTo(to *script) *script {
 	}
 	return to.call("at_boot", boot.String()).call("sh", "/etc/devbox/boot.sh")
 }
+
+var fenceCall = Words("fence", egress.MAC, strconv.Itoa(egress.MTU))
+
+// FenceScript gives a fenced guest its way out early in a boot, before cloud-init installs packages.
+func FenceScript() string { return newScript("devices", "fence").line(fenceCall).String() }
 
 // FirstBoot is the script that cloud-init runs before the user's own commands.
 func (s Setup) FirstBoot() string {

@@ -47,7 +47,7 @@ type Identity struct {
 	HostKey  state.Key
 	Key      string   // the public login key
 	Retired  string   // the public key that the template accepts
-	Devices  bool     // it has interfaces or disks that the template lacked
+	Devices  bool     // it may have interfaces or disks that the template lacked
 	Folders  []string // those that a sync is about to fill
 	Setup    Setup
 	// UUID is the one that the hardware has from its next boot on.
@@ -61,9 +61,9 @@ const identityFailure = "devbox: this machine did not get its identity"
 // Message is the bytes to write over the start of the copy's seed disk: a random seed, and a script.
 // The keys come last in it, so a login with them proves that all of it has run.
 func (id Identity) Message() ([]byte, error) {
-	var random [agent.SeedSize + 16]byte
+	var random [16]byte
 	_, _ = rand.Read(random[:]) // never fails
-	user, machineID := id.Setup.User, fmt.Sprintf("%x", random[agent.SeedSize:])
+	user, machineID := id.Setup.User, fmt.Sprintf("%x", random)
 	s := newScript(append([]string{"clock", "clone", "package-jobs"}, setupLibraries...)...).
 		call("report_failure", identityFailure).
 		call("pause_package_jobs").
@@ -82,8 +82,13 @@ func (id Identity) Message() ([]byte, error) {
 		line("authorize "+home(user)+" "+Words(id.Key, keyText(id.Retired))).
 		call("open_clone").
 		call("settle_clone", user, machineID, strconv.Itoa(id.quietSeconds()))
+	return s.identityMessage()
+}
 
-	message := bytes.NewBuffer(append([]byte(agent.IdentityMagic), random[:agent.SeedSize]...))
+func (s *script) identityMessage() ([]byte, error) {
+	var random [agent.SeedSize]byte
+	_, _ = rand.Read(random[:]) // never fails
+	message := bytes.NewBuffer(append([]byte(agent.IdentityMagic), random[:]...))
 	packer := zlib.NewWriter(message)
 	_, err := packer.Write([]byte(s.whole()))
 	if err = errors.Join(err, packer.Close()); err == nil && message.Len() > agent.IdentityRoom {

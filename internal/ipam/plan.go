@@ -23,6 +23,8 @@ type Plan struct {
 	Promised []netip.Prefix
 	// Elsewhere holds the addresses of other projects' machines, which none is assigned.
 	Elsewhere map[netip.Addr]bool
+	// First is how many ranges of each block are passed over.
+	First byte
 }
 
 func (a Plan) Make() (map[string]*state.Subnet, error) {
@@ -95,7 +97,7 @@ func (a Plan) rangeOf(n *devfile.Network) (netip.Prefix, error) {
 		return last.CIDR, nil
 	}
 	for _, start := range [][2]byte{{10, 66}, {172, 29}, {192, 168}} {
-		for third := range byte(255) {
+		for third := a.First; third < 255; third++ {
 			candidate := netip.PrefixFrom(netip.AddrFrom4([4]byte{start[0], start[1], third + 1, 0}), 24)
 			if a.owner(candidate) == "" && !slices.ContainsFunc(a.Promised, candidate.Overlaps) {
 				return candidate, nil

@@ -22,6 +22,14 @@ func (m *Machine) Start(ctx context.Context) (*Running, error) {
 	return makeReady(ctx, m, awaitGuest)
 }
 
+// StartAsDeclared is Start for a machine that the user is going to work with.
+func (m *Machine) StartAsDeclared(ctx context.Context) (*Running, error) {
+	if err := m.slot.RequireFence(m.record.Spec); err != nil {
+		return nil, err
+	}
+	return m.Start(ctx)
+}
+
 func powerOn(ctx context.Context, m *Machine) error {
 	if m.now == provider.Running {
 		return nil
@@ -84,6 +92,9 @@ func makeReady(ctx context.Context, m *Machine, await func(context.Context, *Run
 
 // findAccess asks the hypervisor for the way to the guest, and notes it in the record.
 func (m *Machine) findAccess(ctx context.Context) error {
+	if err := gatewayStarter(m)(ctx); err != nil {
+		return err
+	}
 	r, value := m.record, m.value()
 	if len(r.Spec.Ports) > 0 {
 		release, err := r.PortsLock().TryShare()
@@ -95,7 +106,7 @@ func (m *Machine) findAccess(ctx context.Context) error {
 	if !r.Login.Secured && !r.Login.Disabled {
 		value.Spec.Ports = nil // they stay shut until the guest's keys and passwords are its own
 	}
-	access, err := m.hv.Dial(ctx, value)
+	access, err := dialPorts(ctx, m, value)
 	if err != nil && !errors.Is(err, provider.ErrPort) {
 		return err
 	}
@@ -109,6 +120,11 @@ func (m *Machine) findAccess(ctx context.Context) error {
 
 // dial is findAccess for a command that holds the lock.
 func (m *Machine) dial(ctx context.Context) error {
+	if takeAllowList(m); m.record.Spec.Fenced { // a new gateway reads it at once
+		if err := m.record.Save(); err != nil {
+			return err
+		}
+	}
 	if len(m.record.HostPorts) < len(m.record.Spec.Ports) && m.record.PortsLock().Holder() != 0 {
 		stopCompanion(ctx, m) // so that a port which was busy is tried again
 	}

@@ -33,7 +33,7 @@ func (m *Machine) saver() provider.ImageSaver {
 }
 
 func (m *Machine) store() checkpoint.Store {
-	return checkpoint.NewStore(m.slot.Home, m.record.Provider, m.record.Endpoint, m.saver(), m.task)
+	return checkpoint.NewStore(m.slot.Home, m.record.Provider, m.record.Endpoint, m.saver(), m.task).For(m.slot.Shared, fenceOf(m.record))
 }
 
 // Saving is a machine, and the checkpoint to make of it. That has its chain and its user, and SaveCheckpoints adds the rest.
@@ -109,13 +109,27 @@ func whyNoMemory(r *state.Machine) string {
 }
 
 // lendingKeys are those of a machine that is saved, and goes on.
-func lendingKeys(home state.Home, r *state.Machine) (guest.Keys, error) {
-	if r.Login.SharedKey != "" {
+func lendingKeys(m *Machine) (guest.Keys, error) {
+	if m.record.Login.SharedKey != "" {
 		return guest.Keys{}, nil
 	}
-	lent, lentErr := state.EnsureKey(home.InsecureKeyPath())
-	own, ownErr := state.EnsureKey(r.KeyPath())
+	lent, lentErr := lentKey(m, m.slot.Project.IsPush())
+	own, ownErr := state.EnsureKey(m.record.KeyPath())
 	return guest.Keys{Lent: lent.Public, Saved: own.Public, Own: own.Public}, cmp.Or(lentErr, ownErr)
+}
+
+// lentKey is what a saved guest accepts for a first login. A shareable one that has a seed needs none. One that has
+// no seed takes a key that is as secret as the login which its box brings.
+func lentKey(m *Machine, shareable bool) (state.Key, error) {
+	switch {
+	case !shareable:
+		return state.EnsureKey(m.slot.Home.InsecureKeyPath())
+	case !m.record.Login.Own:
+		return state.Key{}, nil
+	}
+	boxKey, _ := os.ReadFile(boxKeyPath(m.record)) // few boxes have one
+	ownKey, _ := os.ReadFile(m.slot.Settings.PrivateKey)
+	return state.DeriveKey(fmt.Sprintf("%q", []string{m.record.BoxDigest, string(boxKey), string(ownKey)}))
 }
 
 func (s *Saving) prepare(ctx context.Context) (err error) {
@@ -124,16 +138,27 @@ func (s *Saving) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	stopCompanion(ctx, m.Machine)
-	if s.keys, err = lendingKeys(m.slot.Home, r); err != nil {
+	if s.keys, err = lendingKeys(m.Machine); err != nil {
 		return err
 	}
 	pins, err := os.ReadFile(r.KnownHostsPath())
 	if err != nil {
 		return err
 	}
-	c.Box, c.InstanceID, c.WhyNoMemory = r.BoxDigest, m.instanceID(), whyNoMemory(r)
+	c.Box, c.InstanceID, c.WhyNoMemory, c.Fence = r.BoxDigest, m.instanceID(), whyNoMemory(r), fenceOf(r)
 	c.Identity = checkpoint.Identity{
-		Ancestor: cmp.Or(r.Ancestor, r.Stamp), KnownHosts: string(pins), LoginKey: s.keys.Own, WindowsShell: r.Login.WindowsShell, Setup: r.Setup,
+		Ancestor: cmp.Or(r.Ancestor, r.Stamp), KnownHosts: string(pins), LoginKey: s.keys.Own, LentKey: s.keys.Lent,
+		PublishedKeys: r.Login.PublishedKeys, WindowsShell: r.Login.WindowsShell, Setup: r.Setup,
+	}
+	if c.Source = m.source; m.slot.Project.IsPush() {
+		if r.Login.WindowsShell != "" {
+			return errors.New("a Windows guest cannot be shared")
+		}
+		pinned, err := guest.Pinned(r.KnownHostsPath())
+		if err != nil {
+			return err
+		}
+		c.Source, c.Shareable, c.Identity.PublishedKeys = m.slot.Shared.URL, true, slices.Concat(r.Login.PublishedKeys, pinned)
 	}
 	if c.Fingerprint, err = m.saver().Fingerprint(ctx, m.value()); err != nil {
 		return err
@@ -209,7 +234,7 @@ func EndCheckpoints(ctx context.Context, r *Running) error {
 		return nil
 	}
 	if todo.ReturnLogin {
-		keys, err := lendingKeys(r.slot.Home, r.record)
+		keys, err := lendingKeys(r.Machine)
 		if err == nil {
 			err = r.overShared(ctx, "checking the login", func(ctx context.Context, conn guest.Runner) error { return guest.ReturnLogin(ctx, conn, keys) })
 		}

@@ -92,6 +92,11 @@ func Compare(d Declared, r *state.Machine) (state.Spec, []Difference) {
 	}
 	c.size("memory", &next.Memory, want.Memory, Reload)
 	c.size("disk_size", &next.DiskSize, want.DiskSize, Rebuild)
+	if c.note("egress", map[bool]string{true: "fenced"}[next.Fenced], map[bool]string{true: "fenced"}[want.Fenced], Reload) {
+		next.Fenced = want.Fenced
+	} else if want.Fenced && !slices.Equal(r.Allow, d.Config.Egress.Allow) {
+		c = append(c, allowDifference(r.Allow, d.Config.Egress.Allow))
+	}
 	next.Disks = c.disks(next.Disks, want.Disks)
 	next.Settings = c.settings(next, want.Settings)
 
@@ -199,6 +204,9 @@ func describeNIC(i int, nic state.NIC) (name, value string) {
 	}
 	if nic.Device != "" {
 		words = append(words, "named "+nic.Device)
+	}
+	if nic.Hostless {
+		words = append(words, "without this computer")
 	}
 	if i > 0 {
 		words = append(words, fmt.Sprintf("as number %d", i+1))

@@ -70,7 +70,7 @@ func observerOf(m *Machine) guest.Observer {
 	record := *m.record
 	copied := Machine{slot: m.slot, task: m.task, record: &record}
 	renewer, _ := console.(provider.Renewer)
-	return observer{console, copied.value(), &loaderWatch{renewer: renewer, machine: copied.value()}}
+	return observer{console, copied.value(), &loaderWatch{renewer: renewer, machine: copied.value(), startGateway: gatewayStarter(m)}}
 }
 
 // consoleText is empty if the hypervisor shows no console.

@@ -68,6 +68,7 @@ func (s Slot) draft(ctx context.Context, d Declared) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
+	takeAllowList(m)
 	m.changed = true
 	return &draft{Machine: m, declared: d}, nil
 }
@@ -234,6 +235,9 @@ func (d *draft) blueprint() (provider.Blueprint, error) {
 	for _, note := range config.CloudInit.Notes() {
 		d.task.Warnf("cloud_init: %s", note)
 	}
+	if r.Spec.Fenced {
+		b.Seed.BootScript = guest.FenceScript()
+	}
 	if r.Login.Own {
 		return b, nil
 	}
@@ -241,7 +245,7 @@ func (d *draft) blueprint() (provider.Blueprint, error) {
 	if err != nil {
 		return b, err
 	}
-	insecure, err := state.EnsureKey(d.slot.Home.InsecureKeyPath())
+	insecure, err := state.EnsureKey(d.slot.insecureKeyPath())
 	if err != nil {
 		return b, fmt.Errorf("the insecure key: %w", err)
 	}

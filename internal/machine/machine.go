@@ -15,6 +15,8 @@ import (
 
 // Machine has a record, and a connection to its hypervisor.
 type Machine struct {
+	// source is the shared cache from which this command has made it, if any.
+	source string
 	slot   Slot
 	task   *ui.Task
 	record *state.Machine

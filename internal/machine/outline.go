@@ -28,6 +28,13 @@ type Outline struct {
 	// Record is not saved.
 	Record *state.Machine
 	Store  checkpoint.Store
+	// LentKey is the public key that its own checkpoints must accept.
+	LentKey string
+	// Wanted and Warm are set if there is a shared cache. Wanted lacks its chain, and Warm is nil if it cannot start warm.
+	Wanted checkpoint.Wanted
+	Warm   *checkpoint.Wanted
+	// LacksBox means that the box is known only from the shared cache.
+	LacksBox bool
 }
 
 // IsNew reports whether Up would create the machine. The caller holds its lock.
@@ -48,28 +55,59 @@ func (s Slot) Outline(ctx context.Context, declared Declared, fetch bool) (Outli
 	if !d.CanBeSaved() || !declared.Options.NeedsBox() {
 		return Outline{}, fmt.Errorf("the %s provider %w", d.record.Provider, ErrNoCheckpoints)
 	}
+	o := Outline{Record: d.record, Store: d.store()}
 	if fetch {
 		_, err = state.EnsureKey(s.Home.InsecureKeyPath())
 		err = cmp.Or(err, d.fetchBox(ctx))
 	} else {
-		err = useStoredBox(d)
+		o.LacksBox, err = useKnownBox(ctx, d)
 	}
 	if err != nil {
 		return Outline{}, err
 	}
-	return Outline{firstBootInputs(d), d.record, d.store()}, nil
+	if lent, err := guest.ReadKey(s.Home.InsecureKeyPath()); err == nil {
+		o.LentKey = state.PublicText(lent.PublicKey())
+	}
+	if o.Inputs = firstBootInputs(d); s.Shared == nil {
+		return o, nil
+	}
+	o.Wanted = checkpoint.Wanted{Store: o.Store, Machine: d.value(), Box: d.image}
+	if o.Wanted.Fingerprint, err = d.saver().Fingerprint(ctx, d.value()); err != nil || whyCold(d) != "" {
+		return o, err
+	}
+	fingerprint, err := d.saver().Fingerprint(ctx, d.template())
+	o.Warm = new(wantedWarm(d, fingerprint))
+	return o, err
 }
 
-func useStoredBox(d *draft) error {
+// WarmImage returns the one that the machine would start from, if that is on its hypervisor. It needs a shared cache.
+func (o Outline) WarmImage() *checkpoint.Checkpoint {
+	if o.Warm == nil {
+		return nil
+	}
+	saved, _ := o.Store.Related(o.Warm.Chain) // then there is none
+	for _, c := range saved {
+		if c.Fingerprint == o.Warm.Fingerprint && c.Memory != "" {
+			return c
+		}
+	}
+	return nil
+}
+
+func useKnownBox(ctx context.Context, d *draft) (lacking bool, err error) {
 	lock, err := d.declared.LockFile()
 	if err != nil {
-		return err
+		return false, err
 	}
-	image, stored := d.slot.Boxes.Stored(d.declared.Box, lock)
-	if !stored {
-		return ErrBoxUnknown
+	if image, stored := d.slot.Boxes.Stored(d.declared.Box, lock); stored {
+		return false, d.useBox(image)
 	}
-	return d.useBox(image)
+	if key := d.slot.Boxes.Key(d.declared.Box, lock); key != "" {
+		if image, known := d.slot.Shared.Box(ctx, key); known {
+			return true, d.useBox(image)
+		}
+	}
+	return true, ErrBoxUnknown
 }
 
 // firstBootInputs has each name as the Devfile does, so that a user can be told which has changed.
@@ -106,11 +144,11 @@ func firstBootInputs(d *draft) state.StepInputs {
 		in.Add(setting.Name, setting.Value)
 	}
 	key, _ := os.ReadFile(cmp.Or(r.Login.SharedKey, config.SSH.PrivateKey)) // most machines name none
-	lent, _ := os.ReadFile(d.slot.Home.InsecureKeyPath())
-	in.Add("the login", r.Login.User, strconv.FormatBool(r.Login.Own), strconv.FormatBool(r.Login.Vagrant), string(key), string(lent), config.SSH.Password)
+	in.Add("the login", r.Login.User, strconv.FormatBool(r.Login.Own), strconv.FormatBool(r.Login.Vagrant), string(key), config.SSH.Password)
 	in.Add("devbox's own set-up", guest.Setup{User: r.Login.User}.FirstBoot(), guest.CheckpointScript(r.Login.User), guest.TemplateScript(r.Login.User))
 	// The guest sees neither its ports nor what its box is called, nor where its mounts are.
 	spec.Ports, spec.Box, spec.Checksum, spec.Mounts = nil, "", "", nil
+	spec.Fenced = false // a checkpoint says which fences it serves
 	for _, m := range r.Spec.Mounts {
 		in.Add("folder "+m.Guest, strconv.Itoa(ownerOf(m.Host)))
 	}

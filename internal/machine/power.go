@@ -135,7 +135,7 @@ func saveMemory(ctx context.Context, m *Machine) error {
 
 // Resume makes the machine ready, and says so.
 func Resume(ctx context.Context, m *Machine) error {
-	r, err := m.Start(ctx)
+	r, err := m.StartAsDeclared(ctx)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"devbox/internal/guest"
 	"devbox/internal/provider"
@@ -147,7 +148,8 @@ func checkLogin(ctx context.Context, r *Running) error {
 			return err
 		}
 		r.Seen.Neighbours = append(r.Seen.Neighbours, health.Neighbours...)
-		if err := guest.PinMore(r.record.KnownHostsPath(), health.HostKeys...); err != nil {
+		private := slices.DeleteFunc(health.HostKeys, func(key string) bool { return slices.Contains(r.record.Login.PublishedKeys, key) })
+		if err := guest.PinMore(r.record.KnownHostsPath(), private...); err != nil {
 			return err
 		}
 		if health.KeyUnlisted && isRefused(ctx, r) {

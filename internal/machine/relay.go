@@ -51,6 +51,9 @@ func (b *borrowedPorts) borrow(ctx context.Context, m *Machine) error {
 		return errBusy
 	}
 	usual := m.value()
+	if usual.Spec.Fenced {
+		usual.Spec.Ports = slices.DeleteFunc(slices.Clone(usual.Spec.Ports), isUDP)
+	}
 	usual.Task = ui.Discard().Task(usual.Name) // to the user, no port moves
 	ctx, end := context.WithCancel(ctx)
 	relay := &forward.Relay{Look: lookAtPorts(ctx, m.slot, m.record), Carry: b.carry}

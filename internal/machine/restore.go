@@ -24,6 +24,8 @@ type Restoring struct {
 	conn         guest.Conn
 	key          state.Key
 	keys         guest.Keys
+	// hostKey is set for a copy of a shareable checkpoint, whose own host keys are no secret.
+	hostKey state.Key
 }
 
 // Restore records the machine, and gives it the checkpoint's identity.
@@ -40,21 +42,40 @@ func (s Slot) Restore(ctx context.Context, declared Declared, from *checkpoint.C
 	r, was := d.record, from.Identity
 	r.Ancestor, r.InstanceID, r.Setup = was.Ancestor, from.InstanceID, was.Setup
 	r.Login.Secured, r.Login.WindowsShell = true, was.WindowsShell
+	r.Login.PublishedKeys, d.source = was.PublishedKeys, from.Source
 	r.Todo = state.Todo{}
 	restoring := &Restoring{draft: d, from: from}
 	if r.Login.SharedKey != "" {
 		return restoring, nil
 	}
-	// The lent key stands in for the machine's own, until the guest has that.
-	lent, err := state.EnsureKey(s.Home.InsecureKeyPath())
-	if err != nil {
-		return nil, err
+	lent, lentErr := lentKey(d.Machine, from.Shareable)
+	if restoring.key, err = state.NewKey(); err == nil && from.Shareable {
+		restoring.hostKey, err = state.NewHostKey()
 	}
-	if restoring.key, err = state.NewKey(); err != nil {
+	if err := cmp.Or(lentErr, err); err != nil {
 		return nil, err
 	}
 	restoring.keys = guest.Keys{Lent: lent.Public, Saved: was.LoginKey, Own: restoring.key.Public}
-	return restoring, state.WriteFile(r.KeyPath(), []byte(lent.Private), 0o600)
+	// The lent key stands in for the machine's own, until the guest has that.
+	return restoring, state.WriteFile(r.KeyPath(), []byte(cmp.Or(lent.Private, restoring.key.Private)), 0o600)
+}
+
+// isHandedOver is true of a guest that finds its keys in its seed.
+func (r *Restoring) isHandedOver() bool { return r.from.Shareable && r.keys.Lent == "" }
+
+// prepareLogin completes the blueprint, and pins the host keys that the guest will first answer with.
+func (r *Restoring) prepareLogin(blueprint *provider.Blueprint) (err error) {
+	pins := r.draft.record.KnownHostsPath()
+	switch {
+	case r.isHandedOver():
+		handover := guest.Handover{Saved: r.keys.Saved, Own: r.keys.Own, HostKey: r.hostKey}
+		blueprint.Seed.BootScript = handover.Script()
+		blueprint.Identity, err = handover.Message()
+		return cmp.Or(err, guest.Pin(pins, r.hostKey.Public))
+	case r.from.Shareable:
+		return guest.Pin(pins, r.from.Identity.PublishedKeys...)
+	}
+	return state.WriteFile(pins, []byte(r.from.Identity.KnownHosts), 0o600)
 }
 
 // Load makes the machine. One that has its memory is left paused.
@@ -68,8 +89,7 @@ func (r *Restoring) Load(ctx context.Context) error {
 		return err
 	}
 	blueprint.Paused = true
-	// The blueprint has pinned a host key that the guest will not take.
-	if err := state.WriteFile(d.record.KnownHostsPath(), []byte(r.from.Identity.KnownHosts), 0o600); err != nil {
+	if err := r.prepareLogin(&blueprint); err != nil {
 		return err
 	}
 	fingerprint, err := d.saver().Fingerprint(ctx, d.value())
@@ -141,13 +161,38 @@ func (r *Restoring) wake(ctx context.Context) error {
 			return err
 		}
 		wake = guest.ReturnLogin
-	}
-	return running.overShared(ctx, "waking the guest", func(ctx context.Context, conn guest.Runner) error {
-		if err := wake(ctx, conn, r.keys); err != nil || !r.from.Identity.KeyCopied {
+	} else if r.isHandedOver() {
+		if err := awaitIdentity(ctx, d.Machine); err != nil {
 			return err
 		}
-		return guest.ReplaceKeyCopies(ctx, conn, r.keys)
+	}
+	return running.overShared(ctx, "waking the guest", func(ctx context.Context, conn guest.Runner) error {
+		if err := wake(ctx, conn, r.keys); err != nil {
+			return err
+		}
+		return r.replaceKnownKeys(ctx, conn)
 	})
+}
+
+// replaceKnownKeys follows a first login with the lent key.
+func (r *Restoring) replaceKnownKeys(ctx context.Context, conn guest.Runner) error {
+	if r.from.Identity.KeyCopied {
+		if err := guest.ReplaceKeyCopies(ctx, conn, r.keys); err != nil {
+			return err
+		}
+	}
+	if !r.from.Shareable || r.isHandedOver() {
+		return nil
+	}
+	if err := guest.AddHostKey(ctx, conn, r.hostKey); err != nil {
+		return err
+	}
+	return guest.Pin(r.draft.record.KnownHostsPath(), r.hostKey.Public)
+}
+
+// LacksMemory reports whether it has booted from a shared checkpoint, and would be spared that by one of its own.
+func (r *Restoring) LacksMemory() bool {
+	return r.from.Shareable && r.WhyBooted != "" && whyNoMemory(r.draft.record) == ""
 }
 
 // Keep makes it a machine like any other, on which these steps are done.

@@ -41,7 +41,7 @@ func firstKeys(m *Machine) []string {
 	case noBoxKey == nil:
 		return []string{boxKeyPath(m.record)}
 	case !login.Own:
-		return []string{m.slot.Home.InsecureKeyPath()}
+		return []string{m.slot.insecureKeyPath()}
 	case m.slot.Settings.PrivateKey != "":
 		return []string{m.slot.Settings.PrivateKey}
 	case login.Vagrant:

@@ -43,7 +43,7 @@ func growRoot(ctx context.Context, r *Running) error {
 func setupOf(m *Machine) (guest.Setup, error) {
 	r := m.record
 	hosts, err := m.slot.Hosts(r)
-	s := guest.Setup{User: r.Login.User, Hosts: hosts}
+	s := guest.Setup{User: r.Login.User, Hosts: hosts, Fenced: r.Spec.Fenced}
 	if m.hv.Can.ReachWithoutNICs {
 		for _, nic := range r.Spec.NICs {
 			s.NICs = append(s.NICs, guest.Interface{NIC: nic, MAC: cmp.Or(r.Ancestor, r.Stamp).MAC(nic)})

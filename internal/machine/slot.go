@@ -8,9 +8,11 @@ package machine
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"time"
 
 	"devbox/internal/box"
+	"devbox/internal/checkpoint"
 	"devbox/internal/companion"
 	"devbox/internal/devfile"
 	"devbox/internal/guest"
@@ -35,8 +37,18 @@ type Env struct {
 	BrokenDevfile bool
 	// Program is the path at which devbox starts itself as a companion. Without it, folders are synced only by commands.
 	Program string
+	// Shared is nil unless the project has a shared cache.
+	Shared *checkpoint.Shared
 	// Waking has an element for each machine between the restore of its warm image and its first login.
 	Waking chan struct{}
+}
+
+// insecureKeyPath is the key that a new guest accepts until first contact. A push has one of its own, since its guests keep a trace of it.
+func (e Env) insecureKeyPath() string {
+	if e.Project.IsPush() {
+		return filepath.Join(e.Project.Dir, "insecure_key")
+	}
+	return e.Home.InsecureKeyPath()
 }
 
 // Place is where a hypervisor is.
@@ -58,7 +70,9 @@ type Settings struct {
 	// Password and PrivateKey are the login that a box brings.
 	Password, PrivateKey string
 	Folders              []devfile.Folder
-	Companion            companion.Settings
+	// Egress is nil unless the Devfile fences it.
+	Egress    *devfile.Egress
+	Companion companion.Settings
 	// Undeclared means that the Devfile does not name the machine.
 	Undeclared bool
 }
@@ -156,5 +170,5 @@ func (s Slot) Up(ctx context.Context, d Declared) (*Running, error) {
 	case err != nil:
 		return nil, err
 	}
-	return m.Start(ctx)
+	return m.StartAsDeclared(ctx)
 }

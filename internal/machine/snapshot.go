@@ -75,6 +75,9 @@ func RestoreSnapshot(ctx context.Context, m *Machine, name string, discard bool)
 	if err != nil {
 		return err
 	}
+	if err := requireFencedSnapshot(m, saved); err != nil {
+		return err
+	}
 	if err := m.slot.unsaved(ctx, saveWork(ctx, m), discard); err != nil {
 		return err
 	}

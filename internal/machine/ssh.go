@@ -51,8 +51,11 @@ func sharedLogin(ctx context.Context, s Slot, moved func()) (guest.Shared, error
 	if err != nil {
 		return nil, err
 	}
+	if err := s.RequireFence(record.Spec); err != nil {
+		return nil, err
+	}
 	// An open login shows that the guest is there, so the hypervisor is not asked.
-	if record.Exists() && shared.Alive() {
+	if record.Exists() && shared.Alive() && !lacksGateway(record) {
 		warn(s.Task, unfinishedRestore(record))
 		return shared, nil
 	}

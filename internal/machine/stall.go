@@ -16,6 +16,8 @@ const stallLimit = 4 * time.Second
 type loaderWatch struct {
 	renewer provider.Renewer // nil if the hypervisor needs none
 	machine provider.Machine
+	// startGateway follows, since the old one ends with its emulator.
+	startGateway func(context.Context) error
 
 	console string
 	since   time.Time
@@ -30,6 +32,7 @@ func (w *loaderWatch) see(ctx context.Context, console string) {
 	if w.renewer != nil && !w.renewed && time.Since(w.since) >= stallLimit && guest.IsBackInLoader(console) {
 		w.renewed = true
 		warn(w.machine.Task, w.renewer.RenewEmulator(context.WithoutCancel(ctx), w.machine))
+		warn(w.machine.Task, w.startGateway(context.WithoutCancel(ctx)))
 	}
 }
 

@@ -28,7 +28,7 @@ func Origins(home state.Home) folder.Origins {
 func (s Slot) HostSide() folder.Host {
 	return folder.Host{
 		Trash:   folder.Trash{Dir: filepath.Join(s.Home.Data, "rescued"), Project: s.Project.Name, Machine: s.Name},
-		Origins: Origins(s.Home), Project: s.Project.Dir, Private: privatePaths(s.Home),
+		Origins: Origins(s.Home), Project: s.Project.Dir, Private: privatePaths(s.Home), Anonymous: s.Project.IsPush(),
 	}
 }
 

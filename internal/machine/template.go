@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"devbox/internal/build"
@@ -42,8 +43,6 @@ func templateSeed(d *draft) cloudinit.Seed {
 // warmChain has all that devbox puts into the saved guest.
 func warmChain(d *draft) build.Chain {
 	spec, seed, in := d.templateSpec(), templateSeed(d), state.StepInputs{}
-	insecure, _ := state.EnsureKey(d.slot.Home.InsecureKeyPath()) // the blueprint reports a key that cannot be had
-	seed.AuthorizedKey = insecure.Public
 	userData, _ := seed.UserData() // only a user's own can be wrong
 	in.Add("box", d.image.Digest)
 	in.Add("hardware", fmt.Sprintf("%q %q %d %d %d %v", spec.Arch, d.record.Firmware, spec.CPUs, spec.Memory, spec.DiskSize, d.declared.Options.Settings()))
@@ -65,7 +64,12 @@ func continueWarmUp(d *draft, earlier *Machine) bool {
 	return true
 }
 
-func warmUpSubject(d *draft) string { return warmChain(d).Key() + d.saver().Storage() }
+func warmUpSubject(d *draft) string {
+	return warmChain(d).Key() + d.saver().Storage() + fenceOf(d.record)
+}
+
+// templateKeyPath holds a login key that nothing else accepts, so that a warm image can be shared.
+func templateKeyPath(d *draft) string { return d.record.Path("template_key") }
 
 func templateKnownHosts(d *draft) string { return d.record.Path("template_known_hosts") }
 
@@ -81,7 +85,7 @@ func (w *warmStart) makeImage(ctx context.Context) error {
 		return err
 	}
 	target := guest.TargetOf(w.record)
-	target.Keys, target.KnownHosts = []string{w.slot.Home.InsecureKeyPath()}, templateKnownHosts(w.draft)
+	target.Keys, target.KnownHosts = []string{templateKeyPath(w.draft)}, templateKnownHosts(w.draft)
 	conn, err := awaitBoot(ctx, w.Machine, guest.Boot{Target: target, Ready: func(ctx context.Context, r guest.Runner) error {
 		_, err := guest.AwaitCloudInit(ctx, r)
 		return err
@@ -101,7 +105,14 @@ func (w *warmStart) makeImage(ctx context.Context) error {
 	if err := w.begin(state.Create, ""); err != nil {
 		return err
 	}
-	w.tried = &checkpoint.Checkpoint{Chain: w.chain, Moment: state.NewID(), Fingerprint: fingerprint, Box: w.image.Digest, InstanceID: w.instanceID()}
+	key, err := state.EnsureKey(templateKeyPath(w.draft))
+	if err != nil {
+		return err
+	}
+	w.tried = &checkpoint.Checkpoint{
+		Chain: w.chain, Moment: state.NewID(), Fingerprint: fingerprint, Box: w.image.Digest, InstanceID: w.instanceID(),
+		Identity: checkpoint.Identity{LoginKey: key.Public}, Shareable: true, Fence: fenceOf(w.record),
+	}
 	w.fresh = true
 	wait := w.task.Wait("preparing the guest to be saved")
 	err = guest.PrepareTemplate(ctx, conn, target.User)
@@ -116,6 +127,7 @@ func (w *warmStart) makeImage(ctx context.Context) error {
 		return coldError{fmt.Errorf("the warm image could not be saved: %w", err)}
 	}
 	w.task.Took("warm image saved", start)
+	_ = os.Remove(templateKeyPath(w.draft)) // no guest answers to it any more
 	defer func(domainType string) { w.record.DomainType = domainType }(w.record.DomainType)
 	return w.startOver(ctx)
 }
@@ -137,12 +149,15 @@ func (w *warmStart) saveTemplate(ctx context.Context) error {
 
 func (w *warmStart) startTemplate(ctx context.Context) error {
 	w.task.Sayf("full boot (making this box's warm image; later machines start in seconds)")
-	insecure, err := state.EnsureKey(w.slot.Home.InsecureKeyPath())
+	key, err := state.EnsureKey(templateKeyPath(w.draft))
 	if err != nil {
 		return err
 	}
 	seed := templateSeed(w.draft)
-	seed.InstanceID, seed.AuthorizedKey = w.instanceID(), insecure.Public
+	seed.InstanceID, seed.AuthorizedKey = w.instanceID(), key.Public
+	if w.record.Spec.Fenced { // which spares each copy the work
+		seed.BootScript = guest.FenceScript()
+	}
 	if seed.HostKey, err = state.NewKey(); err != nil {
 		return err
 	}

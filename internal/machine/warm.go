@@ -86,7 +86,7 @@ type warmStart struct {
 	*draft
 	chain build.Chain
 
-	// tried is the image that is being made or restored. Fresh means that this machine made it.
+	// tried is the image that is being made or restored. Fresh means that this machine made or fetched it.
 	tried *checkpoint.Checkpoint
 	fresh bool
 }
@@ -121,7 +121,7 @@ func (w *warmStart) restore(ctx context.Context) error {
 	release()
 	if err == nil {
 		w.task.Took("restored from warm image", start)
-		err = w.awaitIdentity(ctx)
+		err = awaitIdentity(ctx, w.Machine)
 	}
 	if errors.Is(err, provider.ErrNoSpace) { // the image is not to blame, and a full boot needs more room
 		return err
@@ -131,7 +131,7 @@ func (w *warmStart) restore(ctx context.Context) error {
 	}
 	w.now = provider.Running
 	r.Login.Secured, r.Setup = true, identity.Setup.Digest()
-	r.InstanceID = w.tried.InstanceID
+	r.InstanceID, w.source = w.tried.InstanceID, w.tried.Source
 	r.Todo.GrowRoot = r.Spec.DiskSize > w.templateSpec().DiskSize
 	return w.end()
 }
@@ -156,7 +156,12 @@ func (w *warmStart) findOrMakeImage(ctx context.Context) error {
 	if err != nil {
 		return coldError{err}
 	}
+	mayFetch := w.slot.Shared.IsUsable()
 	for _, found := range saved {
+		if found.Unusable != "" && found.Source != "" {
+			mayFetch = false
+			continue
+		}
 		if found.Fingerprint == fingerprint && found.Unusable != "" {
 			return coldError{errors.New("a warm start failed earlier: " + found.Unusable)}
 		}
@@ -177,7 +182,30 @@ func (w *warmStart) findOrMakeImage(ctx context.Context) error {
 			return coldError{err}
 		}
 	}
+	if mayFetch && !w.isWarmingUp() && w.fetchImage(ctx, fingerprint) {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	return w.makeImage(ctx)
+}
+
+// wantedWarm is what the draft would look for in a shared cache.
+func wantedWarm(d *draft, fingerprint string) checkpoint.Wanted {
+	return checkpoint.Wanted{Store: d.store(), Machine: d.template(), Box: d.image, Fingerprint: fingerprint, Chain: warmChain(d)}
+}
+
+func (w *warmStart) fetchImage(ctx context.Context, fingerprint string) bool {
+	offer := w.slot.Shared.Find(ctx, []checkpoint.Wanted{wantedWarm(w.draft, fingerprint)}, 1)
+	if offer == nil {
+		return false
+	}
+	fetched := w.slot.Shared.Fetch(ctx, offer, func(*checkpoint.Checkpoint) {})
+	if fetched != nil {
+		w.tried, w.fresh = fetched[0], true
+	}
+	return fetched != nil
 }
 
 // fallBack gives the machine a full boot. Only if that works was the image at fault, and not the machine or the host.
@@ -210,7 +238,7 @@ func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
 	spec := w.record.Spec
 	key, err := state.EnsureKey(w.record.KeyPath())
 	identity := guest.Identity{
-		Hostname: spec.Hostname, HostKey: blueprint.Seed.HostKey, Key: key.Public, Retired: blueprint.Seed.AuthorizedKey,
+		Hostname: spec.Hostname, HostKey: blueprint.Seed.HostKey, Key: key.Public, Retired: w.tried.Identity.LoginKey,
 		Devices: len(spec.NICs)+len(spec.Disks) > 0, Setup: setup,
 		UUID: w.record.Stamp.UUID().String(), Provisioned: w.declared.Provisioned,
 	}
@@ -228,26 +256,26 @@ func (w *warmStart) identity() (provider.Blueprint, guest.Identity, error) {
 const identityLimit = 2 * time.Minute
 
 // awaitIdentity leaves its login open as the shared one, for the user's first command.
-func (w *warmStart) awaitIdentity(ctx context.Context) error {
-	if err := w.dial(ctx); err != nil {
+func awaitIdentity(ctx context.Context, m *Machine) error {
+	if err := m.dial(ctx); err != nil && !errors.Is(err, provider.ErrPort) { // makeReady reports that
 		return err
 	}
-	shared, err := w.slot.Guests.Shared(w.record)
+	shared, err := m.slot.Guests.Shared(m.record)
 	if err != nil {
 		return err
 	}
 	login := shared.Open
 	if _, err := guest.FindOpenSSH(); err != nil {
 		login = func(ctx context.Context) error {
-			conn, err := w.slot.Guests.Dial(ctx, guest.TargetOf(w.record), 10*time.Second)
+			conn, err := m.slot.Guests.Dial(ctx, guest.TargetOf(m.record), 10*time.Second)
 			if err == nil {
 				conn.Close()
 			}
 			return err
 		}
 	}
-	defer w.task.Wait("waiting for the guest to take its new SSH keys").End()
+	defer m.task.Wait("waiting for the guest to take its new SSH keys").End()
 	ctx, cancel := context.WithTimeoutCause(ctx, identityLimit, errors.New("the restored guest does not answer"))
 	defer cancel()
-	return guest.AwaitIdentity(ctx, login, func(ctx context.Context) (string, error) { return consoleText(ctx, w.Machine) })
+	return guest.AwaitIdentity(ctx, login, func(ctx context.Context) (string, error) { return consoleText(ctx, m) })
 }

@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"maps"
 	"net/netip"
 	"slices"
@@ -22,7 +23,7 @@ func assignAddresses(ctx context.Context, p *workspace.Project, b *batch) error 
 		return nil
 	}
 	taken := takenSubnets(ctx, p, b)
-	remembered, ofOthers := rememberedSubnets(p)
+	remembered, ofOthers := rememberedSubnets(ctx, p)
 	return p.Record.Update(ctx, p.UI.Task(p.Record.Name), func(current *state.Project) error {
 		records, err := workspace.ReadRecords(current)
 		if err != nil {
@@ -50,6 +51,7 @@ func assignAddresses(ctx context.Context, p *workspace.Project, b *batch) error 
 		}
 		current.Subnets, err = ipam.Plan{
 			File: p.File, Records: records, Previous: current.Subnets, Taken: taken, Promised: promised, Elsewhere: addressesElsewhere(ctx, p),
+			First: firstRange(p),
 		}.Make()
 		p.Record.Subnets = current.Subnets
 		return err
@@ -58,7 +60,13 @@ func assignAddresses(ctx context.Context, p *workspace.Project, b *batch) error 
 
 // rememberedSubnets returns the address plan of a checkpoint that may serve the project, and the ranges of all others.
 // The project's own record goes with its last machine, and a checkpoint matches only at the addresses that it had.
-func rememberedSubnets(p *workspace.Project) (own map[string]*state.Subnet, others []*state.Subnet) {
+// So that of a shared cache comes first.
+func rememberedSubnets(ctx context.Context, p *workspace.Project) (own map[string]*state.Subnet, others []*state.Subnet) {
+	if len(p.File.Networks) > 0 && (p.Record == nil || len(p.Record.Subnets) == 0) {
+		if shared := p.Shared.Subnets(ctx, layoutOf(p.File)); len(shared) > 0 {
+			own = shared
+		}
+	}
 	all, _ := checkpoint.All(p.Home) // at worst they do not match
 	var alike map[string]*state.Subnet
 	for _, c := range all {
@@ -76,6 +84,14 @@ func rememberedSubnets(p *workspace.Project) (own map[string]*state.Subnet, othe
 		return alike, others
 	}
 	return own, slices.AppendSeq(others, maps.Values(alike))
+}
+
+// firstRange has a push choose a range that is likely to be free on every computer of the team.
+func firstRange(p *workspace.Project) byte {
+	if !p.Record.IsPush() {
+		return 0
+	}
+	return 64 + sha256.Sum256([]byte(p.Shared.URL + layoutOf(p.File)))[0]%128
 }
 
 // layoutOf digests which machines are on which networks.

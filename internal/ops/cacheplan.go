@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -28,14 +29,40 @@ type CachePlan struct {
 	// Next is the step that no checkpoint can stand in for, and Reason says why. Next is empty if the first boot differs.
 	Next   string `json:"next,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// Fetch is nil unless the checkpoint, or else a warm image, would come from the shared cache.
+	Fetch *Fetch `json:"fetch,omitempty"`
 	// byReads means that the step is as before, and would read something else.
 	byReads bool
+}
+
+// Fetch is what would be downloaded from the shared cache.
+type Fetch struct {
+	Bytes int64 `json:"bytes"`
+	// Memory is false if the machine would boot from the disks.
+	Memory bool `json:"memory"`
+	// Box means that the box must be fetched first, and is taken to be the one that was pushed.
+	Box bool `json:"box"`
+}
+
+func (f *Fetch) line(what string) string {
+	if f.Box {
+		what = "the box, and " + what
+	}
+	if !f.Memory {
+		what += " without its memory"
+	}
+	return "fetch " + what + " from the shared cache (" + ui.Bytes(f.Bytes) + ")"
 }
 
 // Lines says it in words.
 func (c *CachePlan) Lines() (lines []string) {
 	if c == nil {
 		return nil
+	}
+	if c.Fetch != nil && c.Made == nil {
+		lines = append(lines, c.Fetch.line("the warm image"))
+	} else if c.Fetch != nil {
+		lines = append(lines, c.Fetch.line("the checkpoint"))
 	}
 	if c.Made != nil {
 		lines = append(lines, "restore checkpoint: "+cmp.Or(strings.Join(c.Steps, ", "), build.FirstBoot)+" (made "+ui.Ago(*c.Made)+")")
@@ -52,7 +79,7 @@ func (c *CachePlan) Lines() (lines []string) {
 // addCachePlans tells of the machines that up would create, and of those that a rebuild would make otherwise.
 // It is silent on whatever it cannot tell without changing something.
 func addCachePlans(ctx context.Context, p *workspace.Project, selectors []string, plans []Plan) {
-	if !usesCache(p) {
+	if !usesCache(p) && p.Shared == nil {
 		return
 	}
 	p = p.WithRecord(recordWithAddresses(ctx, p), p.Existing)
@@ -85,7 +112,7 @@ func recordWithAddresses(ctx context.Context, p *workspace.Project) *state.Proje
 		record = *p.Record
 	}
 	if len(record.Subnets) == 0 {
-		record.Subnets, _ = rememberedSubnets(p)
+		record.Subnets, _ = rememberedSubnets(ctx, p)
 	}
 	record.Subnets, _ = ipam.Plan{
 		File: p.File, Records: p.Existing, Previous: record.Subnets, Elsewhere: addressesElsewhere(ctx, p),
@@ -95,42 +122,70 @@ func recordWithAddresses(ctx context.Context, p *workspace.Project) *state.Proje
 
 func (f forecast) cachePlans(ctx context.Context, command string) map[string]*CachePlan {
 	var chains []*chain
+	plans := map[string]*CachePlan{}
 	together := f.whyNotTogether(f.coming) == ""
 	for _, name := range f.coming {
 		m := f.p.Declared(name)
-		if !m.Cache || !m.SSH.Enabled {
+		if !m.SSH.Enabled || !m.Cache && f.p.Shared == nil {
 			continue
 		}
 		c, err := f.ownChain(ctx, f.p.Slot(name))
-		if together = together && err == nil && c.complete; err == nil {
+		together = together && err == nil && c.complete
+		if err != nil {
+			continue
+		}
+		if plans[name] = (&CachePlan{Command: command, Steps: []string{}}); m.Cache {
 			chains = append(chains, c)
+		} else {
+			f.planWarmImage(ctx, c, plans[name])
 		}
 	}
-	var ofLab [][]*checkpoint.Checkpoint
+	restoresLab := false
 	if together && len(chains) > 0 && f.needsLab(chains) {
 		f.addShared(chains)
-		ofLab = matches(chains, true)
+		restoresLab = f.planRestore(ctx, chains, true, plans)
 	}
-	plans := map[string]*CachePlan{}
-	for i, c := range chains {
-		var from *checkpoint.Checkpoint
-		if len(ofLab) > 0 {
-			from = ofLab[0][i]
-		} else if own := matches([]*chain{c}, false); len(own) > 0 {
-			from = own[0][0]
-		}
-		plan := &CachePlan{Command: command, Steps: []string{}}
-		if from != nil {
-			plan.Steps, plan.Made = c.links[:len(from.Chain)].Steps(), &from.Made
+	for _, c := range chains {
+		plan := plans[c.user.Machine]
+		if !restoresLab && !f.planRestore(ctx, []*chain{c}, false, plans) {
+			f.planWarmImage(ctx, c, plan)
 		}
 		at, reason := c.departure(f.p.Home)
 		if plan.Reason = f.p.File.Hide(reason); reason != "" && at > 0 {
 			plan.Next = c.steps[at].title
 			plan.byReads = slices.ContainsFunc(c.saved, func(s *checkpoint.Checkpoint) bool { return c.links.Common(s.Chain) > at })
 		}
-		if len(plan.Lines()) > 0 {
-			plans[c.user.Machine] = plan
-		}
 	}
+	maps.DeleteFunc(plans, func(_ string, plan *CachePlan) bool { return len(plan.Lines()) == 0 })
 	return plans
+}
+
+// planRestore notes the checkpoints that the machines would start from, and reports whether there are any.
+func (f forecast) planRestore(ctx context.Context, chains []*chain, ofLab bool, plans map[string]*CachePlan) bool {
+	offer, sets := findLonger(ctx, f.p, chains, ofLab), matches(chains, ofLab)
+	if offer == nil && len(sets) == 0 {
+		return false
+	}
+	for i, c := range chains {
+		plan := plans[c.user.Machine]
+		if offer != nil {
+			plan.Fetch = &Fetch{offer.Size(ctx, i), offer.HasMemory(i), c.LacksBox}
+			c.saved = slices.Insert(c.saved, 0, &checkpoint.Checkpoint{Chain: offer.Chain(i), Made: offer.Made()})
+		}
+		from := c.saved[0]
+		if offer == nil {
+			from = sets[0][i]
+		}
+		plan.Steps, plan.Made = c.links[:len(from.Chain)].Steps(), &from.Made
+	}
+	return true
+}
+
+func (f forecast) planWarmImage(ctx context.Context, c *chain, plan *CachePlan) {
+	if c.Warm == nil || c.WarmImage() != nil {
+		return
+	}
+	if offer := f.p.Shared.Find(ctx, []checkpoint.Wanted{*c.Warm}, 1); offer != nil {
+		plan.Fetch = &Fetch{offer.Size(ctx, 0), true, c.LacksBox}
+	}
 }

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -92,11 +93,13 @@ func (c *chain) listSaved(slot machine.Slot) {
 	if err != nil {
 		slot.Task.Warnf("its checkpoints cannot be read: %v", err)
 	}
-	c.saved = checkpoint.For(c.user, related)
+	c.saved = slices.DeleteFunc(checkpoint.For(c.user, related), func(s *checkpoint.Checkpoint) bool {
+		return !s.Shareable && (slot.Project.IsPush() || s.Identity.LentKey != "" && s.Identity.LentKey != c.LentKey)
+	})
 }
 
 func userOf(p *workspace.Project, name string) checkpoint.User {
-	user := checkpoint.User{Dir: p.File.Dir, Machine: name}
+	user := checkpoint.User{Dir: p.Origin, Machine: name}
 	if p.Record != nil && p.Record.Run != nil {
 		user.Run = true
 	} else if p.Record != nil {
@@ -108,7 +111,7 @@ func userOf(p *workspace.Project, name string) checkpoint.User {
 // parents digests what the Devfile says of each machine that one depends on, also through others.
 func (f forecast) parents(m *devfile.Machine) state.StepInputs {
 	inputs := state.StepInputs{}
-	if f.p.Record != nil && f.p.Record.Run != nil {
+	if f.p.Record != nil && f.p.Record.Run != nil && !f.p.Record.IsPush() {
 		return inputs
 	}
 	for _, name := range f.p.WithDependencies([]string{m.Name}) {
@@ -126,6 +129,9 @@ func (f forecast) parents(m *devfile.Machine) state.StepInputs {
 	return inputs
 }
 
+// coming is the digest of a machine that the command has yet to make.
+const coming = "coming"
+
 // machineDigest tells one machine from its successor, and from itself after other steps.
 func (f forecast) machineDigest(name string) string {
 	r := f.records[name]
@@ -134,7 +140,7 @@ func (f forecast) machineDigest(name string) string {
 	}
 	in := state.StepInputs{}
 	if !r.Exists() {
-		return map[bool]string{true: "coming"}[slices.Contains(f.coming, name)]
+		return map[bool]string{true: coming}[slices.Contains(f.coming, name)]
 	}
 	for key, entry := range r.Steps {
 		if strings.HasPrefix(key, ownSteps) {
@@ -184,7 +190,7 @@ func (f forecast) extend(chains []*chain, provisioners []*devfile.Provisioner, s
 		}
 		inputs, why := linkInputs(f.p, s, f.records), "it cannot be read before the machine exists"
 		if inputs != nil {
-			why = s.whyNotCached(self)
+			why = cmp.Or(s.whyNotShared(f.p), s.whyNotCached(self))
 		}
 		for _, c := range chains {
 			if why != "" {
@@ -294,7 +300,9 @@ func matches(chains []*chain, ofLab bool) (sets [][]*checkpoint.Checkpoint) {
 			sets = append(sets, set)
 		}
 	}
-	slices.SortStableFunc(sets, func(a, b []*checkpoint.Checkpoint) int { return len(b[0].Chain) - len(a[0].Chain) })
+	slices.SortStableFunc(sets, func(a, b []*checkpoint.Checkpoint) int {
+		return cmp.Or(len(b[0].Chain)-len(a[0].Chain), cmp.Compare(min(b[0].MemoryBytes, 1), min(a[0].MemoryBytes, 1)))
+	})
 	return sets
 }
 

@@ -14,12 +14,11 @@ import (
 
 // Accompany is the process that keeps one running machine's folders live in the background. It ends with the machine.
 func Accompany(ctx context.Context, h *workspace.Host, projectID, name string, settings companion.Settings) error {
-	records, err := h.Home.Projects()
-	at := slices.IndexFunc(records, func(record *state.Project) bool { return record.ID == projectID })
-	if at < 0 {
-		return ui.Join(ui.Errorf("there is no project %s", projectID), err)
+	record, err := recordOf(h, projectID)
+	if err != nil {
+		return err
 	}
-	p, err := h.Reopen(records[at])
+	p, err := h.Reopen(record)
 	if err != nil {
 		return err
 	}
@@ -28,6 +27,15 @@ func Accompany(ctx context.Context, h *workspace.Host, projectID, name string, s
 		return err
 	}
 	return machine.Watch(ctx, p.Slot(name), machine.Watching{Settings: settings, Moved: func() {}, Disconnect: p.Disconnect})
+}
+
+func recordOf(h *workspace.Host, projectID string) (*state.Project, error) {
+	records, err := h.Home.Projects()
+	at := slices.IndexFunc(records, func(record *state.Project) bool { return record.ID == projectID })
+	if at < 0 {
+		return nil, ui.Join(ui.Errorf("there is no project %s", projectID), err)
+	}
+	return records[at], nil
 }
 
 // renewCompanions follows a command that has held the machines' locks.

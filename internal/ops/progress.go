@@ -13,6 +13,7 @@ import (
 	"devbox/internal/checkpoint"
 	"devbox/internal/folder"
 	"devbox/internal/machine"
+	"devbox/internal/provision"
 	"devbox/internal/state"
 	"devbox/internal/trace"
 	"devbox/internal/ui"
@@ -169,7 +170,13 @@ func (g *progress) finishStep(ctx context.Context, s step) error {
 	if s.notes.Unknown != nil {
 		return s.notes.Unknown
 	}
-	link.Reads = append(link.Reads, s.notes.Reads...)
+	reads := s.notes.Reads
+	if g.p.Record.IsPush() {
+		if reads, err = provision.ShareableReads(g.p.File, reads); err != nil {
+			return err
+		}
+	}
+	link.Reads = append(link.Reads, reads...)
 	return g.collect(ctx, link)
 }
 

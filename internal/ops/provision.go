@@ -69,7 +69,7 @@ func Provision(ctx context.Context, p *workspace.Project, selectors []string, op
 			if err := existing.RequireRunning(); err != nil {
 				return err
 			}
-			if m.ready, err = existing.Start(ctx); err != nil {
+			if m.ready, err = existing.StartAsDeclared(ctx); err != nil {
 				return err
 			}
 			return provisionOwn(ctx, p, m, options)

@@ -39,6 +39,8 @@ type memberCache struct {
 	from     *checkpoint.Checkpoint
 	// suspects are checkpoints that failed. They were at fault if the machine then starts without them.
 	suspects []*checkpoint.Checkpoint
+	// used has the checkpoints that the machine has been saved as or restored from, with those before them.
+	used []checkpoint.Saved
 	// uncached is the time spent in steps that the cache could have spared, had it been asked for.
 	uncached time.Duration
 }
@@ -101,8 +103,11 @@ func (s *cachedStart) awaitMatches(ctx context.Context, b *batch, ofLab bool) (s
 	if s.options.Provision.Mode != Pending { // it is to run all steps or none
 		return slices.DeleteFunc(sets, func(set []*checkpoint.Checkpoint) bool { return len(set[0].Chain) > 1 }), func() {}
 	}
-	if s.options.NoCache || len(goal) == 1 || len(sets) > 0 && len(sets[0][0].Chain) == len(goal) {
+	if s.options.NoCache || len(sets) > 0 && len(sets[0][0].Chain) == len(goal) {
 		return sets, func() {}
+	}
+	if len(goal) == 1 {
+		return b.fetchLonger(ctx, ofLab), func() {}
 	}
 	release, err := chains[0].Store.BuildLock(goal).Acquire(ctx, first.Task)
 	if err != nil {
@@ -111,7 +116,7 @@ func (s *cachedStart) awaitMatches(ctx context.Context, b *batch, ofLab bool) (s
 	for _, m := range b.members {
 		m.progress.listSaved(m.Slot)
 	}
-	return matches(chains, ofLab), release
+	return b.fetchLonger(ctx, ofLab), release
 }
 
 // explainUncached gives the reason why the top-level steps get no checkpoint to the first that could have had one.
@@ -195,7 +200,7 @@ func (s *cachedStart) up(ctx context.Context, m *member) (err error) {
 		}
 	}
 	if m.restored != nil {
-		m.ready, err = m.restored.MakeReady(ctx)
+		err = m.readyRestored(ctx)
 	} else {
 		m.ready, err = m.Up(ctx, s.p.Declaration(m.Name))
 	}
@@ -207,7 +212,6 @@ func (s *cachedStart) up(ctx context.Context, m *member) (err error) {
 		warn(m.Task, g.Store.Discard(c, ""))
 	}
 	if m.restored != nil {
-		g.begin(m.ready, m.from.Chain)
 		m.explain()
 	} else if g.begin(m.ready, g.links[:1]); m.ready.Record().BoxDigest != g.Record.BoxDigest {
 		m.endChain(ctx)
@@ -216,6 +220,17 @@ func (s *cachedStart) up(ctx context.Context, m *member) (err error) {
 	}
 	if s.options.Provision.Mode == None {
 		m.endChain(ctx)
+	}
+	return err
+}
+
+// readyRestored may be called more than once.
+func (m *member) readyRestored(ctx context.Context) (err error) {
+	if m.ready != nil {
+		return nil
+	}
+	if m.ready, err = m.restored.MakeReady(ctx); err == nil {
+		m.progress.begin(m.ready, m.from.Chain)
 	}
 	return err
 }
@@ -297,6 +312,7 @@ func (b *batch) restore(ctx context.Context, set []*checkpoint.Checkpoint) bool 
 	for _, m := range b.members {
 		m.failure = m.keepRestored(ctx, from(m), start)
 	}
+	b.saveOwnMemory(ctx)
 	return true
 }
 
@@ -321,6 +337,7 @@ func (m *member) keepRestored(ctx context.Context, from *checkpoint.Checkpoint, 
 		if length := len(c.Chain); length <= done && !used[length] {
 			used[length] = true
 			warn(m.Task, g.Store.Use(ctx, c, g.user))
+			m.used = append(m.used, checkpoint.Saved{Checkpoint: c, Store: g.Store})
 		}
 	}
 	how := ""

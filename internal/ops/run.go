@@ -31,6 +31,12 @@ type RunOptions struct {
 	CPUs   int
 	Memory int64
 
+	// Allow adds entries to the machine's fence, and gives it one if it has none. Offline replaces it with one that allows nothing.
+	Allow   []string
+	Offline bool
+	// Timeout, unless it is zero, bounds the command.
+	Timeout time.Duration
+
 	Keep, NoCache bool
 }
 
@@ -122,10 +128,14 @@ func runCommand(ctx context.Context, p *workspace.Project, m *devfile.Machine, o
 	slot, session := p.Slot(m.Name), options.Session
 	session.Workdir, session.Terminal = workdirFor(m, options.Here), p.UI.Interactive() && p.UI.OutIsTerminal()
 	session.Shell = m.SSH.Shell
-	outcome := machine.SSH(ctx, slot, session, p.UI, func() {})
+	began := time.Now()
+	outcome := runWithin(ctx, slot, options.Timeout, func(ctx context.Context) error { return machine.SSH(ctx, slot, session, p.UI, func() {}) })
 	_, exited := outcome.(*guest.ExitError) //nolint:errorlint // Only the status of the user's own command comes bare.
 	if outcome != nil && !exited || ctx.Err() != nil {
 		return workspace.WithMachineName(m.Name, cmp.Or(ctx.Err(), outcome))
+	}
+	if exited {
+		slot.TellRefusals(ctx, began)
 	}
 	if len(options.Out) == 0 {
 		return outcome
@@ -144,6 +154,23 @@ func runCommand(ctx context.Context, p *workspace.Project, m *devfile.Machine, o
 		return outcome
 	}
 	return cmp.Or(err, outcome)
+}
+
+// timedOut is the status that timeout(1) has for it.
+const timedOut = 124
+
+func runWithin(ctx context.Context, slot machine.Slot, limit time.Duration, command func(context.Context) error) error {
+	if limit == 0 {
+		return command(ctx)
+	}
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := command(limited)
+	if err == nil || limited.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	slot.Task.Warnf("the command has not ended within %s", limit)
+	return &guest.ExitError{Status: timedOut}
 }
 
 // CheckOut refuses a path that --out cannot bring back, before anything boots.

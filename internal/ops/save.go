@@ -148,6 +148,7 @@ func (b *batch) saveCheckpoint(ctx context.Context, task *ui.Task) error {
 	for i, m := range b.members {
 		g, saved := m.progress, machines[i].Checkpoint
 		g.saved, g.last, g.unsaved = slices.Insert(g.saved, 0, saved), saved, 0
+		m.used = append(m.used, checkpoint.Saved{Checkpoint: saved, Store: g.Store})
 		if g.done >= g.own {
 			g.releaseOwn()
 		}

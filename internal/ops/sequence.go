@@ -49,7 +49,7 @@ func (q sequence) run(ctx context.Context) error {
 		}
 		// Read just before it runs: it may use what an earlier step wrote.
 		s, err := q.read(provisioner, keys)
-		if err != nil && may {
+		if err != nil && may && !q.p.Record.IsPush() {
 			return err
 		}
 		steps = append(steps, s)
@@ -59,10 +59,15 @@ func (q sequence) run(ctx context.Context) error {
 			return err
 		}
 		if may && len(due.members) > 0 {
-			q.beforeStep(ctx, s)
+			if q.beforeStep(ctx, s); q.endsPush(s) {
+				return nil
+			}
 			start := time.Now()
 			unsynced = provisioner
 			if err := q.runStep(ctx, s, due, keys); err != nil {
+				for _, m := range due.members {
+					m.TellRefusals(ctx, start)
+				}
 				return err
 			}
 			if err := q.afterStep(ctx, s, time.Since(start)); err != nil {

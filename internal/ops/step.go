@@ -10,6 +10,7 @@ import (
 	"devbox/internal/machine"
 	"devbox/internal/provision"
 	"devbox/internal/state"
+	"devbox/internal/ui"
 	"devbox/internal/workspace"
 )
 
@@ -75,6 +76,20 @@ func (s step) whyNotCached(self *devfile.Machine) string {
 		return why
 	}
 	return "it is given a sensitive value; with cache = true in the step, a checkpoint keeps that"
+}
+
+// whyNotShared says what keeps a step out of a shared cache, or returns "". It finds nothing but in a push.
+func (s step) whyNotShared(p *workspace.Project) string {
+	if !p.Record.IsPush() {
+		return ""
+	}
+	if s.isSensitive {
+		return "it is given a sensitive value, or one that is in no file that git tracks"
+	}
+	if path := s.watcher.PrivateFile(p.File); path != "" {
+		return "it reads " + ui.Printable(strings.TrimPrefix(path, p.Origin+"/")) + ", which git does not track"
+	}
+	return ""
 }
 
 // asRun is the step with the inputs that it turns out to read.

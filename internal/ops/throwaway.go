@@ -12,6 +12,7 @@ import (
 
 	"devbox/internal/box"
 	"devbox/internal/devfile"
+	"devbox/internal/egress"
 	"devbox/internal/ui"
 	"devbox/internal/workspace"
 )
@@ -49,6 +50,9 @@ func makeThrowAway(p *workspace.Project, m *devfile.Machine, options RunOptions)
 			return err
 		}
 	}
+	if err := fenceRun(p, m, options); err != nil {
+		return err
+	}
 	m.CPUs, m.Memory = cmp.Or(options.CPUs, m.CPUs), cmp.Or(options.Memory, m.Memory)
 	p.File.Networks, p.File.Provisioners, p.File.Exports = nil, nil, nil
 
@@ -71,6 +75,26 @@ func makeThrowAway(p *workspace.Project, m *devfile.Machine, options RunOptions)
 		m.Folders = []devfile.Folder{wholeFolder(p, m.Name)}
 	}
 	m.SSH.Workdir = cmp.Or(m.SSH.Workdir, folderHolding(m.Folders, options.Here).Guest)
+	return nil
+}
+
+// fenceRun keeps a box that the command line names away from this computer, unless a flag or the Devfile says otherwise.
+func fenceRun(p *workspace.Project, m *devfile.Machine, options RunOptions) error {
+	kind, asked := p.Choices[m.Name].Kind, options.Offline || len(options.Allow) > 0
+	switch {
+	case asked && !kind.Can.Fence:
+		return ui.Errorf("devbox cannot enforce a fence on %s", kind.Name).WithHint("leave out --allow and --offline, or run it on libvirt.")
+	case options.Offline:
+		m.Egress = &devfile.Egress{}
+	case asked:
+		m.Egress = m.Egress.With(options.Allow...)
+	case options.Box != "" && m.Egress == nil && kind.Can.Fence:
+		m.Egress = m.Egress.With(egress.AllButThisComputer)
+	}
+	if m.Egress != nil && m.SSH.ForwardAgent {
+		p.UI.Task(m.Name).Warnf("your SSH agent is not forwarded, since that would lead around the fence")
+		m.SSH.ForwardAgent = false
+	}
 	return nil
 }
 

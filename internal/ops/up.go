@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"devbox/internal/devfile"
 	"devbox/internal/machine"
@@ -104,7 +105,9 @@ func launch(ctx context.Context, p *workspace.Project, names []string, options U
 					m.endChain(ctx)
 				}
 			}()
+			began := time.Now()
 			if err := start.up(ctx, m); err != nil {
+				m.TellRefusals(ctx, began)
 				return err
 			}
 			machine.ReportDifferences(m.ready.Machine, p.Declaration(m.Name))

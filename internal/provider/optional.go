@@ -6,7 +6,9 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"os"
 
+	"devbox/internal/box"
 	"devbox/internal/guest"
 	"devbox/internal/state"
 	"devbox/internal/ui"
@@ -19,6 +21,8 @@ var (
 	ErrPort = errors.New("a port is not forwarded")
 	// ErrUntouched marks a restore that was refused before it changed anything.
 	ErrUntouched = errors.New("nothing was restored")
+	// ErrUnshareable marks memory that is saved in a form of this hypervisor's own.
+	ErrUnshareable = errors.New("the hypervisor compresses saved memory")
 	// ErrNoSpace marks a failure for lack of room on the hypervisor's storage.
 	ErrNoSpace = errors.New("the hypervisor's storage is full")
 )
@@ -71,11 +75,19 @@ type Renewer interface {
 	RenewEmulator(context.Context, Machine) error
 }
 
+// Fencer makes machines that reach nothing but a wire, from their first instruction on.
+type Fencer interface {
+	// OpenWire returns a socket that carries the frames of a running machine's way out, each after its length.
+	// It takes the place of any earlier one, and ends when the hypervisor's process for the machine does.
+	OpenWire(context.Context, Machine) (*os.File, error)
+}
+
 // ImageSaver saves a booted guest, and makes other machines from it.
 type ImageSaver interface {
 	// Storage names where the disks of new machines go. An image serves only machines in its own.
 	Storage() string
 	// Fingerprint changes whenever an image saved of such a machine could no longer be restored, as with a new QEMU.
+	// It is the same on hypervisors that can restore each other's memory.
 	Fingerprint(context.Context, Machine) (string, error)
 	// Pause holds a running machine still. Start lets it go on, and clears away what a SaveImage that was cut short left.
 	Pause(context.Context, Machine) error
@@ -91,6 +103,47 @@ type ImageSaver interface {
 	// SweepImages removes all other images, but for the disks that machines are built on. It may put that off.
 	SweepImages(ctx context.Context, keep []Image) error
 }
+
+// ImageSharer is an ImageSaver whose images can go to other hypervisors. What it exports names no file and describes
+// no hardware, and it takes all that it imports for hostile. Only sweeps remove what an import has left half written.
+type ImageSharer interface {
+	// Stacks lists the image's disks, the root disk first.
+	Stacks(context.Context, Image) ([]Stack, error)
+	// ExportLayer writes one volume of a Stack.
+	ExportLayer(ctx context.Context, volume Volume, w io.Writer) error
+	// ImportLayer makes a new volume of what ExportLayer wrote.
+	ImportLayer(ctx context.Context, m Machine, layer Layer, r io.Reader) (Volume, error)
+	// ExportMemory gives ErrUnshareable, and writes nothing, if no other hypervisor could restore it.
+	ExportMemory(context.Context, Image, io.Writer) error
+	// ImportMemory returns the image with what ExportMemory wrote.
+	ImportMemory(ctx context.Context, m Machine, image Image, r io.Reader, size int64) (Image, error)
+}
+
+// Volume is a file in a hypervisor's Storage.
+type Volume struct {
+	Name  string `json:"name"`
+	Bytes int64  `json:"bytes"`
+}
+
+// Stack is one disk of an image: its volumes, from the bottom up.
+type Stack struct {
+	Part string
+	// OnBox means that the bottom one is built on that disk of the box.
+	OnBox   bool
+	Volumes []Volume
+}
+
+// Layer is a volume that is to be imported. It is built on Under, or else on the Box if OnBox, or else on nothing.
+type Layer struct {
+	Part  string
+	Size  int64
+	Under string
+	OnBox bool
+	Box   *box.Image
+}
+
+// MostDepth bounds the files under an image's disk. libvirt before 12.0 may not start a chain of more than about 25.
+const MostDepth = 16
 
 // Saving is how an image is saved.
 type Saving struct {

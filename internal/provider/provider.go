@@ -25,6 +25,10 @@ type Abilities struct {
 	ForwardPorts bool
 	MountFolders bool
 	TagVLANs     bool
+	// Fence means that it makes a Spec's Fenced so, and that its Provider is a Fencer.
+	Fence bool
+	// ShareImages means that its Provider is an ImageSharer.
+	ShareImages bool
 	// ReachWithoutNICs means that SSH has an interface of its own. The nics are then set up over SSH, and reload can
 	// change them. Otherwise the first nic carries SSH, and the provider sets them all up at the first boot.
 	ReachWithoutNICs bool

@@ -1,7 +1,12 @@
 package state
 
 import (
+	"crypto"
+	"crypto/ecdsa"
 	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/sha256"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -13,18 +18,37 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// Key is an Ed25519 key pair in OpenSSH's forms.
+// Key is a key pair in OpenSSH's forms.
 type Key struct {
 	Private string // PEM
 	Public  string // "ssh-ed25519 AAAA…"
 }
 
-// NewKey makes a key that is stored nowhere yet.
+// NewKey makes an Ed25519 key that is stored nowhere yet.
 func NewKey() (Key, error) {
 	_, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return Key{}, err
 	}
+	return keyOf(private)
+}
+
+// NewHostKey makes one of another type than NewKey does, which a guest can serve beside that.
+func NewHostKey() (Key, error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Key{}, err
+	}
+	return keyOf(private)
+}
+
+// DeriveKey gives the same key to all who know a text.
+func DeriveKey(text string) (Key, error) {
+	seed := sha256.Sum256([]byte(text))
+	return keyOf(ed25519.NewKeyFromSeed(seed[:]))
+}
+
+func keyOf(private crypto.PrivateKey) (Key, error) {
 	block, err := ssh.MarshalPrivateKey(private, "")
 	if err != nil {
 		return Key{}, err

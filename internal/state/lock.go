@@ -51,6 +51,21 @@ func (l Lock) Try() (release func(), err error) { return l.try((*flock.Flock).Tr
 // TryShare is Try for a holder that excludes only those who Acquire.
 func (l Lock) TryShare() (release func(), err error) { return l.try((*flock.Flock).TryRLock) }
 
+// TryFile is Try for a lock that a child process takes over. It is held until every copy of the file is closed.
+func (l Lock) TryFile() (*os.File, error) {
+	file, err := os.OpenFile(l.path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, file.Close()
+	} else if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 // IsHeld reports whether anyone holds or shares the lock. It makes no file.
 func (l Lock) IsHeld() bool { return !l.isFree(unix.LOCK_EX) }
 

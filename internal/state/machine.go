@@ -57,6 +57,9 @@ type Machine struct {
 	// Leased holds the addresses that DHCP gave, by network name.
 	Leased map[string]netip.Addr `json:"leased,omitempty"`
 
+	// Allow is what a fenced guest may reach. A snapshot does not take it back.
+	Allow []string `json:"allow,omitempty"`
+
 	Contents
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	// Notes belong to the provider, and share the record's format version.
@@ -132,6 +135,8 @@ type Login struct {
 	SharedKey string `json:"shared_key,omitempty"`
 	// WindowsShell is "cmd" or "powershell" for a Windows guest, once it has been logged in to.
 	WindowsShell string `json:"windows_shell,omitempty"`
+	// PublishedKeys are host keys of the guest whose private halves are in a shared cache, so that they prove nothing.
+	PublishedKeys []string `json:"published_keys,omitempty"`
 	// Secured means that first contact is over: the keys are the final ones.
 	Secured bool `json:"secured"`
 }
@@ -207,8 +212,11 @@ func (h Home) MayRecord(stamp Stamp) bool {
 	})
 }
 
+// RecordPath is the file that Save replaces.
+func (m *Machine) RecordPath() string { return m.Path("record.json") }
+
 // Save writes the record.
-func (m *Machine) Save() error { return writeWithSpare(m.Path("record.json"), m) }
+func (m *Machine) Save() error { return writeWithSpare(m.RecordPath(), m) }
 
 // Remove deletes the record and the machine's keys, all at once.
 func (m *Machine) Remove() error {
@@ -265,3 +273,6 @@ func (m *Machine) FoldersLock() Lock { return Lock{path: m.Path("folders.lock")}
 
 // PortsLock is held by a companion that listens for the port blocks, and shared by whoever has the hypervisor do so.
 func (m *Machine) PortsLock() Lock { return Lock{path: m.Path("ports.lock")} }
+
+// GatewayLock is held by a fenced machine's gateway.
+func (m *Machine) GatewayLock() Lock { return Lock{path: m.Path("gateway.lock")} }

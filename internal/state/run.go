@@ -12,6 +12,8 @@ type Run struct {
 	Origin string `json:"origin,omitempty"`
 	// Keep means that the machine outlives its command.
 	Keep bool `json:"keep,omitempty"`
+	// Push means that it has the machines of a `cache push` instead.
+	Push bool `json:"push,omitempty"`
 }
 
 // NewRun records a project for one run, whose RunLock is held until release.
@@ -40,6 +42,9 @@ func (h Home) NewRun(name string, run Run) (p *Project, release func(), err erro
 	}
 	return p, release, nil
 }
+
+// IsPush is false of a nil project too.
+func (p *Project) IsPush() bool { return p != nil && p.Run != nil && p.Run.Push }
 
 // RunLock is held for as long as a run's command lives.
 func (p *Project) RunLock() Lock { return p.ownLock("running") }

@@ -23,6 +23,8 @@ type Spec struct {
 	Mounts    []Mount   `json:"mounts,omitempty"`
 	Disks     []Disk    `json:"disks,omitempty"`
 	Settings  []Setting `json:"settings,omitempty"`
+	// Fenced means that its only way out leads through a gateway.
+	Fenced bool `json:"fenced,omitempty"`
 }
 
 // NetworkMode is how a network meets the world.
@@ -51,6 +53,8 @@ type NIC struct {
 	// Unconfigured means no address and no DHCP: the guest sets it up. Range then stands in for Address, except on a bridge.
 	Unconfigured bool         `json:"unconfigured,omitempty"`
 	Range        netip.Prefix `json:"range,omitzero"`
+	// Hostless means that only machines are on its network, since one of them is fenced.
+	Hostless bool `json:"hostless,omitempty"`
 }
 
 // Subnet is the range of the NIC's network, if that is known.

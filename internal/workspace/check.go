@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"devbox/internal/box"
+	"devbox/internal/checkpoint"
 	"devbox/internal/devfile"
 	"devbox/internal/folder"
 	"devbox/internal/guest"
@@ -41,6 +42,18 @@ func checkDevfile(p *Project) {
 	}
 	for _, export := range p.File.Exports {
 		export.Check(preview, func(b *devfile.Block) { export.Content(b) })
+	}
+}
+
+func openSharedCache(p *Project) {
+	url := p.File.SharedCache.URL
+	if url == "" {
+		return
+	}
+	var err error
+	if p.Shared, err = checkpoint.OpenShared(p.Home, p.UI, url); err != nil {
+		p.Shared = nil
+		p.File.FaultInSharedCache(err)
 	}
 }
 
@@ -88,6 +101,10 @@ func checkGuestParts(m *devfile.Machine) {
 // checkAbilities refuses what the machine's provider cannot do.
 func checkAbilities(m *devfile.Machine, c Choice) {
 	name, can := c.Kind.Name, c.Kind.Can
+	if m.Egress != nil && !can.Fence {
+		m.Egress.Block.Faultf("", "devbox cannot enforce a fence on %s, where the machine is on the cluster's own network", name).
+			WithHint("remove the egress block and use the cluster's firewall, or put the machine on libvirt.")
+	}
 	if !can.ForwardPorts {
 		for _, port := range m.Ports {
 			port.Block.Faultf("", "%s cannot forward ports, since the machine is on the cluster's own network", name).

@@ -16,7 +16,7 @@ import (
 func (p *Project) Env() machine.Env {
 	return machine.Env{
 		Dir: p.File.Dir, Home: p.Home, Boxes: p.Boxes, Guests: p.guests, Project: p.Record,
-		Connect: p.Connect, Hosts: p.hostsOf, BrokenDevfile: p.Faults != nil, Waking: p.waking, Program: p.Program,
+		Connect: p.Connect, Hosts: p.hostsOf, BrokenDevfile: p.Faults != nil, Waking: p.waking, Program: p.Program, Shared: p.Shared,
 	}
 }
 
@@ -26,7 +26,7 @@ func (p *Project) Slot(name string) machine.Slot {
 	if m := p.Declared(name); m != nil {
 		s.Settings = machine.Settings{
 			BootTimeout: p.Choices[name].bootTimeout, ForwardAgent: m.SSH.ForwardAgent, Password: m.SSH.Password, PrivateKey: m.SSH.PrivateKey,
-			Folders: m.Folders, Companion: companion.Settings{Ports: m.AutoPorts, Reserved: ReservedPorts(p)},
+			Egress: m.Egress, Folders: m.Folders, Companion: companion.Settings{Ports: m.AutoPorts, Reserved: ReservedPorts(p)},
 		}
 	} else if r := p.Existing[name]; r != nil {
 		s.Settings.ForwardAgent = r.Login.ForwardAgent
@@ -52,7 +52,7 @@ const settingProvider = "provider"
 func WantedSpec(p *Project, m *devfile.Machine) state.Spec {
 	spec := state.Spec{
 		Arch: m.Arch, Firmware: m.Firmware, CPUs: m.CPUs, Memory: m.Memory, DiskSize: m.DiskSize,
-		Hostname: m.Hostname, CloudInit: m.CloudInit.Digest(), NICs: wantedNICs(p, m), Disks: m.Disks,
+		Hostname: m.Hostname, CloudInit: m.CloudInit.Digest(), NICs: wantedNICs(p, m), Disks: m.Disks, Fenced: m.Egress != nil,
 		Settings: append([]state.Setting{
 			{Name: settingProvider, Value: m.Provider},
 			{Name: "ssh.enabled", Value: strconv.FormatBool(m.SSH.Enabled)},
@@ -88,11 +88,11 @@ func wantedNICs(p *Project, m *devfile.Machine) (nics []state.NIC) {
 			}
 		} else if ip.IsValid() {
 			nic.Address = netip.PrefixFrom(ip, cidr.Bits())
-			if n.Mode == state.NAT {
+			if n.Mode == state.NAT && !n.Hostless {
 				nic.Gateway = cidr.Addr().Next()
 			}
 		}
-		nic.FixedMAC, nic.Device = declared.MAC, declared.Device
+		nic.FixedMAC, nic.Device, nic.Hostless = declared.MAC, declared.Device, n.Hostless
 		nics = append(nics, nic)
 	}
 	return nics

@@ -6,10 +6,12 @@ import (
 	"maps"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"devbox/internal/box"
+	"devbox/internal/checkpoint"
 	"devbox/internal/devfile"
 	"devbox/internal/machine"
 	"devbox/internal/provider"
@@ -28,6 +30,12 @@ type Project struct {
 	Configs  map[string]provider.Config
 	Choices  map[string]Choice // by machine; empty if there are Faults
 	Override string
+	// Shared is nil unless the project has a shared cache.
+	Shared *checkpoint.Shared
+	// Options are those that it was opened with.
+	Options OpenOptions
+	// Origin is the Devfile's folder, or the real one of which that is a mirror.
+	Origin string
 
 	connections map[machine.Place]*connection
 	waking      chan struct{}
@@ -50,6 +58,8 @@ type OpenOptions struct {
 	Provider string // beats the Devfile, for machines that do not exist yet
 
 	Text []byte // stands in for the Devfile
+	// Mirror is as in devfile.Options.
+	Mirror string
 }
 
 // Open reads and checks the Devfile in dir. It changes nothing, and asks no hypervisor.
@@ -69,13 +79,15 @@ func (h *Host) Open(dir string, options OpenOptions) (*Project, error) {
 // OpenAs is Open for a project whose record is known, or nil.
 func (h *Host) OpenAs(dir string, record *state.Project, options OpenOptions) (*Project, error) {
 	p := &Project{
-		Host: h, Record: record, Override: options.Provider,
-		File:        devfile.Load(dir, devfile.Options{Vars: options.Vars, Providers: h.ProviderNames(), Text: options.Text}),
+		Host: h, Record: record, Override: options.Provider, Options: options, Origin: strings.TrimPrefix(dir, options.Mirror),
+		File:        devfile.Load(dir, devfile.Options{Vars: options.Vars, Providers: h.ProviderNames(), Text: options.Text, Mirror: options.Mirror}),
 		connections: map[machine.Place]*connection{},
 		waking:      make(chan struct{}, runtime.NumCPU()+1),
 		Configs:     map[string]provider.Config{},
 		Choices:     map[string]Choice{},
-		LockFile:    sync.OnceValues(func() (*box.LockFile, error) { return box.OpenLockFile(h.Home, dir) }),
+		LockFile: sync.OnceValues(func() (*box.LockFile, error) {
+			return box.OpenLockFile(h.Home, strings.TrimPrefix(dir, options.Mirror))
+		}),
 	}
 	h.UI.Conceal(p.File.Hide)
 	var err error
@@ -85,6 +97,7 @@ func (h *Host) OpenAs(dir string, record *state.Project, options OpenOptions) (*
 	for _, kind := range h.Kinds {
 		p.Configs[kind.Name] = kind.Configure(p.File.Provider(kind.Name))
 	}
+	openSharedCache(p)
 	checkDevfile(p)
 	p.words = p.File.Words()
 	p.Faults = p.File.Err()
@@ -121,7 +134,7 @@ func (p *Project) providerFor(m *devfile.Machine) string {
 }
 
 func (p *Project) BoxRef(m *devfile.Machine) box.Ref {
-	return box.Ref{Source: m.Box, Checksum: m.BoxChecksum, Arch: m.Arch, Dir: p.File.Dir}
+	return box.Ref{Source: m.Box, Checksum: m.BoxChecksum, Arch: m.Arch, Dir: p.Origin}
 }
 
 // Declared returns the Devfile's machine of that name, or nil. An invalid Devfile declares none.

@@ -18,9 +18,11 @@ const commandLimit = 15 * time.Minute
 type tool struct {
 	b            *bench
 	program, dir string
+	// env beats the usual variables.
+	env []string
 }
 
-func (b *bench) tool(program string) tool { return tool{b, program, b.dir} }
+func (b *bench) tool(program string) tool { return tool{b: b, program: program, dir: b.dir} }
 
 // project makes a new folder with one file in it, for program to run in.
 func (b *bench) project(program, file, text string) (tool, error) {
@@ -29,7 +31,7 @@ func (b *bench) project(program, file, text string) (tool, error) {
 	if err != nil {
 		return tool{}, err
 	}
-	return tool{b, program, dir}, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o644)
+	return tool{b: b, program: program, dir: dir}, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o644)
 }
 
 func (b *bench) devboxHome() string { return filepath.Join(b.dir, "devbox") }
@@ -58,7 +60,7 @@ func (t tool) start(args ...string) (*process, error) {
 	p.cmd = exec.CommandContext(ctx, t.program, args...)
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = t.dir, stdout, stderr
 	p.cmd.Cancel, p.cmd.WaitDelay = func() error { return p.cmd.Process.Signal(os.Interrupt) }, 10*time.Second
-	p.cmd.Env = t.environment()
+	p.cmd.Env = append(t.environment(), t.env...)
 	if err := p.cmd.Start(); err != nil {
 		p.cancel()
 		return nil, err

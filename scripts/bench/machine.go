@@ -52,6 +52,7 @@ func (b *bench) machine() []row {
 			b.live(project, theirs)
 		}
 	}
+	b.vagrantsMachine = theirs.up
 	rows := []row{
 		{"New machine, box used before, until a command has run", ours.up, "Vagrant", theirs.up, timesFaster(40)},
 		{"`run -- true`, box used before, start to exit", throwAway, "Vagrant's `up`, `ssh` and `destroy`", sum(theirs.up, theirs.destroy), timesFaster(25)},

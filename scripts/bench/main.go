@@ -30,6 +30,8 @@ type bench struct {
 	firstUse *series
 	// rebuiltLab likewise.
 	rebuiltLab *series
+	// vagrantsMachine and vagrantsLab are what Vagrant takes for a new one, with its box in the pool.
+	vagrantsMachine, vagrantsLab *series
 }
 
 type section struct {
@@ -48,6 +50,8 @@ var sections = []section{
 	{"ten", "Ten machines", (*bench).ten},
 	{"cache", "The cache", (*bench).cache},
 	{"lab", "Three machines, bare and provisioned", (*bench).lab},
+	{"team", "A new computer of the team", (*bench).team},
+	{"fence", "The fence", (*bench).fence},
 	{"memory", "Peak resident memory", (*bench).memory},
 }
 

@@ -94,7 +94,8 @@ func (b *bench) lab() []row {
 			b.time(destroy, project.destroy)
 		}
 	})
-	again := sum(destroy, sum(boot, provision))
+	b.vagrantsLab = sum(boot, provision)
+	again := sum(destroy, b.vagrantsLab)
 	return []row{
 		{"Three new machines with fixed addresses, until all answer", bare, "Vagrant", sum(boot, logins), timesFaster(30)},
 		{"The provisioned lab, rebuilt after an edit that no step has read, until its service answers", b.rebuiltLab, "Vagrant's `destroy` and `up`", again, timesFaster(50)},

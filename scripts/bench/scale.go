@@ -54,36 +54,38 @@ func (b *bench) memory() []row {
 		{step: "Importing a 2 GiB image (`box add`)", ours: imported, goal: under(100e6, megabytes)},
 		{step: "Uploading it to the pool (`up`)", ours: uploaded, goal: under(100e6, megabytes)},
 	}
-	peak := func(s *series, project tool, args ...string) bool {
-		p, err := project.finish(args...)
-		if err != nil {
-			return b.record(s, 0, err)
-		}
-		return b.record(s, p.peakBytes(), nil)
-	}
 	log.Print("making a large image")
 	image := filepath.Join(b.dir, "large.qcow2")
 	defer os.Remove(image)
-	if !b.ok("making the image", b.makeLargeImage(image)) {
+	if !b.ok("making the image", b.makeLargeImage(image, largeImageBytes)) {
 		return rows
 	}
 	project, err := b.devbox(largeMachine)
-	if b.ok("devbox's project", err) && peak(imported, project, "box", "add", "large", image) {
+	if b.ok("devbox's project", err) && b.peak(imported, project, "box", "add", "large", image) {
 		defer b.clear(project)
-		peak(uploaded, project, "up")
+		b.peak(uploaded, project, "up")
 	}
 	return rows
 }
 
+// peak records the most memory that a command takes.
+func (b *bench) peak(s *series, project tool, args ...string) bool {
+	p, err := project.finish(args...)
+	if err != nil {
+		return b.record(s, 0, err)
+	}
+	return b.record(s, p.peakBytes(), nil)
+}
+
 // makeLargeImage writes noise, so that no step can skip or compress any of it.
-func (b *bench) makeLargeImage(path string) error {
+func (b *bench) makeLargeImage(path string, size int64) error {
 	raw, err := os.CreateTemp(b.dir, "noise")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(raw.Name())
 	defer raw.Close()
-	if _, err := io.CopyN(raw, rand.NewChaCha8([32]byte{}), largeImageBytes); err != nil {
+	if _, err := io.CopyN(raw, rand.NewChaCha8([32]byte{}), size); err != nil {
 		return err
 	}
 	return b.tool("qemu-img").run("convert", "-f", "raw", "-O", "qcow2", raw.Name(), path)

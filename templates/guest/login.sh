@@ -55,7 +55,10 @@ find_sshd() {
   done
 }
 
-# reload_sshd is needed from OpenSSH 9.8, whose listener holds the host keys.
+# holds_host_keys follows find_sshd. From OpenSSH 9.8 the listener does, and must be told to read them again.
+holds_host_keys() { LC_ALL=C grep -qF sshd-session "/proc/$sshd/exe"; }
+
+# reload_sshd has it read its configuration and its host keys again.
 reload_sshd() {
   find_sshd
   [ -z "$sshd" ] || kill -HUP "$sshd"

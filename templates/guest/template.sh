@@ -44,7 +44,6 @@ mask_id() {
 hold_sshd() {
   find_sshd
   [ -n "$sshd" ] || return 0
-  # From OpenSSH 9.8 the listener holds the host keys itself, and must be told to read them again.
-  if LC_ALL=C grep -qF sshd-session "/proc/$sshd/exe"; then : >/run/devbox-reload-sshd; fi
+  if holds_host_keys; then : >/run/devbox-reload-sshd; fi
   kill -STOP "$sshd"
 }

@@ -5,12 +5,14 @@ provider "libvirt" {}
 provider "proxmox" {}
 provider "vsphere" {}
 network "lab" {}
+shared_cache { url = "oci://registry.example.com/shop/devbox" }
 defaults { box = local.box }
 
 machine "local" {
   provider = "libvirt"
   libvirt {}
   ssh {}
+  egress {}
   nic "lab" {}
   folder "/project" { host = "." }
   disk "data" { size = 1 }

@@ -15,7 +15,10 @@ import (
 func (w *World) Kind() provider.Kind {
 	return provider.Kind{
 		Name: "fake", Configure: func(b *devfile.Block) provider.Config { return config{w, b.String("token", "")} },
-		Can: provider.Abilities{ForwardPorts: true, MountFolders: true, ReachWithoutNICs: true, KeepSeedPrivate: true, LockBoxLogins: true},
+		Can: provider.Abilities{
+			ForwardPorts: true, MountFolders: true, Fence: true, ShareImages: true,
+			ReachWithoutNICs: true, KeepSeedPrivate: true, LockBoxLogins: true,
+		},
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"devbox/internal/provider"
 	"devbox/internal/state"
@@ -71,7 +72,7 @@ func newImage(m provider.Machine, memory bool) provider.Image {
 	if !memory {
 		return provider.Image{Disk: name, DiskBytes: m.Spec.Memory}
 	}
-	return provider.Image{Disk: name, Memory: name + ".memory", MemoryBytes: m.Spec.Memory}
+	return provider.Image{Disk: name, DiskBytes: 1, Memory: name + ".memory", MemoryBytes: m.Spec.Memory - 1}
 }
 
 func (h hypervisor) Pause(ctx context.Context, m provider.Machine) error {
@@ -135,14 +136,19 @@ func (h hypervisor) RestoreImage(ctx context.Context, m provider.Machine, bp pro
 			h.world.Wrongs = append(h.world.Wrongs, m.Name+" was restored from half an image")
 		}
 		vm := h.world.VMs[m.Stamp]
-		if bp.Identity == nil {
+		keys := handover.FindStringSubmatch(bp.Seed.BootScript)
+		isWarm := bp.Identity != nil && keys == nil
+		if !isWarm {
 			vm.HostKey, vm.LoginKey, vm.LentKey = saved.HostKey, saved.LoginKey, saved.LentKey
+		}
+		if keys != nil {
+			vm.LoginKey, vm.HostKey = strings.Replace(vm.LoginKey, keys[1], keys[2], 1), keys[3]
 		}
 		vm.Disk, vm.files = saved.Disk, h.world.copyFiles(saved.files)
 		if image.Memory == "" {
 			return h.start(vm)
 		}
-		vm.Cache, vm.Running, vm.unwoken = saved.Cache, true, bp.Identity == nil
+		vm.Cache, vm.Running, vm.unwoken = saved.Cache, true, !isWarm
 		if err := h.start(vm); err != nil || !bp.Paused {
 			return err
 		}

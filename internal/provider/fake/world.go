@@ -20,6 +20,8 @@ import (
 type World struct {
 	VMs    map[state.Stamp]*VM
 	Images map[string]Guest // by the name of their disk. One that is not Running has no memory
+	// Exported has those that have left for a shared cache.
+	Exported map[string]Guest
 
 	// Dir is a folder for the guests' shared folders.
 	Dir string
@@ -129,7 +131,9 @@ func (w *World) boot(vm *VM) {
 }
 
 // New returns a hypervisor with nothing on it.
-func New() *World { return &World{VMs: map[state.Stamp]*VM{}, Images: map[string]Guest{}} }
+func New() *World {
+	return &World{VMs: map[state.Stamp]*VM{}, Images: map[string]Guest{}, Exported: map[string]Guest{}}
+}
 
 // Clone copies all but Intercept.
 func (w *World) Clone() *World {
@@ -138,6 +142,7 @@ func (w *World) Clone() *World {
 	c.Plain, c.Version, c.Wrongs = w.Plain, w.Version, slices.Clone(w.Wrongs)
 	c.Dir, c.lastFiles, c.Blind = w.Dir, w.lastFiles, w.Blind
 	maps.Copy(c.Images, w.Images)
+	maps.Copy(c.Exported, w.Exported)
 	for stamp, vm := range w.VMs {
 		copied := *vm
 		copied.Snapshots = maps.Clone(vm.Snapshots)

@@ -21,9 +21,6 @@ import (
 // A machine is copied into an image, because libvirt cannot rename a volume. So it never depends on an image made of it.
 // Its first image holds what it has written, on its own base. Each later one is a layer on the one before.
 
-// mostDepth bounds the files under an image's disk. libvirt before 12.0 may not start a chain of more than about 25.
-const mostDepth = 16
-
 // Pause implements provider.ImageSaver.
 func (p *Provider) Pause(ctx context.Context, m provider.Machine) error {
 	return p.onDomain(ctx, m, func(j *job, dom lv.Domain) error { return j.lv.DomainSuspend(dom) })
@@ -93,7 +90,7 @@ func (j *job) saveImage(dom lv.Domain, name string, how provider.Saving) (image 
 
 // copyDisks makes the smallest copies that it can, and notes what they are built on.
 func (j *job) copyDisks(dom lv.Domain, disks []libvirtxml.DomainDisk, copies []provider.ImageDisk, image, since *provider.Image) error {
-	if since != nil && since.Depth < mostDepth {
+	if since != nil && since.Depth < provider.MostDepth {
 		err := j.copyChanges(dom, disks, copies, *since)
 		if err == nil || j.ctx.Err() != nil {
 			image.Depth, image.Layers = since.Depth+1, since.WithoutMemory().Volumes()
@@ -108,7 +105,7 @@ func (j *job) copyDisks(dom lv.Domain, disks []libvirtxml.DomainDisk, copies []p
 		for store := disk.BackingStore; store != nil && store.Format != nil; store = store.BackingStore {
 			under = append(under, path.Base(fileOf(store.Source)))
 		}
-		if len(under) > mostDepth {
+		if len(under) > provider.MostDepth {
 			under, disk.BackingStore = nil, nil
 		}
 		image.Depth = max(image.Depth, len(under))
@@ -158,6 +155,10 @@ func (j *job) requireRoom(dom lv.Domain, disks []libvirtxml.DomainDisk, memory b
 		}
 		needed += int64(file)
 	}
+	return j.requireSpace(needed)
+}
+
+func (j *job) requireSpace(needed int64) error {
 	if free := j.disks.freeSpace(); free < needed+spareRoom {
 		return ui.Errorf("%w: it may need %s, and pool %s has %s free", provider.ErrNoSpace, ui.Bytes(needed), j.notes.Pool, ui.Bytes(free)).
 			WithHint(freeSpaceHint)

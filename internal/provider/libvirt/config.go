@@ -14,7 +14,10 @@ import (
 // Kind is libvirt's entry in the table of providers.
 var Kind = provider.Kind{
 	Name: name, Configure: configure,
-	Can: provider.Abilities{ForwardPorts: true, MountFolders: true, ReachWithoutNICs: true, KeepSeedPrivate: true, LockBoxLogins: true},
+	Can: provider.Abilities{
+		ForwardPorts: true, MountFolders: true, Fence: true, ShareImages: true,
+		ReachWithoutNICs: true, KeepSeedPrivate: true, LockBoxLogins: true,
+	},
 }
 
 const (
@@ -72,6 +75,15 @@ func (c config) Machine(m *devfile.Machine) provider.Options {
 			f.Block.Faultf("type", "a mount needs the hypervisor on this computer, and it is on %s", u.host).
 				WithHint(`use type = "two-way".`)
 		}
+		for _, port := range m.Ports {
+			if port.Protocol == "udp" && m.Egress != nil {
+				port.Block.Faultf("protocol", "a fenced machine on %s can have no UDP port, since QEMU would drop its answers", u.host).
+					WithHint("remove the port or the egress block.")
+			}
+		}
+	}
+	if len(m.NICs) == maxNICs && m.Egress != nil {
+		m.Egress.Block.Faultf("", "a fenced machine can have at most %d nics", maxNICs-1)
 	}
 	if len(m.NICs) > maxNICs || len(m.Disks) > maxDisks || len(mounts) > maxMounts {
 		m.Block.Faultf("", "a machine can have at most %d nics, %d extra disks and %d mounts", maxNICs, maxDisks, maxMounts)

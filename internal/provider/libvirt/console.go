@@ -55,7 +55,7 @@ func (s *session) readLog(volume string) (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	err = logs.read(volume, &text, 0)
+	err = logs.read(volume, &text, 0, 0)
 	return text.String(), err
 }
 

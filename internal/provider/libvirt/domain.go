@@ -176,21 +176,21 @@ func (l layout) setInterfaces(d *x.Domain) {
 	}
 	d.Devices.Interfaces = []x.DomainInterface{nic(x.DomainInterfaceSource{User: &x.DomainInterfaceSourceUser{}}, firstMAC, slotFirstNIC)}
 	var arguments []x.DomainQEMUCommandlineArg
+	if l.spec.Fenced {
+		d.Devices.Interfaces, arguments = nil, fenceArguments()
+	}
 	for i, n := range l.spec.NICs {
 		var source x.DomainInterfaceSource
 		mac := cmp.Or(l.ancestor, l.stamp).MAC(n)
 		switch {
 		case n.Mode == state.Bridge:
 			source.Bridge = &x.DomainInterfaceSourceBridge{Bridge: n.Bridge}
-		case !l.session:
+		case !l.session && !n.Hostless:
 			source.Network = &x.DomainInterfaceSourceNetwork{Network: networkName(l.stamp, n.Network)}
 		default:
 			// libvirt's own multicast interface cannot say localaddr, and would leak onto the LAN.
-			arguments = append(arguments,
-				x.DomainQEMUCommandlineArg{Value: "-netdev"},
-				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("socket,id=devbox%d,mcast=%s,localaddr=127.0.0.1", i, multicastGroup(l.stamp, n.Network))},
-				x.DomainQEMUCommandlineArg{Value: "-device"},
-				x.DomainQEMUCommandlineArg{Value: fmt.Sprintf("virtio-net-pci,netdev=devbox%d,mac=%s,addr=%#x,romfile=", i, mac, slotNICs+i)})
+			wire := fmt.Sprintf("mcast=%s,localaddr=127.0.0.1", multicastGroup(l.stamp, n.Network))
+			arguments = append(arguments, interfaceArguments("socket", fmt.Sprint("devbox", i), wire, mac, slotNICs+i)...)
 			continue
 		}
 		d.Devices.Interfaces = append(d.Devices.Interfaces, nic(source, mac, slotNICs+i))
@@ -198,6 +198,14 @@ func (l layout) setInterfaces(d *x.Domain) {
 	d.QEMUCommandline = nil
 	if arguments != nil {
 		d.QEMUCommandline = &x.DomainQEMUCommandline{Args: arguments}
+	}
+}
+
+// interfaceArguments is an interface that libvirt has no words for.
+func interfaceArguments(kind, id, options, mac string, at int) []x.DomainQEMUCommandlineArg {
+	return []x.DomainQEMUCommandlineArg{
+		{Value: "-netdev"}, {Value: kind + ",id=" + id + "," + options},
+		{Value: "-device"}, {Value: fmt.Sprintf("virtio-net-pci,netdev=%s,mac=%s,addr=%#x,romfile=", id, mac, at)},
 	}
 }
 

@@ -52,7 +52,7 @@ func (p *Provider) Export(ctx context.Context, scratch provider.Machine, w io.Wr
 		if err := j.disks.flatten(j.volumeName(rootVolume), compact, usualCluster); err != nil {
 			return err
 		}
-		return j.disks.read(compact, w, 0)
+		return j.disks.read(compact, w, 0, 0)
 	})
 }
 

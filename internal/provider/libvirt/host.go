@@ -17,7 +17,7 @@ import (
 // host is what the daemon says of its computer, which need not be this one.
 type host struct {
 	caps libvirtxml.Caps
-	cpu  string // the CPU's XML
+	cpu  string // the CPU's XML, as far as a guest can see it
 	// flags holds every CPU feature, or nothing if libvirt cannot tell.
 	flags       []string
 	qemuVersion uint64
@@ -96,7 +96,7 @@ func (s *session) describeHost() (*host, error) {
 		}
 	}
 	if cpu := h.caps.Host.CPU; cpu != nil {
-		cpu.Counter = nil // its frequency is measured anew at each boot of the host
+		cpu.Counter, cpu.Topology, cpu.Microcode, cpu.Cache, cpu.PageSizes = nil, nil, nil, nil, nil
 		if h.cpu, err = cpu.Marshal(); err != nil {
 			return nil, err
 		}

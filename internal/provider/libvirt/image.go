@@ -42,10 +42,16 @@ func (p *Provider) Fingerprint(ctx context.Context, m provider.Machine) (fingerp
 		if err != nil {
 			return err
 		}
-		anonymous := layout{spec: m.Spec, firmware: m.Firmware, domainType: j.m.DomainType, poolDir: j.disks.dir, notes: notes{Seed: true}}
+		anonymous := layout{spec: m.Spec, firmware: m.Firmware, domainType: j.m.DomainType, notes: notes{Seed: true}, session: j.uri.session}
+		anonymous.spec.Fenced = false // a fence only adds a device
 		anonymous.fitTo(h)
-		hardware, err := anonymous.domain().Marshal()
-		fingerprint = fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %d %d %q", hardware, h.qemuVersion, daemon, h.cpu)))
+		anonymous.emulator = "" // it only launches the same QEMU
+		def, cpu := anonymous.domain(), ""
+		if def.Type == kvm || def.CPU.Mode != "custom" {
+			cpu = h.cpu
+		}
+		hardware, err := def.Marshal()
+		fingerprint = fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %d %d %q", hardware, h.qemuVersion, daemon, cpu)))
 		return err
 	})
 	return fingerprint, err
@@ -73,7 +79,7 @@ func (j *job) saveMemory(dom lv.Domain, disks []libvirtxml.DomainDisk, image *pr
 
 func (j *job) readHeader(memory string) (json.RawMessage, error) {
 	var start bytes.Buffer
-	if err := j.disks.read(memory, &start, saveHeaderSize+maxSaveData); err != nil {
+	if err := j.disks.read(memory, &start, 0, saveHeaderSize+maxSaveData); err != nil {
 		return nil, err
 	}
 	header, err := parseSaveHeader(start.Bytes())
@@ -126,7 +132,7 @@ func (p *Provider) RestoreImage(ctx context.Context, m provider.Machine, bp prov
 		if image.Memory == "" {
 			return j.boot(dom)
 		}
-		err = j.restoreMemory(image, bp.Paused)
+		err = j.restoreMemory(dom, image, bp.Paused)
 		if err != nil || m.Spec.DiskSize <= savedSize {
 			return err
 		}
@@ -154,7 +160,7 @@ func (j *job) buildOn(image provider.Image, rootSize int64, bp provider.Blueprin
 	return j.makeVolumes(&backing{j.disks.path(image.Disk), "qcow2"}, rootSize, bp)
 }
 
-func (j *job) restoreMemory(image provider.Image, paused bool) error {
+func (j *job) restoreMemory(dom lv.Domain, image provider.Image, paused bool) error {
 	// The template's boot is this guest's boot too.
 	if err := j.logs.putBytes(j.volumeName(logVolume), []byte(image.Console)); err != nil {
 		return err
@@ -162,7 +168,7 @@ func (j *job) restoreMemory(image provider.Image, paused bool) error {
 	if err := j.prepareStart(); err != nil {
 		return err
 	}
-	header, err := j.ownHeader(image)
+	header, err := j.ownHeader(dom, image)
 	if err != nil {
 		return err
 	}
@@ -177,10 +183,18 @@ func (j *job) restoreMemory(image provider.Image, paused bool) error {
 }
 
 // ownHeader rewrites the saved domain as this machine. QEMU accepts devices that the saved guest did not have.
-func (j *job) ownHeader(image provider.Image) ([]byte, error) {
+func (j *job) ownHeader(dom lv.Domain, image provider.Image) (_ []byte, err error) {
 	var header saveHeader
+	if json.Unmarshal(image.Header, &header) != nil {
+		return nil, errSaveImage
+	}
+	if header.XML == "" { // imported memory brings none, and fits the machine's own
+		if header.XML, err = j.lv.DomainGetXMLDesc(dom, lv.DomainXMLInactive|lv.DomainXMLMigratable); err != nil {
+			return nil, err
+		}
+	}
 	var saved libvirtxml.Domain
-	if json.Unmarshal(image.Header, &header) != nil || saved.Unmarshal(header.XML) != nil || saved.OS == nil || saved.Devices == nil {
+	if saved.Unmarshal(header.XML) != nil || saved.OS == nil || saved.Devices == nil {
 		return nil, errSaveImage
 	}
 	own, err := j.layout(j.m.Spec)

@@ -114,7 +114,7 @@ func (p *pool) ensureScript(name string, script []byte) error {
 	}
 	defer release()
 	var present bytes.Buffer
-	if p.read(name, &present, 0) == nil && bytes.Equal(present.Bytes(), script) {
+	if p.read(name, &present, 0, 0) == nil && bytes.Equal(present.Bytes(), script) {
 		return nil
 	}
 	if err := p.remove(name); err != nil {

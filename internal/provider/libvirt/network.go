@@ -20,7 +20,7 @@ func networkName(stamp state.Stamp, network string) string {
 	return "devbox-" + stamp.Installation + "-" + stamp.Project + "-" + network
 }
 
-// multicastGroup is what stands in for a network on a session daemon, which may make no bridge.
+// multicastGroup is what stands in for a network on a session daemon, which may make no bridge, and for one that is Hostless.
 func multicastGroup(stamp state.Stamp, network string) netip.AddrPort {
 	sum := sha256.Sum256([]byte(networkName(stamp, network)))
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 255, sum[0], sum[1]}), 10000+(uint16(sum[2])<<8|uint16(sum[3]))%10000)
@@ -98,7 +98,7 @@ func subnetsOf(def *x.Network) (ranges []netip.Prefix) {
 // whether any was down. Its domain must be defined first, so that nobody releases them again.
 func (j *job) ensureNetworks() (started bool, err error) {
 	for _, nic := range j.m.Spec.NICs {
-		if j.uri.session || nic.Mode == state.Bridge {
+		if j.uri.session || nic.Mode == state.Bridge || nic.Hostless {
 			continue
 		}
 		was, err := j.ensureNetwork(nic)

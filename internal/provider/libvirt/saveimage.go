@@ -13,7 +13,10 @@ const (
 	saveHeaderSize = 92
 	maxSaveData    = 1 << 20
 
-	versionAt, dataLengthAt, cookieOffsetAt = 16, 20, 32
+	versionAt, dataLengthAt, compressionAt, cookieOffsetAt = 16, 20, 28, 32
+
+	// streamMagic starts the memory itself, as QEMU has written it.
+	streamMagic = "QEVM"
 )
 
 var errSaveImage = errors.New("libvirt's save image is not in a format that devbox knows")
@@ -42,6 +45,19 @@ func parseSaveHeader(image []byte) (saveHeader, error) {
 		h.Cookie = string(parts[1])
 	}
 	return h, nil
+}
+
+// blankSaveHeader describes no domain, and has room for any.
+func blankSaveHeader() saveHeader {
+	h := saveHeader{Fixed: make([]byte, saveHeaderSize)}
+	copy(h.Fixed, saveMagic)
+	binary.LittleEndian.PutUint32(h.Fixed[versionAt:], 2)
+	binary.LittleEndian.PutUint32(h.Fixed[dataLengthAt:], 128<<10-saveHeaderSize)
+	return h
+}
+
+func (h saveHeader) isCompressed() bool {
+	return binary.LittleEndian.Uint32(h.Fixed[compressionAt:]) != 0
 }
 
 func (h saveHeader) room() int { return int(binary.LittleEndian.Uint32(h.Fixed[dataLengthAt:])) }

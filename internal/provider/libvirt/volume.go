@@ -141,8 +141,8 @@ func (c *countingReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// read copies a volume to w: its first bytes, or with a length of zero all of it.
-func (p *pool) read(name string, w io.Writer, length int) error {
+// read copies a part of a volume to w. A length of zero is all the rest.
+func (p *pool) read(name string, w io.Writer, offset, length int) error {
 	vol, err := p.lv.StorageVolLookupByName(p.handle, name)
 	if err != nil {
 		return err
@@ -150,7 +150,7 @@ func (p *pool) read(name string, w io.Writer, length int) error {
 	p.lv.streams.RLock()
 	defer p.lv.streams.RUnlock()
 	sink := &patientWriter{w: w}
-	err = p.lv.StorageVolDownload(vol, sink, 0, uint64(length), 0)
+	err = p.lv.StorageVolDownload(vol, sink, uint64(offset), uint64(length), 0)
 	// A download that was cut short ends like a whole one.
 	return cmp.Or(context.Cause(p.ctx), err, sink.err)
 }

@@ -93,7 +93,7 @@ func (s *Shared) fetchImage(ctx context.Context, offer *Offer, i int) (*Checkpoi
 			return err
 		})
 	}
-	if c.Image.Pool = w.Store.saver.Storage(); offer.HasMemory(i) {
+	if c.Pool = w.Store.saver.Storage(); offer.HasMemory(i) {
 		all.Go(func() (err error) {
 			c.Image, err = f.memory(ctx, c.Image, image)
 			return err

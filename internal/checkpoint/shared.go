@@ -66,18 +66,16 @@ const (
 	leastProgress, progressPeriod = 8 << 20, 15 * time.Second
 )
 
-// look runs a lookup under lookLimit, and reports whether it has worked.
-func (s *Shared) look(ctx context.Context, lookup func(context.Context) error) bool {
+// look runs a lookup under lookLimit.
+func (s *Shared) look(ctx context.Context, lookup func(context.Context) error) {
 	if !s.IsUsable() {
-		return false
+		return
 	}
 	brief, cancel := context.WithTimeoutCause(ctx, lookLimit, fmt.Errorf("it has not answered within %s", lookLimit))
 	defer cancel()
-	err := lookup(brief)
-	if err != nil {
+	if err := lookup(brief); err != nil {
 		s.giveUp(ctx, err)
 	}
-	return err == nil
 }
 
 var errSlow = errors.New("it sends less than " + ui.Bytes(leastProgress) + " in " + progressPeriod.String())

@@ -11,7 +11,7 @@ import (
 
 func TestEntriesAsPeopleTypeThem(t *testing.T) {
 	for written, want := range map[string]string{
-		" GitHub.com. ": "github.com", "*.Example.org:443": "*.example.org:443", "bücher.example": "xn--bcher-kva.example",
+		"GitHub.com.\r": "github.com", "*.Example.org:443": "*.example.org:443", "bücher.example": "xn--bcher-kva.example",
 		"10.1.2.3/16": "10.1.0.0/16", "10.1.2.3:53": "10.1.2.3:53", "[2001:DB8::1]:443": "[2001:db8::1]:443", "2001:db8::/32": "2001:db8::/32",
 		"::ffff:10.1.2.3": "10.1.2.3", "LOCALHOST:9003": "localhost:9003", "*": "*", "*:443": "*:443", "db": "db",
 	} {

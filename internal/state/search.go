@@ -39,8 +39,8 @@ func SearchFolders(ctx context.Context, root string, projects []*Project) (map[s
 		switch {
 		case len(found) == len(wanted):
 			return fs.SkipAll
-		case unreadable != nil || !entry.IsDir(): // where the user cannot look, devbox cannot be run either
-			return nil
+		case unreadable != nil || !entry.IsDir():
+			return nil //nolint:nilerr // where the user cannot look, devbox cannot be run either
 		case path != root && skipped[path], entry.Name() == ".git", entry.Name() == "node_modules":
 			return fs.SkipDir
 		case entry.Name() == LocalDir:

@@ -25,6 +25,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
 	"devbox/internal/egress"
+	"devbox/internal/state"
 )
 
 func must[T any](value T, err error) T {
@@ -41,6 +42,7 @@ type rig struct {
 	guest   *stack.Stack
 	wire    net.Conn
 	policy  atomic.Pointer[egress.Policy]
+	ports   atomic.Pointer[[]state.Port]
 	logPath string
 	// left has all that has left the gateway: names and addresses.
 	left sync.Map
@@ -59,6 +61,7 @@ func (r *rig) allow(entries ...string) { r.policy.Store(new(egress.NewPolicy(ent
 func newRig(t *testing.T, entries ...string) *rig {
 	r := &rig{t: t, logPath: t.TempDir() + "/log"}
 	r.allow(entries...)
+	r.ports.Store(new([]state.Port))
 	echo := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() {
 		for conn, err := echo.Accept(); err == nil; conn, err = echo.Accept() {
@@ -66,7 +69,7 @@ func newRig(t *testing.T, entries ...string) *rig {
 		}
 	}()
 	g := Gateway{
-		Settings: func() Settings { return Settings{Policy: *r.policy.Load()} }, Resolver: r, Log: egress.OpenLog(r.logPath),
+		Settings: func() Settings { return Settings{*r.policy.Load(), *r.ports.Load()} }, Resolver: r, Log: egress.OpenLog(r.logPath),
 		Computer: func() (egress.Computer, error) { return nil, nil },
 		Dial: func(_ context.Context, _, address string) (net.Conn, error) {
 			r.left.Store(address, true)
@@ -187,6 +190,34 @@ func TestConnectionsHaveALimitAndAreCountedOut(t *testing.T) {
 			t.Fatalf("after %d: %v", again, err)
 		}
 	}
+}
+
+func TestAUDPPortIsAnsweredFromEitherAddressOfTheGuest(t *testing.T) {
+	r := newRig(t)
+	first := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: tcpip.AddrFrom4(egress.GuestAddress.As4()).WithPrefix()}
+	if err := r.guest.AddProtocolAddress(nic, first, stack.AddressProperties{}); err != nil {
+		t.Fatal(err)
+	}
+	server := must(gonet.DialUDP(r.guest, new(fullAddress("10.0.2.15:7000")), nil, ipv4.ProtocolNumber))
+	other := must(gonet.DialUDP(r.guest, new(fullAddress("10.0.2.16:7000")), nil, ipv4.ProtocolNumber))
+	go func() {
+		for _, from, err := server.ReadFrom(make([]byte, 9)); err == nil; _, from, err = server.ReadFrom(make([]byte, 9)) {
+			_, _ = other.WriteTo([]byte("answer"), from)
+		}
+	}()
+	free := must(net.ListenPacket("udp4", "127.0.0.1:0"))
+	address := netip.MustParseAddrPort(free.LocalAddr().String())
+	_ = free.Close()
+	r.ports.Store(&[]state.Port{{Bind: address.Addr(), Host: int(address.Port()), Guest: 7000}})
+	client := must(net.Dial("udp4", address.String()))
+	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(10 * time.Millisecond) {
+		_, _ = client.Write([]byte("question"))
+		_ = client.SetReadDeadline(time.Now().Add(time.Second))
+		if _, err := client.Read(make([]byte, 9)); err == nil {
+			return
+		}
+	}
+	t.Error("no answer has come")
 }
 
 func TestNamesHaveALimit(t *testing.T) {

@@ -100,13 +100,14 @@ func (g *Gateway) keepPorts(ctx context.Context, open map[state.Port]net.PacketC
 // inboundFlow is one client of a port block.
 type inboundFlow struct {
 	flow
-	guest net.Conn
+	guest *gonet.UDPConn
 	idle  *time.Timer
 }
 
 func (g *Gateway) servePort(ctx context.Context, listener net.PacketConn, guestPort uint16) {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
+	server := net.UDPAddrFromAddrPort(netip.AddrPortFrom(egress.GuestAddress, guestPort))
 	clients, datagram := map[string]*inboundFlow{}, make([]byte, mostDatagram)
 	for {
 		n, client, err := listener.ReadFrom(datagram)
@@ -116,26 +117,26 @@ func (g *Gateway) servePort(ctx context.Context, listener net.PacketConn, guestP
 		f := clients[client.String()]
 		if f == nil || f.ctx.Err() != nil {
 			maps.DeleteFunc(clients, func(_ string, old *inboundFlow) bool { return old.ctx.Err() != nil })
-			if f = g.openInbound(ctx, guestPort); f == nil {
+			if f = g.openInbound(ctx); f == nil {
 				continue
 			}
 			clients[client.String()] = f
 			go passDatagrams(&f.flow, f.idle, func(answer []byte) (int, error) { return listener.WriteTo(answer, client) }, f.guest)
 		}
 		f.idle.Reset(udpIdle)
-		_, _ = f.guest.Write(datagram[:n]) // any datagram may be lost
+		_, _ = f.guest.WriteTo(datagram[:n], server) // any datagram may be lost
 	}
 }
 
-// openInbound returns nil if there are too many flows.
-func (g *Gateway) openInbound(ctx context.Context, guestPort uint16) *inboundFlow {
+// openInbound returns nil if there are too many flows. The flow takes an answer from any of the guest's addresses,
+// since a server that listens on all of them answers from that of the gateway's interface.
+func (g *Gateway) openInbound(ctx context.Context) *inboundFlow {
 	f := &inboundFlow{flow: flow{inbound: true}}
 	if !g.open(ctx, &f.flow) {
 		return nil
 	}
 	from := &tcpip.FullAddress{NIC: nic, Addr: tcpip.AddrFrom4(egress.HostAddress.As4())}
-	to := &tcpip.FullAddress{NIC: nic, Addr: tcpip.AddrFrom4(egress.GuestAddress.As4()), Port: guestPort}
-	conn, err := gonet.DialUDP(g.stack, from, to, header.IPv4ProtocolNumber)
+	conn, err := gonet.DialUDP(g.stack, from, nil, header.IPv4ProtocolNumber)
 	if err != nil {
 		f.end()
 		return nil

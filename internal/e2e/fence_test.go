@@ -116,6 +116,7 @@ func TestAFencedGuestReachesOnlyWhatIsAllowed(t *testing.T) {
 	p.edit(`"forbidden.test"`, `"192.168.77.20"`)
 	p.edit("http://forbidden.test", "http://allowed.test")
 	has(t, p.must("rebuild", "-f"), "restored checkpoint: fetch")
+	p.in("web", "setsid ping -qi 0.02 10.0.2.2 >/dev/null 2>&1 &") // it sends before a restore has started the gateway
 	p.must("snapshot", "save", "s")
 
 	// With devbox's processes killed, SSH works and nothing else. The next command starts them again.

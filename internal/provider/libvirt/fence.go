@@ -22,18 +22,22 @@ import (
 )
 
 // A fenced machine's first interface carries only the forwards: QEMU refuses all that the guest opens on it. Those come
-// from 10.0.2.4, which leaves 10.0.2.2 to a second interface. That one is plugged into a hub with nothing else on it, until
+// from 10.0.2.4, which leaves 10.0.2.2 to a second interface. That one is plugged into a hub that leads nowhere, until
 // QEMU is told to dial a gateway. It dials once, so when the gateway is gone nobody can take its place.
 const (
 	slotFence = slotNICs + maxNICs - 1
 	// wireLimit is how long that may take.
 	wireLimit = 30 * time.Second
+	// drain is a port of the hub that drops all frames while there is no wire. QEMU would hold the first one, and with
+	// it the guest's interface, for ever. Beside a wire it would let a fast guest fill QEMU's queue.
+	drain = "hubport,id=drain,hubid=0"
 )
 
 func fenceArguments() []x.DomainQEMUCommandlineArg {
 	return slices.Concat(
 		interfaceArguments("user", userNetdev, "restrict=on,host=10.0.2.4,ipv6=off", firstMAC, slotFirstNIC),
-		interfaceArguments("hubport", "fence", "hubid=0", egress.MAC, slotFence))
+		interfaceArguments("hubport", "fence", "hubid=0", egress.MAC, slotFence),
+		[]x.DomainQEMUCommandlineArg{{Value: "-netdev"}, {Value: drain}})
 }
 
 // OpenWire implements provider.Fencer.
@@ -70,8 +74,8 @@ func (j *job) dialGateway(dom lv.Domain, address string) error {
 	if !strings.Contains(devices, "restrict=on") || strings.Contains(devices, "restrict=off") {
 		return ui.Errorf("its domain runs without the fence").WithHint("run `devbox reload %s`.", j.m.Name)
 	}
-	for _, earlier := range []string{"wireport", "wire"} {
-		if _, err := j.lv.QEMUDomainMonitorCommand(dom, "netdev_del "+earlier, humanText); err != nil { // that there is none is only text
+	for _, command := range []string{"netdev_add " + drain, "netdev_del wireport", "netdev_del wire"} {
+		if _, err := j.lv.QEMUDomainMonitorCommand(dom, command, humanText); err != nil { // that it is so already is only text
 			return err
 		}
 	}
@@ -84,7 +88,8 @@ func (j *job) dialGateway(dom lv.Domain, address string) error {
 			return ui.Errorf("QEMU cannot reach the gateway: %s", strings.TrimSpace(said)).WithHint(doctorHint)
 		}
 	}
-	return nil
+	_, err = j.lv.QEMUDomainMonitorCommand(dom, "netdev_del drain", humanText)
+	return err
 }
 
 // forwardBack returns an address on the remote host that leads to one here. OpenSSH stays for as long as its connection.

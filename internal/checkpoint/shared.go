@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"sync/atomic"
@@ -20,11 +19,15 @@ type Shared struct {
 	repo   *registry.Repository
 	ui     *ui.UI
 	failed atomic.Bool
+	// lookLimit bounds one look into the cache, with its login.
+	lookLimit time.Duration
+	// A download that brings less than leastProgress in a progressPeriod is slower than provisioning.
+	progressPeriod time.Duration
 }
 
 // OpenShared connects to nothing. The URL is a registry's address, or a folder's absolute path.
 func OpenShared(home state.Home, u *ui.UI, url string) (*Shared, error) {
-	s := &Shared{URL: url, ui: u}
+	s := &Shared{URL: url, ui: u, lookLimit: 10 * time.Second, progressPeriod: 15 * time.Second}
 	if filepath.IsAbs(url) {
 		var err error
 		s.repo, err = registry.OpenFolder(home, url)
@@ -59,26 +62,19 @@ func (s *Shared) giveUp(ctx context.Context, cause error) {
 	s.ui.Task("cache").Warnf("going on without the shared cache: %s", ui.Printable(text))
 }
 
-const (
-	// lookLimit bounds one look into the cache, with its login.
-	lookLimit = 10 * time.Second
-	// A download that brings less than leastProgress in a progressPeriod is slower than provisioning.
-	leastProgress, progressPeriod = 8 << 20, 15 * time.Second
-)
-
 // look runs a lookup under lookLimit.
 func (s *Shared) look(ctx context.Context, lookup func(context.Context) error) {
 	if !s.IsUsable() {
 		return
 	}
-	brief, cancel := context.WithTimeoutCause(ctx, lookLimit, fmt.Errorf("it has not answered within %s", lookLimit))
+	brief, cancel := context.WithTimeoutCause(ctx, s.lookLimit, fmt.Errorf("it has not answered within %s", s.lookLimit))
 	defer cancel()
 	if err := lookup(brief); err != nil {
 		s.giveUp(ctx, err)
 	}
 }
 
-var errSlow = errors.New("it sends less than " + ui.Bytes(leastProgress) + " in " + progressPeriod.String())
+const leastProgress = 8 << 20
 
 // unlessSlow returns a context that ends if blobs are due for a whole period, and too little of them comes.
 func (s *Shared) unlessSlow(ctx context.Context) (_ context.Context, stop func()) {
@@ -95,8 +91,8 @@ func (s *Shared) unlessSlow(ctx context.Context) (_ context.Context, stop func()
 			}
 			if now, waiting := s.repo.Received(); !waiting || now-before >= leastProgress {
 				since, before = time.Now(), now
-			} else if time.Since(since) > progressPeriod {
-				cancel(errSlow)
+			} else if time.Since(since) > s.progressPeriod {
+				cancel(fmt.Errorf("it sends less than %s in %s", ui.Bytes(leastProgress), s.progressPeriod))
 			}
 		}
 	}()

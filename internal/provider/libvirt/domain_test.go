@@ -70,6 +70,7 @@ func TestDomainXML(t *testing.T) {
 		"arm64":        func(l *layout) { l.spec.Arch = "arm64" },
 		"arm64-kvm":    func(l *layout) { l.spec.Arch, l.domainType = "arm64", kvm },
 		"kvm":          func(l *layout) { l.domainType = kvm },
+		"fenced":       func(l *layout) { l.spec.Fenced = true },
 		"nics-system":  func(l *layout) { l.spec.NICs = everyNIC },
 		"nics-session": func(l *layout) { l.spec.NICs, l.session = everyNIC, true },
 		"disks": func(l *layout) {

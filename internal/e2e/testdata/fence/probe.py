@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 PATIENCE = 5
+QUERY = b"id\1\0\0\1" + bytes(6) + b"\x09forbidden\4test\0\0\1\0\1"
 
 
 def attempt(target, kind):
@@ -14,7 +15,7 @@ def attempt(target, kind):
         with socket.socket(family, kind) as conn:
             conn.settimeout(PATIENCE)
             conn.connect(address)
-            conn.send(b"HEAD / HTTP/1.0\r\n\r\n")
+            conn.send(QUERY if port == "53" else b"HEAD / HTTP/1.0\r\n\r\n")
             return "answers" if conn.recv(1) else ""
     except TimeoutError:
         return "hangs" if kind == socket.SOCK_STREAM else ""

@@ -74,6 +74,11 @@ func TestLogsOutliveTheMoveOfTheirPool(t *testing.T) {
 	logIsIn("/var/log/libvirt/devbox")
 	p.virsh("pool-destroy devbox-logs; pool-undefine devbox-logs")
 	logIsIn("/var/lib/libvirt/devbox-logs")
+
+	// The folders of active pools are deleted.
+	p.must("destroy", "-f")
+	p.tool("rm", "-r", "/var/lib/libvirt/devbox-logs", root.pool())
+	logIsIn("/var/lib/libvirt/devbox-logs")
 }
 
 func TestDoctorOnAFullPool(t *testing.T) {

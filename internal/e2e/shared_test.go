@@ -71,7 +71,8 @@ func teammate(t *testing.T, u user, devfile string, env []string, isPusher bool)
 	t.Helper()
 	p := newProject(t, u, "", devfile)
 	if p.env = env; !isPusher {
-		p.env = append([]string{"DEVBOX_HOME=" + p.path("../home")}, env...)
+		// It outlasts the test, since a session daemon's pools may be made in it.
+		p.env = append([]string{"DEVBOX_HOME=" + p.tool("mktemp", "-d")}, env...)
 	}
 	t.Cleanup(func() { p.must("cache", "clear") })
 	p.write("deps", "one")

@@ -2,8 +2,11 @@ package libvirt
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
+	"os"
 	"os/exec"
 	"path"
 	"time"
@@ -51,7 +54,11 @@ func (s *session) findPool(name string) (*pool, error) {
 		return nil, ui.Errorf("pool %s is of type %s, which cannot hold qcow2 overlays", name, def.Type).
 			WithHint("name a pool of type dir, or leave pool out.")
 	}
-	return &pool{s, handle, def.Target.Path}, nil
+	p := &pool{s, handle, def.Target.Path}
+	if _, err := os.Stat(p.dir); !s.uri.remote() && errors.Is(err, fs.ErrNotExist) {
+		_ = p.refresh() // what needs the folder will say why it cannot be made
+	}
+	return p, nil
 }
 
 func (s *session) startPool(handle lv.StoragePool) error {
@@ -115,6 +122,7 @@ func (s *session) poolDir(name string) (string, error) {
 const refreshLimit = 10 * time.Second
 
 // refresh has libvirt look at the pool's folder. It refuses while any volume is being built, with no code of its own.
+// If the folder is gone, libvirt stops the pool, and starting that makes the folder again.
 func (p *pool) refresh() error {
 	ctx, cancel := context.WithTimeout(p.ctx, refreshLimit)
 	defer cancel()
@@ -122,6 +130,9 @@ func (p *pool) refresh() error {
 	defer wait.End()
 	for {
 		err := p.lv.StoragePoolRefresh(p.handle, 0)
+		if hasCode(err, lv.ErrSystemError) {
+			return p.startPool(p.handle)
+		}
 		if !hasCode(err, lv.ErrInternalError) || guest.Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
 		}

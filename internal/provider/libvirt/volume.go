@@ -174,6 +174,9 @@ func (p *pool) remove(name string) error {
 		if !hasCode(err, lv.ErrOperationInvalid) || guest.Sleep(ctx, 100*time.Millisecond) != nil {
 			return err
 		}
+		if err := p.startPool(p.handle); err != nil { // one that has stopped gives the same code
+			return err
+		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"devbox/internal/build"
 	"devbox/internal/devfile"
 	"devbox/internal/lazy"
+	"devbox/internal/trace"
 	"devbox/internal/ui"
 )
 
@@ -40,6 +41,8 @@ var (
 	// installed matches the files that come with Ansible and the system, or that ansible-galaxy has installed.
 	installed = lazy.Regexp(`^/usr/|-packages/|/ansible_collections/|/bin/ansible-[a-z]+$|^~/\.ansible/(roles|plugins)/|` +
 		`^/etc/ansible/roles/|^(~/\.|/etc/ansible/)ansible\.cfg$|^/etc/(localtime|os-release|mime\.types|ssl/certs/|python)`)
+	// startUp matches what Ansible looks at only to start, and what differs between two installations of one version.
+	startUp          = lazy.Regexp(`^~/\.ansible(/tmp|/cp)?$|/bin/python[\d.]*$`)
 	ordinaryVariable = lazy.Regexp(`^(HOME|LANG|LC_[A-Z]+|TZ)$`)
 )
 
@@ -58,6 +61,9 @@ func ShareableReads(f *devfile.File, reads []build.Read) (shareable []build.Read
 		default:
 			if rest, inHome := strings.CutPrefix(path, strings.TrimSuffix(os.Getenv("HOME"), "/")+"/"); inHome && len(rest) < len(path)-1 {
 				r.Name = "~/" + rest
+			}
+			if startUp().MatchString(r.Name) && r.Use < trace.Opened {
+				continue
 			}
 			if !installed().MatchString(r.Name) {
 				err = requireTracked(f, path, r.Name)

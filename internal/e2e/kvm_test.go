@@ -66,6 +66,13 @@ func TestLongKVMUnderAppArmor(t *testing.T) {
 	// This libvirt deadlocks if a client hangs up on an open stream, and on so slow a host that is soon met.
 	inside("sh -ec 'for i in $(seq 60); do ./devbox logs; done'")
 	inside("./devbox destroy -f")
+
+	// A confined QEMU may dial a fence's gateway.
+	inside(`sed -i '/^machine/a egress {}' Devfile.hcl`)
+	lacks(t, inside("./devbox up"), "note:")
+	has(t, inside(`sh -c 'virsh qemu-monitor-command --hmp $(virsh list --name) info network'`), "socket: connect to")
+	inside("./devbox destroy -f")
+	lacks(t, p.in("host", "sudo dmesg"), `apparmor="DENIED"`)
 	equal(t, inside("virsh -q list --all"), "")
 	p.destroyAll()
 }

@@ -19,6 +19,8 @@ type Present struct {
 	// Dir is the Devfile's folder.
 	Dir   string
 	Views []*folder.View
+	// AnsiblePath returns the folders of the reads WithAnsible.
+	AnsiblePath func() []string
 	// Machine digests another machine. Lab names those that are saved together, if they are.
 	Machine func(name string) string
 	Lab     []string
@@ -48,6 +50,8 @@ func (p *Present) digest(s Subject, use trace.Use) (digest string, err error) {
 		digest = EnvironmentDigest(s.Name)
 	case s.Source == OnHost:
 		digest = HostDigest(p.Dir, s.Name, use)
+	case s.Source == WithAnsible:
+		digest = SearchDigest(p.AnsiblePath(), s.Name, use)
 	case view != nil:
 		if digest, err = view.Digest(s.Name, use); err != nil {
 			return "", err
@@ -68,6 +72,8 @@ func (p *Present) Title(s Subject) string {
 		title = "machine " + s.Name
 	case s.Source == InEnvironment:
 		title = "$" + s.Name
+	case s.Source == WithAnsible && s.Name == AnsibleRelease:
+		title = "Ansible's version"
 	case view != nil:
 		var err error
 		if title, err = filepath.Rel(p.Dir, filepath.Join(view.Host, s.Name)); err != nil || !filepath.IsLocal(title) || title == "." {

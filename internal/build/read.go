@@ -23,11 +23,16 @@ const (
 	InFolder Source = "folder"
 	// OnHost is a path of this computer, from the Devfile's folder unless it is absolute or starts with "~/".
 	OnHost Source = "host"
+	// WithAnsible is a name in the search path of Ansible's Python, wherever the Ansible in PATH is installed.
+	WithAnsible Source = "ansible"
 	// InEnvironment is a variable of devbox's own environment.
 	InEnvironment Source = "env"
 	// FromMachine is another machine, with which the guest has exchanged packets.
 	FromMachine Source = "machine"
 )
+
+// AnsibleRelease is the name WithAnsible that holds its version, and stands for all of its own code.
+const AnsibleRelease = "ansible/release.py"
 
 // Subject is what a Read is of.
 type Subject struct {
@@ -84,6 +89,16 @@ func HostDigest(dir, name string, use trace.Use) string {
 		_, _ = fmt.Fprintf(sum, "%q", listing(name))
 	}
 	return fmt.Sprintf("%.12x", sum.Sum(nil))
+}
+
+// SearchDigest is the HostDigest of a name in the first of some folders that has it.
+func SearchDigest(folders []string, name string, use trace.Use) string {
+	for _, dir := range folders {
+		if digest := HostDigest(dir, name, use); digest != "" {
+			return digest
+		}
+	}
+	return ""
 }
 
 func listing(dir string) (names []string) {

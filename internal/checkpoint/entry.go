@@ -149,7 +149,7 @@ func isValidRead(r build.Read) bool {
 		return false
 	}
 	switch r.Source {
-	case build.InFolder:
+	case build.InFolder, build.WithAnsible:
 		return r.Name == "." || tree.ValidName(r.Name)
 	case build.OnHost: // some files in /proc have no end
 		return !strings.HasPrefix(filepath.Clean("/"+r.Name), "/proc/")

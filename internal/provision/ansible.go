@@ -124,9 +124,11 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 	arguments = slices.Concat(arguments, []string{a.playbook}, withoutOptions(a.Args, inventoryFlags...), run.Arguments)
 	asks := found.prompts || slices.ContainsFunc(arguments, promptFlag().MatchString)
 	return p.withOutput(ctx, run.Task, asks, func(p process) error {
-		return p.noted(run, func(p process, program string, first ...string) error {
-			return p.run(ctx, program, append(first, arguments...)...)
-		})
+		events, err := p.audited(ctx, arguments...)
+		if run.Notes != nil {
+			*run.Notes = readNotes(events, run)
+		}
+		return err
 	})
 }
 

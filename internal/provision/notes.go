@@ -1,14 +1,11 @@
 package provision
 
 import (
-	"bufio"
 	"cmp"
-	_ "embed"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,14 +13,9 @@ import (
 
 	"devbox/internal/build"
 	"devbox/internal/folder"
-	"devbox/internal/lazy"
-	"devbox/internal/state"
 	"devbox/internal/trace"
 	"devbox/internal/ui"
 )
-
-//go:embed sitecustomize.py
-var audit []byte
 
 // Notes are what a playbook was seen to do on this computer.
 type Notes struct {
@@ -34,49 +26,8 @@ type Notes struct {
 	// written holds the files that Ansible itself wrote. Watched means that nothing else did, as part of the step.
 	written map[string]bool
 	watched bool
-}
-
-// ignoresPath matches the first line of a script whose Python would not look in PYTHONPATH, as pipx writes it.
-var ignoresPath = lazy.Regexp(`^#!\s*(/\S*python[\d.]*)\s+-\w*[EI]\w*\s*$`)
-
-// noted runs ansible-playbook, and fills in the run's Notes.
-func (p process) noted(run Run, work func(p process, program string, arguments ...string) error) error {
-	private, err := state.SocketDir()
-	if err != nil {
-		return err
-	}
-	dir, err := os.MkdirTemp(private, "ansible-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	file := filepath.Join(dir, "notes")
-	if err := errors.Join(os.WriteFile(file, nil, 0o600), os.WriteFile(filepath.Join(dir, "sitecustomize.py"), audit, 0o600)); err != nil {
-		return err
-	}
-	command, search := []string{"ansible-playbook"}, dir+":"+os.Getenv("PYTHONPATH")
-	if script, err := exec.LookPath(command[0]); err == nil {
-		if python := ignoresPath().FindStringSubmatch(firstLine(script)); python != nil {
-			command, search = []string{python[1], "-s", script}, dir
-		}
-	}
-	p.env = append(slices.Clone(p.env), "PYTHONPATH="+strings.TrimSuffix(search, ":"), "DEVBOX_NOTES="+file)
-	outcome := work(p, command[0], command[1:]...)
-	text, _ := os.ReadFile(file) // without them it counts as not watched
-	if run.Notes != nil {
-		*run.Notes = readNotes(string(text), run, private)
-	}
-	return outcome
-}
-
-func firstLine(path string) string {
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = file.Close() }()
-	line, _ := bufio.NewReader(file).ReadSlice('\n')
-	return string(line)
+	// searchPath is that of Ansible's Python.
+	searchPath []string
 }
 
 // pathNote is the first look at a path, and the most that came of it.
@@ -86,16 +37,14 @@ type pathNote struct {
 	written, scratch bool
 }
 
-func readNotes(text string, run Run, private string) Notes {
-	n := Notes{written: map[string]bool{}}
+func readNotes(events []event, run Run) Notes {
+	n := Notes{written: map[string]bool{}, searchPath: searchPathIn(events)}
 	paths, variables := map[string]*pathNote{}, map[string]bool{}
 	var unknown []error
 	started, ranPrograms := false, false
-	for note := range slices.Chunk(strings.Split(text, "\x00"), 3) {
-		if len(note) < 3 {
-			break
-		}
-		switch kind, subject, then := note[0], note[1], note[2]; kind {
+	for _, e := range events {
+		switch kind, subject := e.kind, e.subject; kind {
+		case "path":
 		case "start":
 			started = true
 		case "run":
@@ -106,13 +55,13 @@ func readNotes(text string, run Run, private string) Notes {
 		case "env":
 			variables[subject] = true
 		default:
-			if holds(private, subject) || holds(filepath.Dir(absolute(run.Dir, run.Inventory)), subject) {
+			if holds(filepath.Dir(absolute(run.Dir, run.Inventory)), subject) {
 				continue
 			}
 			if kind == "read" && run.All.hasKey(subject) {
 				unknown = append(unknown, errors.New("it reads a machine's login key, which differs for each new machine"))
 			}
-			paths[subject] = paths[subject].add(kind, then)
+			paths[subject] = paths[subject].add(kind, e.state)
 		}
 	}
 	if n.watched = started && !ranPrograms; !started {
@@ -170,6 +119,11 @@ func (n *Notes) addPath(dir, top, path string, all map[string]*pathNote) error {
 	if p.scratch || isPassing || p.use < trace.Opened && holds(path, dir) {
 		return nil
 	}
+	if name, ok := n.nameWithAnsible(path); ok && stateOf(path) == p.state {
+		subject := build.Subject{Source: build.WithAnsible, Name: name}
+		n.Reads = append(n.Reads, build.Read{Subject: subject, Use: p.use, Digest: build.SearchDigest(n.searchPath, name, p.use)})
+		return nil
+	}
 	names := namesOf(dir, top, path)
 	digest := build.HostDigest(dir, path, p.use)
 	changed := stateOf(path) != p.state || p.listed != "" && !build.Lists(path, strings.Split(p.listed[1:], "/"))
@@ -187,6 +141,18 @@ func (n *Notes) addPath(dir, top, path string, all map[string]*pathNote) error {
 		return folder.ChangedMeanwhile(names[0])
 	}
 	return nil
+}
+
+// nameWithAnsible finds Ansible's version, and the collections that were installed with it.
+func (n *Notes) nameWithAnsible(path string) (name string, ok bool) {
+	for _, dir := range n.searchPath {
+		name, inside := strings.CutPrefix(path, dir+"/")
+		isCollection := strings.HasSuffix(dir, "-packages") && strings.Contains("/"+name+"/", "/ansible_collections/")
+		if inside && (name == build.AnsibleRelease || isCollection) {
+			return name, true
+		}
+	}
+	return "", false
 }
 
 // isInNewFolder reports whether a path is in a folder that was not there before the playbook.

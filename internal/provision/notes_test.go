@@ -3,9 +3,11 @@ package provision
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"devbox/internal/build"
@@ -48,8 +50,9 @@ func TestEachKindOfAnsibleInputIsNoted(t *testing.T) {
     - debug: {msg: "{{ lookup('env', 'APP') | own }} {{ lookup('file', 'motd') }} {{ query('fileglob', 'conf/*') }} {{ 'flag' is exists }}"}`)
 	must(t, notes.Unknown)
 	chain := build.Chain{{Reads: notes.Reads}}
+	ansiblePath := sync.OnceValue(func() []string { return AnsiblePath(dir) })
 	change := func() string {
-		_, reason := chain.Follows(chain, &build.Present{Dir: dir + "/project"})
+		_, reason := chain.Follows(chain, &build.Present{Dir: dir + "/project", AnsiblePath: ansiblePath})
 		return reason
 	}
 	files{"project/README": "", "project/ops/other.yml": "", "roles/unused/tasks/main.yml": ""}.writeTo(t, dir)
@@ -76,6 +79,52 @@ func TestEachKindOfAnsibleInputIsNoted(t *testing.T) {
 	}) {
 		t.Errorf("no clone would match %v", notes.Reads)
 	}
+}
+
+// installAnsible puts a second installation first in PATH, in a virtual environment. It returns the folder of its packages.
+func installAnsible(t *testing.T) string {
+	dir := t.TempDir()
+	packages := stdoutOf(t, exec.Command("sh", "-ec", `script=$(command -v ansible-playbook)
+		python=$(sed -n '1s/^#! *//p' "$script")
+		$python -m venv --without-pip --system-site-packages "$0"
+		{ echo "#!$0/bin/python"; sed 1d "$script"; } >"$0/bin/ansible-playbook"
+		chmod +x "$0/bin/ansible-playbook"
+		packages=$(echo "$0"/lib/python*/site-packages)
+		cp -Rs "$($python -c 'import ansible; print(ansible.__path__[0])')" "$packages"
+		cp --remove-destination "$(realpath "$packages/ansible/release.py")" "$packages/ansible/release.py"
+		printf %s "$packages"`, dir))
+	t.Setenv("PATH", dir+"/bin:"+os.Getenv("PATH"))
+	return packages
+}
+
+func TestAnsibleCountsByWhatItIsAndNotByWhereItIs(t *testing.T) {
+	isolateAnsible(t)
+	const role = "ansible_collections/my/kit/roles/tool/tasks/main.yml"
+	kit := files{role: "- set_fact: {a: 1}\n"}
+	dir, first := t.TempDir(), kit.writeTo(t, installAnsible(t))
+	notes := notesOf(t, dir, "  roles: [my.kit.tool]")
+	must(t, notes.Unknown)
+	for _, r := range notes.Reads {
+		if r.Source == build.OnHost && r.Digest != "" && !holds(filepath.Dir(dir), build.HostPath(dir+"/project", r.Name)) {
+			t.Errorf("another computer would not match %s", r.Name)
+		}
+	}
+	chain := build.Chain{{Reads: notes.Reads}}
+	want := func(reason string) {
+		t.Helper()
+		now := &build.Present{Dir: dir + "/project", AnsiblePath: sync.OnceValue(func() []string { return AnsiblePath(dir) })}
+		if _, got := chain.Follows(chain, now); got != reason {
+			t.Errorf("got %q, want %q", got, reason)
+		}
+	}
+	second := kit.writeTo(t, installAnsible(t))
+	files{build.AnsibleRelease: "__version__ = '1'"}.writeTo(t, first)
+	want("")
+	files{role: "[]"}.writeTo(t, second)
+	want(role + " changed")
+	kit.writeTo(t, second)
+	files{build.AnsibleRelease: "__version__ = '99'"}.writeTo(t, second)
+	want("Ansible's version changed")
 }
 
 func TestWhatCannotBeNotedIsSaid(t *testing.T) {

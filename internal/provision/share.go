@@ -39,10 +39,10 @@ func (w Watcher) PrivateFile(f *devfile.File) string {
 
 var (
 	// installed matches the files that come with Ansible and the system, or that ansible-galaxy has installed.
-	installed = lazy.Regexp(`^/usr/|-packages/|/ansible_collections/|/bin/ansible-[a-z]+$|^~/\.ansible/(roles|plugins)/|` +
+	installed = lazy.Regexp(`^/usr/|-packages/|/ansible_collections/|^~/\.ansible/(roles|plugins)/|` +
 		`^/etc/ansible/roles/|^(~/\.|/etc/ansible/)ansible\.cfg$|^/etc/(localtime|os-release|mime\.types|ssl/certs/|python)`)
-	// startUp matches what Ansible looks at only to start, and what differs between two installations of one version.
-	startUp          = lazy.Regexp(`^~/\.ansible(/tmp|/cp)?$|/bin/python[\d.]*$`)
+	// startUp matches the folders that Ansible makes at its first run.
+	startUp          = lazy.Regexp(`^~/\.ansible(/tmp|/cp)?$`)
 	ordinaryVariable = lazy.Regexp(`^(HOME|LANG|LC_[A-Z]+|TZ)$`)
 )
 

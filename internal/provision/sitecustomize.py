@@ -13,11 +13,16 @@ STARTS = {"subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1, "os.spawn": 
 TRANSPORTS = {"ssh", "scp", "sftp", "sshpass"}
 # What these parts of Ansible write is about the run, and no part of it.
 BOOKKEEPING = ("/logging/", "/plugins/callback/", "/callback_plugins/", "/plugins/cache/")
+# These look at the computer only to start, or to word Ansible's messages.
+STARTING = ("/sysconfig.py", "/sysconfig/__init__.py", "/gettext.py", "/uuid.py", "/distro.py", "/_distro.py", "/utils/display.py")
+# These only pass a call on.
+WRAPPERS = ("/os.py", "/posixpath.py", "/genericpath.py", "/shutil.py", "/subprocess.py", " os>", " posixpath>", " genericpath>")
 TEMPLATING = ("/lookup", "/filter", "/jinja2/", "<template>")
 
 real_stat, real_listdir = os.stat, os.listdir
 library = os.path.dirname(os.__file__) + "/"
 noted = set()
+started = False
 
 
 def callers(most=200):
@@ -27,6 +32,10 @@ def callers(most=200):
             most -= 1
             yield frame.f_code.co_filename
         frame = frame.f_back
+
+
+def first_caller():
+    return next((name for name in callers() if not name.endswith(WRAPPERS)), "")
 
 
 def called_from(places, most=200):
@@ -55,20 +64,23 @@ def note_path(kind, path):
     if folder.endswith("/__pycache__"):
         kind, path = "read", os.path.join(os.path.dirname(folder), name.split(".")[0] + ".py")
     is_python = path.startswith(installed) and "/ansible_collections/" not in path and not path.endswith("/ansible/release.py")
-    if is_python or path in sys.path or name == "__pycache__" or (kind, path) in noted:
+    if is_python or path in sys.path or path == program or name == "__pycache__" or (kind, path) in noted:
         return
-    noted.add((kind, path))
+    caller = first_caller()
+    if caller.endswith(STARTING) and caller.startswith(installed):
+        return
     if called_from(BOOKKEEPING):
         kind = "scratch" if kind == "write" else None
     elif kind != "scratch" and called_from(["/action/fetch.py"]):
         kind = "write"
-    if kind:
+    if kind and (kind, path) not in noted:
+        noted.add((kind, path))
         note(kind, path, state_of(kind, path))
 
 
 def note_program(command):
     words = [os.fsdecode(word) for word in ([command] if isinstance(command, (str, bytes)) else command)]
-    caller = next((name for name in callers() if not name.endswith(("/subprocess.py", "/os.py", "<frozen os>"))), "")
+    caller = first_caller()
     if os.path.basename(words[0]) in TRANSPORTS and ("/connection" in caller or caller.endswith("/ssh_functions.py")):
         note("login", " ".join(words[:-1]))
     elif "/connection" in caller:
@@ -77,8 +89,21 @@ def note_program(command):
         note("run", os.path.basename(caller) if "/lookup" in caller else os.path.basename(words[0]))
 
 
+def note_start():
+    """Says where Python finds Ansible, which a wrapper may change up to the first import."""
+    global started
+    started = True
+    for folder in sys.path:
+        note("path", os.path.abspath(folder))
+    note("start", "")
+    if only_start:
+        os._exit(0)
+
+
 def audit(event, arguments):
-    if event == "open":
+    if event == "import" and not started and arguments[0].partition(".")[0] == "ansible":
+        note_start()
+    elif event == "open":
         note_path("write" if arguments[2] & WRITING else "read", arguments[0])
     elif event in ("os.listdir", "os.scandir"):
         note_path("list", arguments[0])
@@ -132,6 +157,8 @@ def step_aside():
 
 
 notes = os.open(os.environ.pop("DEVBOX_NOTES"), os.O_WRONLY | os.O_APPEND)
+only_start = os.environ.pop("DEVBOX_ONLY_START", "")
+program = os.path.abspath(getattr(sys, "argv", [""])[0])
 users_path = step_aside()
 installed = tuple(path + "/" for path in sys.path if path not in users_path) + ("/dev/", "/proc/", "/sys/")
 if hasattr(sys, "addaudithook"):
@@ -139,4 +166,3 @@ if hasattr(sys, "addaudithook"):
     for function in ("stat", "lstat", "access"):
         watch_looks(function)
     watch_environment()
-    note("start", "")

@@ -26,7 +26,8 @@ empty_folders() {
 # scrub HOME
 scrub() {
   wipe /etc/ssh/ssh_host_* "$1"/.ssh/authorized_keys* /root/.ssh/authorized_keys* "$1"/.*_history /root/.*_history \
-    /var/lib/cloud/instances /var/lib/systemd/random-seed /var/lib/seedrng /var/log/cloud-init*.log
+    /var/lib/cloud/instances /var/lib/systemd/random-seed /var/lib/seedrng /var/log/cloud-init*.log \
+    /etc/shadow- /var/backups/shadow*
   rm -rf /var/lib/cloud/instance /var/lib/cloud/data /var/lib/cloud/sem /var/log/journal/* /var/lib/dhcp/* \
     /etc/netplan/50-cloud-init.yaml /etc/NetworkManager/conf.d/90-devbox.conf /etc/devbox "$1/.local/state/devbox"
   [ -h /var/lib/dbus/machine-id ] || rm -f /var/lib/dbus/machine-id

@@ -88,8 +88,12 @@ func TestLongARestoredLabOutlastsItsCheckpointAndAReboot(t *testing.T) {
 	p := cachedLab(t)
 	p.must("up")
 	rows, _, _ := strings.Cut(p.ask(allRows), " from ")
-	identity := p.in("db", identityScript)
+	saved := p.in("db", identityScript)
 	has(t, p.must("rebuild", "-f"), "db +restored checkpoint: disk, services, rows")
+	identity := p.in("db", identityScript)
+	loginKey := strings.LastIndex(saved, "\n") + 1
+	equal(t, identity[:loginKey], saved[:loginKey])
+	lacks(t, identity, regexp.QuoteMeta(saved[loginKey:]))
 	p.must("cache", "clear")
 	boot := p.in("db", quickBoots+"; "+bootIDText)
 	lacks(t, p.must("reload"), "provisioning:|note:") // web's cloud-init runs again

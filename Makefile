@@ -71,8 +71,10 @@ RACY := $(addprefix devbox/internal/,agent folder forward guest ops provision sc
 EXHAUSTIVE := ^TestEveryCommandInEveryState|^TestRandomCommands|^TestARunLeavesNothing|^TestCheckpointsCutShort|^TestAnyChangeToTheKey|^TestRandomHistories
 unit: unit-race unit-rest scenarios
 
+# The slowest of the rest: property tests, sweeps of limits, and many runs of Ansible.
+SLOW := ^TestTwoWayLosesNothing|^TestTheCacheIsClearedAtEveryCall|^TestEveryPinOutlives|^TestTwentyMachines|^TestLimits?$$|^TestTheUsersSettingsWin
 unit-quick:
-	go test -vet=off -skip '$(EXHAUSTIVE)' ./...
+	go test -vet=off -skip '$(EXHAUSTIVE)|$(SLOW)' ./...
 
 unit-race:
 	CGO_ENABLED=1 go test -race -vet=off -timeout 30m -skip '$(EXHAUSTIVE)' $(RACY)

@@ -100,6 +100,10 @@ func (p *pathNote) add(kind, then string) *pathNote {
 	return p
 }
 
+func (p *pathNote) hasChanged(path string) bool {
+	return stateOf(path) != p.state || p.listed != "" && !build.Lists(path, strings.Split(p.listed[1:], "/"))
+}
+
 // stateOf is as sitecustomize.py has it.
 func stateOf(path string) string {
 	var st syscall.Stat_t
@@ -119,14 +123,14 @@ func (n *Notes) addPath(dir, top, path string, all map[string]*pathNote) error {
 	if p.scratch || isPassing || p.use < trace.Opened && holds(path, dir) {
 		return nil
 	}
-	if name, ok := n.nameWithAnsible(path); ok && stateOf(path) == p.state {
+	changed := p.hasChanged(path)
+	if name, ok := n.nameWithAnsible(path); ok && !changed {
 		subject := build.Subject{Source: build.WithAnsible, Name: name}
 		n.Reads = append(n.Reads, build.Read{Subject: subject, Use: p.use, Digest: build.SearchDigest(n.searchPath, name, p.use)})
 		return nil
 	}
 	names := namesOf(dir, top, path)
 	digest := build.HostDigest(dir, path, p.use)
-	changed := stateOf(path) != p.state || p.listed != "" && !build.Lists(path, strings.Split(p.listed[1:], "/"))
 	switch {
 	case changed && p.written:
 		n.written[path] = true

@@ -58,7 +58,7 @@ func (p process) audited(ctx context.Context, arguments ...string) ([]event, err
 // parseEvents leaves out those about devbox's private folder.
 func parseEvents(text, private string) (events []event) {
 	for parts := range slices.Chunk(strings.Split(text, "\x00"), 3) {
-		if len(parts) == 3 && (parts[0] == "login" || !holds(private, parts[1])) {
+		if len(parts) == 3 && !holds(private, parts[1]) {
 			events = append(events, event{parts[0], parts[1], parts[2]})
 		}
 	}

@@ -3,14 +3,14 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"devbox/internal/state"
 )
 
 // startRun returns, with the id of the run's own project, once the command has started. It waits for input that never comes.
@@ -35,17 +35,22 @@ func (p *project) startRun() (run *exec.Cmd, id string) {
 	return nil, ""
 }
 
-func (p *project) runIDs() (ids []string) {
-	dirs, _ := os.ReadDir(filepath.Join(p.user.devboxHome(), "projects"))
-	for _, dir := range dirs {
-		if _, err := os.Stat(filepath.Join(p.user.devboxHome(), "projects", dir.Name(), "run")); err == nil {
-			ids = append(ids, dir.Name())
+// runIDs leaves out the runs of other Devfiles, which the tests beside this one have in the same home.
+func (p *project) runIDs() []string { return p.runsFrom(p.dir) }
+
+// runsFrom takes the folder of the runs' Devfile, or "" for the runs of a box.
+func (p *project) runsFrom(origin string) (ids []string) {
+	p.t.Helper()
+	records, err := state.HomeAt(p.user.devboxHome()).Projects()
+	check(p.t, err)
+	for _, record := range records {
+		if record.Run != nil && record.Run.Origin == origin {
+			ids = append(ids, record.ID)
 		}
 	}
 	return ids
 }
 
-// One test has all runs, since each of them clears away any that is dead.
 func TestRun(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {}`)
@@ -73,7 +78,7 @@ func TestRun(t *testing.T) {
 	check(t, killed.Process.Kill())
 	_ = killed.Wait()
 	has(t, p.tool("sh", "-c", "devbox run -- yes 2>log | head -n 1; cat log"), `\Ay\n`, `destroyed.*\z`)
-	// Another test's prune may have come first.
+	// Another test's prune or run may have come first.
 	eventually(t, "the dead run to go", func() bool { return p.leftoversOf(killedID) == "" })
 	has(t, p.leftoversOf(liveID), "qemu-system")
 	check(t, live.Process.Signal(syscall.SIGTERM))
@@ -83,7 +88,7 @@ func TestRun(t *testing.T) {
 	equal(t, len(p.runIDs()), 0)
 }
 
-// It is not parallel, since it would clear away the dead run of TestRun.
+// It is not parallel, since it could not tell its run of a box from that of another test.
 func TestLongRunOnATerminalAndKept(t *testing.T) {
 	p := newProject(t, tester, "bookworm.qcow2", `machine "web" {
 		nic "lab" {}
@@ -117,7 +122,7 @@ func TestLongRunOnATerminalAndKept(t *testing.T) {
 	typeUntil("exit 3", "left 3")
 	// With no terminal in the guest, Ctrl-C reaches devbox.
 	typeUntil("clear; "+box+" -c 'echo a\"wake\"; sleep 600' </dev/null", "awake")
-	id = p.runIDs()[0]
+	id = p.runsFrom("")[0]
 	typeUntil("C-c", "Interrupted")
 	equal(t, p.leftoversOf(id), "")
 }

@@ -23,7 +23,7 @@ func chainOf(words string) (c Chain) {
 }
 
 func TestFollows(t *testing.T) {
-	t.Setenv("SET", "")
+	ansible := func() Ansible { return Ansible{Variables: map[string]string{"SET": "1"}} }
 	for _, test := range []struct {
 		now, saved string
 		links      int
@@ -38,7 +38,7 @@ func TestFollows(t *testing.T) {
 		{"boot a b=2", "boot a$SET b", 1, "$SET added"},
 		{"boot a", "boot a$NOT_SET", 2, ""},
 	} {
-		if links, reason := chainOf(test.now).Follows(chainOf(test.saved), &Present{}); links != test.links || reason != test.reason {
+		if links, reason := chainOf(test.now).Follows(chainOf(test.saved), &Present{Ansible: ansible}); links != test.links || reason != test.reason {
 			t.Errorf("%+v: got %d, %q", test, links, reason)
 		}
 	}

@@ -19,8 +19,8 @@ type Present struct {
 	// Dir is the Devfile's folder.
 	Dir   string
 	Views []*folder.View
-	// AnsiblePath returns the folders of the reads WithAnsible.
-	AnsiblePath func() []string
+	// Ansible answers for the reads WithAnsible and InEnvironment.
+	Ansible func() Ansible
 	// Machine digests another machine. Lab names those that are saved together, if they are.
 	Machine func(name string) string
 	Lab     []string
@@ -47,11 +47,11 @@ func (p *Present) digest(s Subject, use trace.Use) (digest string, err error) {
 	case s.Source == FromMachine:
 		return p.Machine(s.Name), nil
 	case s.Source == InEnvironment:
-		digest = EnvironmentDigest(s.Name)
+		digest = p.Ansible().Variables[s.Name]
 	case s.Source == OnHost:
 		digest = HostDigest(p.Dir, s.Name, use)
 	case s.Source == WithAnsible:
-		digest = SearchDigest(p.AnsiblePath(), s.Name, use)
+		digest = p.Ansible().Digest(s.Name, use)
 	case view != nil:
 		if digest, err = view.Digest(s.Name, use); err != nil {
 			return "", err
@@ -74,6 +74,8 @@ func (p *Present) Title(s Subject) string {
 		title = "$" + s.Name
 	case s.Source == WithAnsible && s.Name == AnsibleRelease:
 		title = "Ansible's version"
+	case s.Source == WithAnsible && s.Name == AnsibleWrapper:
+		title = "ansible-playbook's wrapper"
 	case view != nil:
 		var err error
 		if title, err = filepath.Rel(p.Dir, filepath.Join(view.Host, s.Name)); err != nil || !filepath.IsLocal(title) || title == "." {

@@ -25,14 +25,11 @@ const (
 	OnHost Source = "host"
 	// WithAnsible is a name in the search path of Ansible's Python, wherever the Ansible in PATH is installed.
 	WithAnsible Source = "ansible"
-	// InEnvironment is a variable of devbox's own environment.
+	// InEnvironment is a variable of the environment that Ansible starts in.
 	InEnvironment Source = "env"
 	// FromMachine is another machine, with which the guest has exchanged packets.
 	FromMachine Source = "machine"
 )
-
-// AnsibleRelease is the name WithAnsible that holds its version, and stands for all of its own code.
-const AnsibleRelease = "ansible/release.py"
 
 // Subject is what a Read is of.
 type Subject struct {
@@ -91,16 +88,6 @@ func HostDigest(dir, name string, use trace.Use) string {
 	return fmt.Sprintf("%.12x", sum.Sum(nil))
 }
 
-// SearchDigest is the HostDigest of a name in the first of some folders that has it.
-func SearchDigest(folders []string, name string, use trace.Use) string {
-	for _, dir := range folders {
-		if digest := HostDigest(dir, name, use); digest != "" {
-			return digest
-		}
-	}
-	return ""
-}
-
 func listing(dir string) (names []string) {
 	entries, _ := os.ReadDir(dir) // one that cannot be listed is empty to the step too
 	for _, entry := range entries {
@@ -127,12 +114,4 @@ func addFile(w io.Writer, path string) error {
 	defer func() { _ = file.Close() }()
 	_, err = io.Copy(w, file)
 	return err
-}
-
-// EnvironmentDigest is empty for a variable that is not set.
-func EnvironmentDigest(name string) string {
-	if value, set := os.LookupEnv(name); set {
-		return fmt.Sprintf("%.12x", sha256.Sum256([]byte(name+"="+value)))
-	}
-	return ""
 }

@@ -218,7 +218,14 @@ func TestLongAPushedLabRunsOnASessionDaemon(t *testing.T) {
 	mark := pusher.in("web", marks)
 	pusher.destroyAll()
 
+	// The teammate starts Ansible through a shim, as pyenv has it.
 	mate := clone(unprivileged, false)
+	shim := func(options string) {
+		mate.write("../bin/ansible-playbook", "#!/bin/sh\nexec /usr/bin/ansible-playbook "+options+` "$@"`)
+		mate.tool("chmod", "+x", "../bin/ansible-playbook")
+	}
+	mate.env = append(mate.env, "PATH="+mate.path("../bin")+":"+filepath.Dir(binary)+":/usr/bin:/bin")
+	shim("")
 	up = mate.must("up")
 	has(t, up, `db +restored checkpoint: ansible .*disk alone`, "checkpoint saved")
 	lacks(t, up, "provisioning:|note:")
@@ -226,6 +233,10 @@ func TestLongAPushedLabRunsOnASessionDaemon(t *testing.T) {
 	mate.checkOwnKeys()
 	lacks(t, mate.must("rebuild", "-f"), "provisioning:|note:|disk alone|fetched")
 	equal(t, mate.in("web", marks), mark)
+
+	mate.must("destroy", "-f")
+	shim("-e a=1")
+	has(t, mate.must("plan"), `run provisioner ansible \(ansible-playbook's wrapper added\)`)
 }
 
 // Debian 12 pushes, and Debian 13 boots from the disks.

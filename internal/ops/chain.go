@@ -47,15 +47,15 @@ type forecast struct {
 	coming []string
 	// real means that the command is no plan. It may download boxes, and its machines do come.
 	real bool
-	// ansiblePath is asked once for all the machines, and only if a checkpoint has a playbook.
-	ansiblePath func() []string
+	// ansible is asked once for all the machines, and only if a checkpoint has a playbook.
+	ansible func() build.Ansible
 }
 
 func newForecast(p *workspace.Project, records map[string]*state.Machine, coming []string, isReal bool) forecast {
 	records = maps.Clone(records)
 	maps.DeleteFunc(records, func(name string, _ *state.Machine) bool { return slices.Contains(coming, name) })
-	ansiblePath := sync.OnceValue(func() []string { return provision.AnsiblePath(p.File.Dir) })
-	return forecast{p, records, coming, isReal, ansiblePath}
+	ansible := sync.OnceValue(func() build.Ansible { return provision.ProbeAnsible(p.File.Dir) })
+	return forecast{p, records, coming, isReal, ansible}
 }
 
 var errSensitiveBoot = errors.New("its cloud_init is given a sensitive value, which a checkpoint would keep")
@@ -82,7 +82,7 @@ func (f forecast) ownChain(ctx context.Context, slot machine.Slot) (*chain, erro
 	if c.own = len(c.links); c.own > 1 {
 		maps.Copy(c.links[1].Inputs, c.parents)
 	}
-	c.now = &build.Present{Dir: f.p.File.Dir, AnsiblePath: f.ansiblePath, Machine: f.machineDigest}
+	c.now = &build.Present{Dir: f.p.File.Dir, Ansible: f.ansible, Machine: f.machineDigest}
 	if c.own > 1 || len(f.p.File.Provisioners) > 0 || len(config.Mounts()) > 0 {
 		if c.now.Views, err = machine.OpenViews(ctx, slot, outline.Record); err != nil {
 			return nil, err

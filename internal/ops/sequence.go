@@ -188,6 +188,7 @@ func (q sequence) runOnHost(ctx context.Context, s step, work provision.HostStep
 	run := provision.Run{
 		Dir: q.p.File.Dir, Inventory: generate.InventoryPath(q.p), Arguments: q.options.Arguments,
 		Own: q.self != nil, Task: q.task, Color: q.p.UI.Color(), Notes: s.notes,
+		Cached:   slices.ContainsFunc(q.members, func(m *member) bool { return m.progress != nil }),
 		Everyone: len(q.members) == len(generate.Reachable(records, q.p.Names()))+len(generate.WinRMHosts(q.p, records)),
 	}
 	if run.All, err = generate.AnsibleMachines(q.p, records); err != nil {

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"devbox/internal/build"
 	"devbox/internal/devfile"
 	"devbox/internal/lazy"
 	"devbox/internal/state"
@@ -124,9 +125,13 @@ func (a *ansible) Run(ctx context.Context, run Run) error {
 	arguments = slices.Concat(arguments, []string{a.playbook}, withoutOptions(a.Args, inventoryFlags...), run.Arguments)
 	asks := found.prompts || slices.ContainsFunc(arguments, promptFlag().MatchString)
 	return p.withOutput(ctx, run.Task, asks, func(p process) error {
+		var start build.Ansible
+		if run.Cached {
+			start = ProbeAnsible(run.Dir)
+		}
 		events, err := p.audited(ctx, arguments...)
 		if run.Notes != nil {
-			*run.Notes = readNotes(events, run)
+			*run.Notes = readNotes(events, run, start)
 		}
 		return err
 	})

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"devbox/internal/lazy"
 	"devbox/internal/state"
@@ -75,21 +74,11 @@ func firstLine(path string) string {
 	return string(line)
 }
 
-// AnsiblePath returns the search path of the Python that a playbook would now run in, or nothing if that cannot be seen.
-// The hook ends the program before it loads any of Ansible.
-func AnsiblePath(dir string) []string {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	p := process{dir: dir, env: append(os.Environ(), "DEVBOX_ONLY_START=1")}
-	events, _ := p.audited(ctx, "--version") // then no checkpoint of a playbook matches
-	return searchPathIn(events)
-}
-
-func searchPathIn(events []event) (folders []string) {
+func subjectsOf(events []event, kind string) (subjects []string) {
 	for _, e := range events {
-		if e.kind == "path" {
-			folders = append(folders, e.subject)
+		if e.kind == kind {
+			subjects = append(subjects, e.subject)
 		}
 	}
-	return folders
+	return subjects
 }

@@ -37,8 +37,10 @@ type pathNote struct {
 	written, scratch bool
 }
 
-func readNotes(events []event, run Run) Notes {
-	n := Notes{written: map[string]bool{}, searchPath: searchPathIn(events)}
+func readNotes(events []event, run Run, start build.Ansible) Notes {
+	n := Notes{written: map[string]bool{}, searchPath: subjectsOf(events, "path")}
+	wrapper := build.Subject{Source: build.WithAnsible, Name: build.AnsibleWrapper}
+	n.Reads = []build.Read{{Subject: wrapper, Use: trace.Opened, Digest: start.Wrapper}}
 	paths, variables := map[string]*pathNote{}, map[string]bool{}
 	var unknown []error
 	started, ranPrograms := false, false
@@ -69,7 +71,7 @@ func readNotes(events []event, run Run) Notes {
 	}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		subject := build.Subject{Source: build.InEnvironment, Name: name}
-		n.Reads = append(n.Reads, build.Read{Subject: subject, Use: trace.Opened, Digest: build.EnvironmentDigest(name)})
+		n.Reads = append(n.Reads, build.Read{Subject: subject, Use: trace.Opened, Digest: start.Variables[name]})
 	}
 	top := worktreeOf(run.Dir)
 	for _, path := range slices.Sorted(maps.Keys(paths)) {
@@ -126,7 +128,7 @@ func (n *Notes) addPath(dir, top, path string, all map[string]*pathNote) error {
 	changed := p.hasChanged(path)
 	if name, ok := n.nameWithAnsible(path); ok && !changed {
 		subject := build.Subject{Source: build.WithAnsible, Name: name}
-		n.Reads = append(n.Reads, build.Read{Subject: subject, Use: p.use, Digest: build.SearchDigest(n.searchPath, name, p.use)})
+		n.Reads = append(n.Reads, build.Read{Subject: subject, Use: p.use, Digest: build.Ansible{Path: n.searchPath}.Digest(name, p.use)})
 		return nil
 	}
 	names := namesOf(dir, top, path)

@@ -24,12 +24,19 @@ func notesOf(t *testing.T, dir, play string) (notes Notes) {
 	var said strings.Builder
 	run := Run{
 		Dir: project, Inventory: project + "/.devbox/inventory.yml", Machines: []string{"web"}, Everyone: true,
-		Task: ui.New(nil, &said, &said).Task("web"), Notes: &notes,
+		Task: ui.New(nil, &said, &said).Task("web"), Notes: &notes, Cached: true,
 	}
 	if err := (&ansible{playbook: project + "/ops/site.yml"}).Run(t.Context(), run); err != nil {
 		t.Fatalf("%v\n%s", err, &said)
 	}
 	return notes
+}
+
+// changeSince says what would now keep a checkpoint of notesOf from matching.
+func changeSince(notes Notes, dir string) string {
+	project, chain := dir+"/project", build.Chain{{Reads: notes.Reads}}
+	_, reason := chain.Follows(chain, &build.Present{Dir: project, Ansible: sync.OnceValue(func() build.Ansible { return ProbeAnsible(project) })})
+	return reason
 }
 
 func TestEachKindOfAnsibleInputIsNoted(t *testing.T) {
@@ -49,12 +56,7 @@ func TestEachKindOfAnsibleInputIsNoted(t *testing.T) {
     - include_vars: "{{ playbook_dir | dirname }}/via.yml"
     - debug: {msg: "{{ lookup('env', 'APP') | own }} {{ lookup('file', 'motd') }} {{ query('fileglob', 'conf/*') }} {{ 'flag' is exists }}"}`)
 	must(t, notes.Unknown)
-	chain := build.Chain{{Reads: notes.Reads}}
-	ansiblePath := sync.OnceValue(func() []string { return AnsiblePath(dir) })
-	change := func() string {
-		_, reason := chain.Follows(chain, &build.Present{Dir: dir + "/project", AnsiblePath: ansiblePath})
-		return reason
-	}
+	change := func() string { return changeSince(notes, dir) }
 	files{"project/README": "", "project/ops/other.yml": "", "roles/unused/tasks/main.yml": ""}.writeTo(t, dir)
 	if reason := change(); reason != "" {
 		t.Fatalf("with nothing changed that it reads: %s", reason)
@@ -109,11 +111,9 @@ func TestAnsibleCountsByWhatItIsAndNotByWhereItIs(t *testing.T) {
 			t.Errorf("another computer would not match %s", r.Name)
 		}
 	}
-	chain := build.Chain{{Reads: notes.Reads}}
 	want := func(reason string) {
 		t.Helper()
-		now := &build.Present{Dir: dir + "/project", AnsiblePath: sync.OnceValue(func() []string { return AnsiblePath(dir) })}
-		if _, got := chain.Follows(chain, now); got != reason {
+		if got := changeSince(notes, dir); got != reason {
 			t.Errorf("got %q, want %q", got, reason)
 		}
 	}

@@ -60,6 +60,8 @@ type Run struct {
 	Color         bool
 	// Notes, if set, is filled in by a playbook.
 	Notes *Notes
+	// Cached means that the Notes are for a checkpoint too.
+	Cached bool
 
 	ownInventory bool
 }

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -52,6 +53,8 @@ func ShareableReads(f *devfile.File, reads []build.Read) (shareable []build.Read
 		switch path := build.HostPath(f.Dir, r.Name); {
 		case r.Source == build.InEnvironment && r.Digest != "" && !ordinaryVariable().MatchString(r.Name):
 			return nil, fmt.Errorf("it reads $%s, which may be private", ui.Printable(r.Name))
+		case r.Source == build.WithAnsible && r.Name == build.AnsibleWrapper && r.Digest != "":
+			return nil, errors.New("the ansible-playbook in PATH is a wrapper, and what it adds may be private")
 		case r.Source != build.OnHost:
 		case strings.HasPrefix(path, f.Mirror()+"/"):
 			r.Name, _ = filepath.Rel(f.Dir, path) // both are absolute

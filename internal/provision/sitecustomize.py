@@ -97,7 +97,20 @@ def note_start():
         note("path", os.path.abspath(folder))
     note("start", "")
     if only_start:
+        note_launch()
         os._exit(0)
+
+
+def note_launch():
+    """Says what a wrapper has handed over. A variable may be secret, so only its digest is written."""
+    from hashlib import sha256
+
+    note("program", program)
+    note("folder", os.getcwd())
+    for argument in sys.argv[1:]:
+        note("argument", argument)
+    for name, value in os.environb.items():
+        note("variable", name, sha256(name + b"=" + value).hexdigest()[:24])
 
 
 def audit(event, arguments):

@@ -93,6 +93,7 @@ func TestPlanNamesTheFileThatChanged(t *testing.T) {
 // withAnsible stands in for ansible-playbook with a script, after notes that say that it has read the roles and settings.
 func (r *rig) withAnsible(script string) {
 	r.write("bin/ansible-playbook", `printf 'start\0\0\0' >>"$DEVBOX_NOTES"
+		[ -z "$DEVBOX_ONLY_START" ] || exit
 		for file in "$PWD"/roles/*/*/* "$PWD"/group_vars/* "$PWD"/ansible.cfg; do
 		  printf 'read\0%s\0%s\0' "$file" "$(stat -c '%i %.9Z' "$file" 2>/dev/null | tr -d .)" >>"$DEVBOX_NOTES"
 		done
